@@ -1,0 +1,186 @@
+//! Tenants and keys, as an administrator changes them.
+
+use std::ops::Bound;
+
+use taskraft_core::State;
+use taskraft_proto::admin::{self, Key, Quotas, Role, ToolFilter};
+use taskraft_proto::storage::{self, ApiKey, RevokeKey, SetTenant, command::Kind, outcome::Code};
+use tonic::Status;
+
+use crate::identity::{is_valid_name, mint_key};
+use crate::{Coordinator, Identity, Refusal, audit};
+
+const PAGE: usize = 1000;
+const MAX_PATTERNS: usize = 1000;
+
+/// One administrator's acts.
+pub(super) struct Acts<'a> {
+    pub(super) coordinator: &'a Coordinator,
+    pub(super) by: Identity,
+}
+
+fn unknown_tenant(name: &str) -> Status {
+    Status::not_found(format!("there is no tenant {name:?}"))
+}
+
+impl Acts<'_> {
+    async fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T, Status> {
+        self.coordinator.catch_up().await?;
+        Ok(self.coordinator.group.replica().read(look))
+    }
+
+    async fn commit(&self, command: Kind) -> Result<Code, Status> {
+        Ok(self.coordinator.group.propose(command).await.map_err(Refusal::from)?.outcome.code())
+    }
+
+    fn describe(&self, state: &State, name: &str) -> admin::Tenant {
+        let usage = state.tenancy().usage_of(name);
+        admin::Tenant {
+            name: name.to_owned(),
+            quotas: Some(self.coordinator.settings.default_quotas.of(state, name).into()),
+            tools: state.tenancy().tenants.get(name).and_then(|tenant| tenant.tools.clone()),
+            open_tasks: usage.open,
+            running_tasks: usage.running,
+            stored_bytes: usage.stored_bytes(),
+        }
+    }
+
+    pub(super) async fn set_tenant(
+        &self,
+        name: String,
+        quotas: Option<Quotas>,
+        tools: Option<ToolFilter>,
+        is_new: bool,
+    ) -> Result<admin::Tenant, Status> {
+        let (given, patterns) = (quotas.unwrap_or_default(), tools.as_ref().map_or(&[][..], |tools| &tools.patterns));
+        if !is_valid_name(&name)
+            || !patterns.iter().all(|pattern| is_valid_name(pattern))
+            || patterns.len() > MAX_PATTERNS
+        {
+            return Err(Status::invalid_argument(format!(
+                "a name has 1 to 256 bytes and no control character, and a tenant up to {MAX_PATTERNS} tools"
+            )));
+        }
+        if given.weight == Some(0) {
+            return Err(Status::invalid_argument("the weight must be at least 1"));
+        }
+        let look =
+            |state: &State| (state.tenancy().tenants.get(&name).cloned(), state.tenancy().usage.contains_key(&name));
+        let old = match self.read(look).await? {
+            (Some(_), _) if is_new => {
+                return Err(Status::already_exists(format!("the tenant {name:?} exists already")));
+            }
+            (None, false) if !is_new => return Err(unknown_tenant(&name)),
+            (old, _) => old.unwrap_or_default(),
+        };
+        let kept = old.quotas.unwrap_or_default();
+        let quotas = Quotas {
+            weight: given.weight.or(kept.weight),
+            max_running: given.max_running.or(kept.max_running),
+            max_open: given.max_open.or(kept.max_open),
+            max_stored_bytes: given.max_stored_bytes.or(kept.max_stored_bytes),
+            create_rate: given.create_rate.or(kept.create_rate),
+            poll_rate: given.poll_rate.or(kept.poll_rate),
+        };
+        let details = format!("{given:?} {tools:?}");
+        let tenant = storage::Tenant {
+            name: name.clone(),
+            quotas: Some(quotas),
+            tools: tools.or(old.tools),
+            version: rand::random_range(1..=u64::MAX),
+        };
+        if self
+            .commit(Kind::SetTenant(SetTenant { name: name.clone(), replaces: old.version, tenant: Some(tenant) }))
+            .await?
+            != Code::Done
+        {
+            return Err(Status::aborted("someone else changed the tenant at the same time; try again"));
+        }
+        audit::act(&self.by.name(), if is_new { "create tenant" } else { "update tenant" }, &name, &details);
+        Ok(self.coordinator.group.replica().read(|state| self.describe(state, &name)))
+    }
+
+    pub(super) async fn delete_tenant(&self, name: String) -> Result<(), Status> {
+        let version = self.read(|state| state.tenancy().tenants.get(&name).map(|tenant| tenant.version)).await?;
+        let delete =
+            SetTenant { replaces: version.ok_or_else(|| unknown_tenant(&name))?, name: name.clone(), tenant: None };
+        match self.commit(Kind::SetTenant(delete)).await? {
+            Code::Done => audit::act(&self.by.name(), "delete tenant", &name, ""),
+            Code::Conflict => {
+                return Err(Status::failed_precondition(
+                    "the tenant still has tasks. Revoke its keys, and let its tasks expire",
+                ));
+            }
+            _ => return Err(Status::aborted("someone else changed the tenant at the same time; try again")),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn list_tenants(&self, after: String) -> Result<admin::ListTenantsResponse, Status> {
+        self.read(|state| {
+            // A tenant that only OAuth tokens name has no record, and is known by what it uses.
+            let names =
+                state.tenancy().tenants.keys().chain(state.tenancy().usage.keys()).filter(|name| **name > after);
+            let names: std::collections::BTreeSet<_> = names.collect();
+            let tenants: Vec<_> = names.iter().take(PAGE).map(|name| self.describe(state, name)).collect();
+            let next_page_token = tenants.get(PAGE - 1).map(|last| last.name.clone()).unwrap_or_default();
+            admin::ListTenantsResponse { tenants, next_page_token }
+        })
+        .await
+    }
+
+    pub(super) async fn create_key(&self, asked: admin::CreateKeyRequest) -> Result<admin::CreateKeyResponse, Status> {
+        let fits = match asked.role() {
+            Role::Tenant => !asked.tenant.is_empty(),
+            Role::Worker => asked.subject.is_empty(),
+            Role::Admin => asked.tenant.is_empty() && asked.subject.is_empty(),
+            Role::Unspecified => false,
+        };
+        if !fits || ![&asked.subject, &asked.description].iter().all(|text| text.is_empty() || is_valid_name(text)) {
+            return Err(Status::invalid_argument(
+                "a key is for a tenant, with a subject or none; for a worker, with a tenant or none; or for an administrator",
+            ));
+        }
+        let ((id, token, digest), admin::CreateKeyRequest { role, tenant, subject, description }) = (mint_key(), asked);
+        let key = Key {
+            id,
+            role,
+            tenant,
+            subject,
+            description,
+            created_at_ms: self.coordinator.group.now().0,
+            revoked: false,
+        };
+        if self
+            .commit(Kind::CreateKey(ApiKey { key: Some(key.clone()), digest: digest.as_bytes().to_vec().into() }))
+            .await?
+            != Code::Done
+        {
+            return Err(unknown_tenant(&key.tenant));
+        }
+        audit::act(&self.by.name(), "create key", &key.id, &format!("{:?} {} {}", key.role(), key.tenant, key.subject));
+        Ok(admin::CreateKeyResponse { key: Some(key), token })
+    }
+
+    pub(super) async fn revoke_key(&self, id: String) -> Result<Key, Status> {
+        let key = self.read(|state| state.tenancy().keys.get(&id)?.key.clone()).await?;
+        // The id is not repeated, in case it is a token given by mistake.
+        let key = key.ok_or_else(|| Status::not_found("there is no key with that id"))?;
+        self.commit(Kind::RevokeKey(RevokeKey { id })).await?;
+        audit::act(&self.by.name(), "revoke key", &key.id, "");
+        Ok(Key { revoked: true, ..key })
+    }
+
+    pub(super) async fn list_keys(&self, after: String) -> Result<admin::ListKeysResponse, Status> {
+        let rest = (Bound::Excluded(after), Bound::Unbounded);
+        let keys: Vec<Key> = self
+            .read(|state| {
+                state.tenancy().keys.range(rest).filter_map(|(_, stored)| stored.key.clone()).take(PAGE).collect()
+            })
+            .await?;
+        Ok(admin::ListKeysResponse {
+            next_page_token: keys.get(PAGE - 1).map(|last| last.id.clone()).unwrap_or_default(),
+            keys,
+        })
+    }
+}

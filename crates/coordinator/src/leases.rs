@@ -1,0 +1,91 @@
+//! On the leader: notices workers that have gone quiet.
+//!
+//! Renewals are not logged, but silence is, and it counts only while this node leads a quorum. So an
+//! election neither kills a healthy worker nor gives a dead one a fresh start.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use taskraft_core::{Worker, WorkerId};
+use taskraft_proto::storage::{Command, RemoveWorker, Silence, command::Kind};
+
+use crate::{Coordinator, Settings};
+
+const TICK: Duration = Duration::from_millis(100);
+/// Longer than a worker needs to give up on its node and renew through another.
+const SILENT_AFTER: Duration = Duration::from_millis(2500);
+const LOG_EVERY: Duration = Duration::from_millis(500);
+
+/// The workers heard from since the last tick.
+#[derive(Default)]
+pub(crate) struct Renewals(Mutex<HashSet<WorkerId>>);
+
+impl Coordinator {
+    /// Returns false unless this node leads a quorum.
+    pub(crate) fn renew_as_leader(&self, worker: WorkerId) -> bool {
+        let leads = self.group.leading_term().is_some();
+        if leads && self.group.replica().read(|state| state.worker(worker).is_some()) {
+            self.renewals.0.lock().insert(worker);
+        }
+        leads
+    }
+}
+
+/// What to log about a worker that has been silent for `silent`.
+fn verdict(worker: &Worker, silent: Duration, settings: &Settings) -> Option<Kind> {
+    let logged = Duration::from_millis(worker.silent_ms);
+    let move_retry_safe = silent >= settings.worker_move_after;
+    if silent >= settings.worker_lost_after || move_retry_safe && !worker.attached && worker.running.is_empty() {
+        return Some(Kind::RemoveWorker(RemoveWorker { worker: worker.id.0, epoch: worker.epoch }));
+    }
+    let is_news = (silent >= SILENT_AFTER || move_retry_safe) && silent >= logged + LOG_EVERY;
+    let is_back = silent < logged;
+    let silent_ms = if is_back { 0 } else { silent.as_millis() as u64 };
+    (is_news || is_back).then_some(Kind::Silence(Silence {
+        worker: worker.id.0,
+        epoch: worker.epoch,
+        silent_ms,
+        move_retry_safe,
+    }))
+}
+
+pub(crate) async fn run(coordinator: Arc<Coordinator>) {
+    let group = &coordinator.group;
+    let mut silences: HashMap<(WorkerId, u64), Duration> = HashMap::new();
+    let (mut counted_term, mut last_tick) = (None, Instant::now());
+    loop {
+        tokio::time::sleep(TICK).await;
+        // A leader that was stalled has not been listening, so that time does not count.
+        let elapsed = std::mem::replace(&mut last_tick, Instant::now()).elapsed().min(3 * TICK);
+        let Some(term) = group.leading_term() else { continue };
+        if counted_term != Some(term) {
+            // Start from what earlier leaders logged, once all of it is applied.
+            if group.read_barrier(Duration::from_secs(1)).await.is_err() {
+                continue;
+            }
+            silences.clear();
+            counted_term = Some(term);
+        }
+        let heard = std::mem::take(&mut *coordinator.renewals.0.lock());
+        let mut commands: Vec<Command> = Vec::new();
+        silences = group.replica().read(|state| {
+            let count = |worker: &Worker| {
+                let key = (worker.id, worker.epoch);
+                let before = silences.get(&key).copied().unwrap_or(Duration::from_millis(worker.silent_ms));
+                let silent = if heard.contains(&worker.id) { Duration::ZERO } else { before + elapsed };
+                let verdict = verdict(worker, silent, &coordinator.settings);
+                if matches!(verdict, Some(Kind::RemoveWorker(_))) {
+                    tracing::warn!(worker = %worker.id, name = worker.name, tasks = worker.running.len(), "lost a worker");
+                }
+                commands.extend(verdict.map(Command::from));
+                (key, silent)
+            };
+            state.workers().map(count).collect()
+        });
+        if !commands.is_empty() {
+            group.decide(commands).await;
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Seals what a client carries from one request to the next, so that no node has to keep it.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use chacha20poly1305::aead::{Aead, Payload};
+use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
+use taskraft_proto::storage::Owner;
+
+use crate::tasks::owned_digest;
+use crate::{Coordinator, Refusal};
+
+const VERSION: u8 = 1;
+const NONCE_BYTES: usize = 24;
+
+/// Encrypts and authenticates with the cluster's key. A token opens only for the owner and purpose that it was
+/// sealed for, and only in a cluster with the same key.
+pub struct Sealer(XChaCha20Poly1305);
+
+impl Sealer {
+    pub fn new(key: [u8; 32]) -> Self {
+        Self(XChaCha20Poly1305::new(&key.into()))
+    }
+
+    /// The token is safe in a header.
+    pub fn seal(&self, owner: &Owner, purpose: &str, content: &[u8]) -> String {
+        let nonce: [u8; NONCE_BYTES] = rand::random();
+        let payload = Payload { msg: content, aad: &owned_digest(purpose, owner, &[VERSION]) };
+        // It fails only past 256 GiB, and then gives a token that does not open.
+        let sealed = self.0.encrypt(&nonce.into(), payload).unwrap_or_default();
+        BASE64_URL_SAFE_NO_PAD.encode([&[VERSION][..], &nonce, &sealed].concat())
+    }
+
+    pub fn open(&self, owner: &Owner, purpose: &str, token: &str) -> Option<Vec<u8>> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let (nonce, sealed) = bytes.strip_prefix(&[VERSION])?.split_first_chunk::<NONCE_BYTES>()?;
+        self.0.decrypt(&(*nonce).into(), Payload { msg: sealed, aad: &owned_digest(purpose, owner, &[VERSION]) }).ok()
+    }
+}
+
+impl Coordinator {
+    /// Waits only in a cluster's first moments, until its leader has made the key.
+    pub async fn sealer(&self) -> Result<Sealer, Refusal> {
+        for _ in 0..400 {
+            if let Ok(key) = self.group.replica().read(|state| state.seal_key()[..].try_into()) {
+                return Ok(Sealer::new(key));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Err(Refusal::NoQuorum)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_opens_only_for_its_key_owner_and_purpose() {
+        let owner = |tenant: &str, subject: &str| Owner { tenant: tenant.into(), subject: subject.into() };
+        let (sealer, ours) = (Sealer::new([1; 32]), owner("ab", "c"));
+        let token = sealer.seal(&ours, "cursor", b"page 2");
+        assert_eq!(sealer.open(&ours, "cursor", &token).unwrap(), b"page 2");
+        assert_eq!(sealer.open(&owner("a", "bc"), "cursor", &token), None);
+        assert_eq!(sealer.open(&ours, "session", &token), None);
+        assert_eq!(Sealer::new([2; 32]).open(&ours, "cursor", &token), None);
+        for cut in 0..token.len() {
+            assert_eq!(sealer.open(&ours, "cursor", &token[..cut]), None);
+        }
+    }
+}

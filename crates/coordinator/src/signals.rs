@@ -1,0 +1,163 @@
+//! Turns applied events into wake-ups. They are hints: whoever wakes reads the state.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use metrics::Counter;
+use parking_lot::Mutex;
+use taskraft_core::{End, Event, TaskId, WorkerId};
+use taskraft_raft::Observer;
+use tokio::sync::{Notify, mpsc, watch};
+
+use crate::catalog::CatalogVersions;
+use crate::session::Dispatch;
+
+/// Past this many hints, an inbox just says to read everything again.
+const INBOX_TASKS: usize = 8192;
+
+#[derive(Default)]
+pub(crate) struct Hints {
+    pub(crate) tasks: HashSet<TaskId>,
+    pub(crate) everything: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    hints: Mutex<Hints>,
+    arrived: Notify,
+}
+
+impl Inbox {
+    fn push(&self, task: Option<TaskId>) {
+        let mut hints = self.hints.lock();
+        hints.everything |= hints.tasks.len() >= INBOX_TASKS;
+        if !hints.everything {
+            hints.tasks.extend(task);
+        }
+        self.arrived.notify_one();
+    }
+
+    fn push_everything(&self) {
+        self.hints.lock().everything = true;
+        self.arrived.notify_one();
+    }
+
+    pub(crate) async fn next(&self) -> Hints {
+        self.arrived.notified().await;
+        std::mem::take(&mut self.hints.lock())
+    }
+}
+
+/// How to reach the session of a worker that is attached to this node.
+#[derive(Clone)]
+pub(crate) struct SessionHandle {
+    pub(crate) epoch: u64,
+    pub(crate) inbox: Arc<Inbox>,
+    pub(crate) direct: mpsc::Sender<Dispatch>,
+}
+
+pub(crate) struct Signals {
+    watchers: Mutex<HashMap<TaskId, Vec<Arc<Inbox>>>>,
+    sessions: Mutex<HashMap<WorkerId, SessionHandle>>,
+    pub(crate) catalog: watch::Sender<CatalogVersions>,
+    created: Counter,
+    ended: [Counter; 3],
+}
+
+impl Signals {
+    pub(crate) fn new() -> Self {
+        Self {
+            watchers: Mutex::default(),
+            sessions: Mutex::default(),
+            catalog: watch::Sender::default(),
+            created: metrics::counter!("taskraft_tasks_created_total"),
+            ended: ["completed", "failed", "cancelled"]
+                .map(|end| metrics::counter!("taskraft_tasks_ended_total", "status" => end)),
+        }
+    }
+
+    pub(crate) fn watch(self: &Arc<Self>, tasks: Vec<TaskId>) -> Watch {
+        let inbox = Arc::<Inbox>::default();
+        let mut watchers = self.watchers.lock();
+        tasks.iter().for_each(|id| watchers.entry(*id).or_default().push(inbox.clone()));
+        Watch { signals: self.clone(), tasks, inbox }
+    }
+
+    /// Returns false if a later stream of the same worker is already here.
+    pub(crate) fn add_session(&self, worker: WorkerId, handle: SessionHandle) -> bool {
+        let mut sessions = self.sessions.lock();
+        let is_latest = sessions.get(&worker).is_none_or(|known| known.epoch < handle.epoch);
+        if is_latest && let Some(replaced) = sessions.insert(worker, handle) {
+            replaced.inbox.push_everything();
+        }
+        is_latest
+    }
+
+    pub(crate) fn remove_session(&self, worker: WorkerId, epoch: u64) {
+        let mut sessions = self.sessions.lock();
+        if sessions.get(&worker).is_some_and(|known| known.epoch == epoch) {
+            sessions.remove(&worker);
+        }
+    }
+
+    pub(crate) fn session(&self, worker: WorkerId) -> Option<SessionHandle> {
+        self.sessions.lock().get(&worker).cloned()
+    }
+}
+
+impl Observer for Signals {
+    fn applied(&self, events: &[Event]) {
+        let (watchers, sessions) = (self.watchers.lock(), self.sessions.lock());
+        let tell = |worker, task| sessions.get(&worker).into_iter().for_each(|session| session.inbox.push(task));
+        for event in events {
+            match *event {
+                Event::Created => self.created.increment(1),
+                Event::Ended(End::Completed) => self.ended[0].increment(1),
+                Event::Ended(End::Failed) => self.ended[1].increment(1),
+                Event::Ended(End::Cancelled) => self.ended[2].increment(1),
+                Event::Task(id) => watchers.get(&id).into_iter().flatten().for_each(|inbox| inbox.push(Some(id))),
+                Event::Attempt(worker, id) => tell(worker, Some(id)),
+                Event::Worker(worker) => tell(worker, None),
+                Event::Catalog(ref tenant, kind) => {
+                    self.catalog.send_modify(|all| all.entry(tenant.clone()).or_default()[kind as usize] += 1)
+                }
+            }
+        }
+    }
+
+    fn replaced(&self) {
+        self.watchers.lock().values().flatten().for_each(|inbox| inbox.push_everything());
+        self.sessions.lock().values().for_each(|session| session.inbox.push_everything());
+        self.catalog
+            .send_modify(|all| all.entry(String::new()).or_default().iter_mut().for_each(|version| *version += 1));
+    }
+}
+
+/// Wakes when any of some tasks changes. Make it before reading them, so that no change falls between.
+pub struct Watch {
+    signals: Arc<Signals>,
+    tasks: Vec<TaskId>,
+    inbox: Arc<Inbox>,
+}
+
+impl Watch {
+    /// The tasks that may have changed since the last call, each once however often it changed.
+    pub async fn changed(&self) -> Vec<TaskId> {
+        let hints = self.inbox.next().await;
+        if hints.everything { self.tasks.clone() } else { hints.tasks.into_iter().collect() }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut watchers = self.signals.watchers.lock();
+        for id in &self.tasks {
+            if let Some(inboxes) = watchers.get_mut(id) {
+                inboxes.retain(|inbox| !Arc::ptr_eq(inbox, &self.inbox));
+                if inboxes.is_empty() {
+                    watchers.remove(id);
+                }
+            }
+        }
+    }
+}

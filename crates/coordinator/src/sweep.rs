@@ -1,0 +1,55 @@
+//! On the leader: proposes what has fallen due, in bounded commands, and nothing while nothing has.
+
+use std::time::Duration;
+
+use taskraft_core::{LogTime, TaskId};
+use taskraft_proto::storage::{Command, SetSealKey, Sweep, command::Kind};
+use taskraft_raft::Group;
+
+const TICK: Duration = Duration::from_millis(100);
+const MAX_TASKS: usize = 1024;
+
+pub(crate) async fn run(group: Group) {
+    let mut retired_through = LogTime::default();
+    loop {
+        let has_more = group.leading_term().is_some() && sweep(&group, &mut retired_through).await;
+        if !has_more {
+            tokio::time::sleep(TICK).await;
+        }
+    }
+}
+
+/// Returns whether more is due already.
+async fn sweep(group: &Group, retired_through: &mut LogTime) -> bool {
+    let now = group.now();
+    let ((overdue, needs_tick, needs_key, has_queue), reader) = group.replica().read_with(|state| {
+        let overdue: Vec<TaskId> = state.overdue(now).take(MAX_TASKS).collect();
+        // A live task's advertised lifetime runs from the last stamp, which must move on before it is half spent.
+        let needs_tick =
+            state.shortest_live_retention_ms().is_some_and(|retention| now.ms_since(state.now()) > retention / 3);
+        (overdue, needs_tick, state.seal_key().is_empty(), !state.queues().is_empty())
+    });
+    if has_queue {
+        // A backoff may have run out, which no command announces.
+        group.replan();
+    }
+    let (retired, next_from) = reader.retirements(*retired_through, now, MAX_TASKS).unwrap_or_else(|error| {
+        tracing::error!(%error, "cannot read which tasks have expired");
+        (Vec::new(), *retired_through)
+    });
+    drop(reader);
+    let has_more = overdue.len() == MAX_TASKS || retired.len() == MAX_TASKS;
+    let mut commands: Vec<Command> = Vec::new();
+    if needs_key {
+        commands.push(Kind::SetSealKey(SetSealKey { key: rand::random::<[u8; 32]>().to_vec().into() }).into());
+    }
+    if needs_tick || !overdue.is_empty() || !retired.is_empty() {
+        let ids = |ids: Vec<TaskId>| ids.into_iter().map(Into::into).collect();
+        commands.push(Kind::Sweep(Sweep { overdue: ids(overdue), retired: ids(retired) }).into());
+    }
+    let is_done = commands.is_empty() || group.decide(commands).await;
+    if is_done {
+        *retired_through = next_from;
+    }
+    is_done && has_more
+}

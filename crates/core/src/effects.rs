@@ -1,0 +1,69 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use taskraft_proto::storage::{self, CatalogEntry};
+use taskraft_proto::worker::listing;
+
+use crate::{End, ListingKey, LogTime, Task, TaskId, WorkerId};
+
+/// What the rules read from disk: the state before the current [`Changes`].
+pub trait Archive {
+    type Error;
+
+    fn ended_task(&self, id: TaskId) -> Result<Option<Task>, Self::Error>;
+    fn task_with_key(&self, key: &[u8]) -> Result<Option<TaskId>, Self::Error>;
+}
+
+/// A task's bulky parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Payload {
+    /// An encoded `Call`.
+    Call,
+    Checkpoint,
+    /// The result's JSON, or an encoded `Failure`.
+    Outcome,
+    /// The request's JSON, by the question's position.
+    Question(u32),
+    /// An encoded `Answer`, by the question's position.
+    Answer(u32),
+}
+
+#[derive(Default)]
+pub struct Effects {
+    pub changes: Changes,
+    pub events: Vec<Event>,
+}
+
+/// What must be written to disk, all or nothing. `None` deletes.
+#[derive(Default)]
+pub struct Changes {
+    pub live: HashMap<TaskId, Option<Arc<Task>>>,
+    pub ended: HashMap<TaskId, Option<Arc<Task>>>,
+    pub payloads: HashMap<(TaskId, Payload), Option<Bytes>>,
+    pub keys: HashMap<Bytes, Option<TaskId>>,
+    /// Ended tasks by when they next need a sweep. `true` adds, `false` deletes; the order matters.
+    pub retirements: Vec<(LogTime, TaskId, bool)>,
+    /// Tasks by who may list them, likewise.
+    pub scopes: Vec<(Bytes, TaskId, bool)>,
+    pub workers: HashMap<WorkerId, Option<storage::Worker>>,
+    pub catalog: HashMap<ListingKey, Option<Arc<CatalogEntry>>>,
+    pub tenants: HashMap<String, Option<storage::Tenant>>,
+    pub api_keys: HashMap<String, storage::ApiKey>,
+    /// By tenant: the bytes of its ended tasks. Zero deletes.
+    pub ended_bytes: HashMap<String, u64>,
+    pub globals: Option<storage::Globals>,
+}
+
+/// A hint that something is worth reading again. The state is the truth.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    Created,
+    Ended(End),
+    Task(TaskId),
+    /// The worker may be owed an assignment, an answer or a stop for this task.
+    Attempt(WorkerId, TaskId),
+    Worker(WorkerId),
+    /// A list has changed for this tenant, or for all if it is empty.
+    Catalog(String, listing::Kind),
+}

@@ -1,0 +1,26 @@
+//! The rules of a task's life: state + command → changes + events.
+//!
+//! Nothing here reads a clock, draws a random number or does I/O, so every replica that applies the same
+//! batches holds the same state. The leader decides what to propose; these rules only check that a
+//! decision still holds. Live tasks are in [`State`]. Ended ones are on disk, behind [`Archive`].
+
+mod catalog;
+mod effects;
+mod id;
+mod record;
+mod rules;
+mod state;
+mod task;
+mod tenancy;
+mod time;
+mod worker;
+
+pub use catalog::{Catalog, ListingKey};
+pub use effects::{Archive, Changes, Effects, Event, Payload};
+pub use id::{AttemptId, Fence, NodeId, TaskId, WorkerId};
+pub use rules::{Fault, MAX_INPUT_BYTES, MAX_QUESTIONS};
+pub use state::{Queues, State, TaskCounts, Turn};
+pub use task::{Clock, End, Phase, Question, Task};
+pub use tenancy::{Tenancy, Usage};
+pub use time::LogTime;
+pub use worker::Worker;

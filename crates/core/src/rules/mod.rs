@@ -1,0 +1,170 @@
+//! Applies commands. A command whose preconditions fail changes nothing, and says why in its outcome.
+
+mod attempts;
+mod clients;
+mod sweep;
+mod tenants;
+mod workers;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use taskraft_proto::storage::{Batch, Command, Globals, Outcome, command::Kind, outcome::Code};
+use taskraft_proto::worker::Failure;
+
+use crate::{Archive, Effects, End, Event, LogTime, Payload, Phase, State, Task, TaskId, Worker, WorkerId};
+
+/// How many questions one task may ask.
+pub const MAX_QUESTIONS: usize = 1000;
+/// How much one task's questions and answers may hold together, as they all ride in an assignment.
+pub const MAX_INPUT_BYTES: u64 = 16 << 20;
+const MAX_NOTE_BYTES: usize = 4096;
+
+/// Why this replica cannot go on. Unlike a refused command, it is not the same on every replica.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault<E> {
+    #[error(transparent)]
+    Archive(#[from] E),
+    #[error("the log holds a command from a newer Taskraft; upgrade this node")]
+    UnknownCommand,
+}
+
+impl State {
+    /// Applies one log entry, and gives an outcome for each command.
+    /// `archive` must hold every change but those already in `effects`.
+    pub fn apply<A: Archive>(
+        &mut self,
+        batch: Batch,
+        archive: &A,
+        effects: &mut Effects,
+    ) -> Result<Vec<Outcome>, Fault<A::Error>> {
+        self.now = self.now.max(LogTime(batch.time));
+        let mut step = Step { now: self.now, state: self, archive, effects, changed_workers: BTreeSet::new() };
+        let outcomes = batch.commands.into_iter().map(|command| step.run(command)).collect::<Result<_, _>>()?;
+        for id in step.changed_workers {
+            effects.changes.workers.insert(id, self.workers.get(&id).map(Worker::to_record));
+            effects.events.push(Event::Worker(id));
+        }
+        effects.changes.globals =
+            Some(Globals { now: self.now.0, seal_key: self.seal_key.clone(), last_removal: self.last_removal.0 });
+        Ok(outcomes)
+    }
+}
+
+struct Step<'a, A> {
+    now: LogTime,
+    state: &'a mut State,
+    archive: &'a A,
+    effects: &'a mut Effects,
+    changed_workers: BTreeSet<WorkerId>,
+}
+
+fn outcome(code: Code) -> Outcome {
+    Outcome { code: code.into(), task_id: Bytes::new() }
+}
+
+impl<A: Archive> Step<'_, A> {
+    fn run(&mut self, command: Command) -> Result<Outcome, Fault<A::Error>> {
+        let code = match command.kind.ok_or(Fault::UnknownCommand)? {
+            Kind::Create(create) => return Ok(self.create(create)?),
+            Kind::Respond(respond) => self.respond(respond)?,
+            Kind::Cancel(cancel) => self.cancel(cancel)?,
+            Kind::Assign(assign) => self.assign(&assign),
+            Kind::Report(report) => self.report(report),
+            Kind::Attach(attach) => self.attach(attach),
+            Kind::Detach(detach) => self.detach(detach),
+            Kind::Silence(silence) => self.silence(silence),
+            Kind::RemoveWorker(remove) => self.remove_worker(remove),
+            Kind::SetTenant(set) => self.set_tenant(set),
+            Kind::CreateKey(key) => self.create_key(key),
+            Kind::RevokeKey(revoke) => self.revoke_keys(|key| key.id == revoke.id),
+            Kind::Sweep(sweep) => self.sweep(&sweep)?,
+            Kind::SetSealKey(set) if self.state.seal_key.is_empty() => {
+                self.state.seal_key = detached(&set.key);
+                Code::Done
+            }
+            Kind::SetSealKey(_) => Code::Stale,
+        };
+        Ok(outcome(code))
+    }
+
+    /// A task, whether live or ended.
+    fn find(&self, id: TaskId) -> Result<Option<Arc<Task>>, A::Error> {
+        if let Some(task) = self.state.task(id) {
+            return Ok(Some(task.clone()));
+        }
+        match self.effects.changes.ended.get(&id) {
+            Some(changed) => Ok(changed.clone()),
+            None => Ok(self.archive.ended_task(id)?.map(Arc::new)),
+        }
+    }
+
+    /// Puts back a task that is still live.
+    fn keep(&mut self, mut task: Task) {
+        task.updated_at = self.now;
+        let task = Arc::new(task);
+        self.effects.events.push(Event::Task(task.id));
+        self.effects.changes.live.insert(task.id, Some(task.clone()));
+        self.state.insert(task);
+    }
+
+    /// The one way in which a task ends. It was taken from the live tasks, so this happens once.
+    fn finish(&mut self, mut task: Task, end: End) {
+        task.phase = Phase::Ended { end, at: self.now, expired: false };
+        task.updated_at = self.now;
+        self.effects.events.extend([Event::Task(task.id), Event::Ended(end)]);
+        self.effects.changes.live.insert(task.id, None);
+        self.account_ended(&task, u64::saturating_add);
+        self.archive_task(task);
+    }
+
+    fn account_ended(&mut self, task: &Task, apply: fn(u64, u64) -> u64) {
+        let tenant = &task.owner.tenant;
+        let usage = self
+            .state
+            .tenancy
+            .account(tenant, |usage| usage.ended_bytes = apply(usage.ended_bytes, task.stored_bytes()));
+        self.effects.changes.ended_bytes.insert(tenant.clone(), usage.ended_bytes);
+    }
+
+    fn archive_task(&mut self, task: Task) {
+        self.effects.changes.retirements.extend(task.retires_at().map(|at| (at, task.id, true)));
+        self.effects.changes.ended.insert(task.id, Some(Arc::new(task)));
+    }
+
+    fn fail(&mut self, mut task: Task, failure: &Failure) {
+        task.note = note(&failure.message);
+        task.payload_bytes += failure.encoded_len() as u64;
+        self.store(task.id, Payload::Outcome, failure.encode_to_vec().into());
+        self.finish(task, End::Failed);
+    }
+
+    fn store(&mut self, id: TaskId, payload: Payload, bytes: Bytes) {
+        self.effects.changes.payloads.insert((id, payload), Some(bytes));
+    }
+
+    /// If the task is running, tells its worker to stop. The slot stays taken until the worker confirms.
+    fn stop_attempt(&mut self, task: &Task) {
+        if let Some(worker) = task.worker().and_then(|id| self.state.workers.get_mut(&id)) {
+            worker.stopping.insert(task.attempt_id());
+            self.changed_workers.insert(worker.id);
+            self.effects.events.push(Event::Attempt(worker.id, task.id));
+        }
+    }
+}
+
+/// Zero is no limit.
+fn is_over(amount: u64, limit: u64) -> bool {
+    limit != 0 && amount > limit
+}
+
+fn note(message: &str) -> String {
+    message[..message.floor_char_boundary(MAX_NOTE_BYTES)].to_owned()
+}
+
+/// A copy for the state to keep, since a slice would hold its whole log entry in memory.
+fn detached(bytes: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(bytes)
+}

@@ -1,0 +1,193 @@
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use taskraft_proto::storage::{CatalogEntry, Globals};
+use taskraft_proto::worker::Listing;
+
+use crate::{Catalog, ListingKey, LogTime, Phase, Task, TaskId, Tenancy, Worker, WorkerId};
+
+/// Everything that is alive, with the indexes that dispatch and sweeps need. Only the rules change it.
+#[derive(Debug, Default, PartialEq)]
+pub struct State {
+    pub(crate) now: LogTime,
+    pub(crate) last_removal: LogTime,
+    pub(crate) seal_key: Bytes,
+    pub(crate) workers: BTreeMap<WorkerId, Worker>,
+    pub(crate) catalog: Catalog,
+    tasks: HashMap<TaskId, Arc<Task>>,
+    pub(crate) tenancy: Tenancy,
+    /// By tenant. Nothing in it is empty.
+    queues: BTreeMap<String, Queues>,
+    running_by_tool: HashMap<ListingKey, u64>,
+    deadlines: BTreeSet<(LogTime, TaskId)>,
+    /// How many live tasks have each retention.
+    retentions: BTreeMap<u64, usize>,
+}
+
+/// One tenant's queued tasks, by tool.
+pub type Queues = BTreeMap<ListingKey, BTreeSet<Turn>>;
+
+/// A task's place in its queue: by priority, and then by when it may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    priority: std::cmp::Reverse<i32>,
+    pub ready_at: LogTime,
+    pub task: TaskId,
+}
+
+impl Turn {
+    fn of(task: &Task) -> Option<Self> {
+        let Phase::Queued { ready_at, .. } = task.phase else { return None };
+        Some(Self { priority: std::cmp::Reverse(task.priority), ready_at, task: task.id })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskCounts {
+    pub queued: usize,
+    pub running: usize,
+    pub suspended: usize,
+}
+
+impl State {
+    /// Starts to rebuild the state from disk. The live tasks follow, through [`State::insert`].
+    pub fn restore(globals: Globals, workers: Vec<Worker>, catalog: Vec<CatalogEntry>, tenancy: Tenancy) -> Self {
+        let keyed =
+            |entry: CatalogEntry| Some((ListingKey::of(&entry.tenant, entry.listing.as_ref()?), Arc::new(entry)));
+        Self {
+            last_removal: LogTime(globals.last_removal),
+            now: LogTime(globals.now),
+            seal_key: globals.seal_key,
+            tenancy,
+            workers: workers.into_iter().map(|worker| (worker.id, worker)).collect(),
+            catalog: catalog.into_iter().filter_map(keyed).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The last stamp applied.
+    pub fn now(&self) -> LogTime {
+        self.now
+    }
+
+    /// Empty until the first leader has set it.
+    pub fn seal_key(&self) -> &Bytes {
+        &self.seal_key
+    }
+
+    pub fn task(&self, id: TaskId) -> Option<&Arc<Task>> {
+        self.tasks.get(&id)
+    }
+
+    pub fn worker(&self, id: WorkerId) -> Option<&Worker> {
+        self.workers.get(&id)
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = &Worker> {
+        self.workers.values()
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn tenancy(&self) -> &Tenancy {
+        &self.tenancy
+    }
+
+    pub fn running_with(&self, tool: &ListingKey) -> u64 {
+        self.running_by_tool.get(tool).copied().unwrap_or(0)
+    }
+
+    /// By tenant.
+    pub fn queues(&self) -> &BTreeMap<String, Queues> {
+        &self.queues
+    }
+
+    /// Live tasks with a clock that has run out by `time`, the longest overdue first.
+    pub fn overdue(&self, time: LogTime) -> impl Iterator<Item = TaskId> {
+        self.deadlines.iter().take_while(move |(due, _)| *due <= time).map(|(_, id)| *id)
+    }
+
+    pub fn shortest_live_retention_ms(&self) -> Option<u64> {
+        self.retentions.keys().next().copied()
+    }
+
+    pub fn counts(&self) -> TaskCounts {
+        let queued = self.queues.values().flat_map(Queues::values).map(BTreeSet::len).sum();
+        let running = self.workers.values().map(|worker| worker.running.len()).sum();
+        TaskCounts { queued, running, suspended: self.tasks.len() - queued - running }
+    }
+
+    /// The listing, and the worker, that keep `offerer` from offering `listing` under its name.
+    pub fn rival_of(&self, offerer: WorkerId, tenant: &str, listing: &Listing) -> Option<(&Listing, &Worker)> {
+        let key = ListingKey::of(tenant, listing);
+        let listed = self.catalog.get(&key)?.listing.as_ref()?;
+        if listed.provider == listing.provider || listed.provider.is_empty() || listing.provider.is_empty() {
+            return None;
+        }
+        let rival =
+            self.workers().find(|other| other.id != offerer && other.is_active() && other.offers.contains(&key));
+        Some((listed, rival?))
+    }
+
+    /// Adds a live task to the state and its indexes.
+    pub fn insert(&mut self, task: Arc<Task>) {
+        if let Some(turn) = Turn::of(&task) {
+            self.queues.entry(task.owner.tenant.clone()).or_default().entry(task.tool_key()).or_default().insert(turn);
+        }
+        if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
+            worker.running.insert(task.id);
+            *self.running_by_tool.entry(task.tool_key()).or_default() += 1;
+        }
+        self.tenancy.account(&task.owner.tenant, |usage| {
+            usage.open += 1;
+            usage.running += u64::from(task.worker().is_some());
+            usage.live_bytes += task.stored_bytes();
+        });
+        self.deadlines.extend(task.deadline().map(|(due, _)| (due, task.id)));
+        *self.retentions.entry(task.policy.retention_ms).or_default() += 1;
+        self.tasks.insert(task.id, task);
+    }
+
+    /// Takes a live task out for a change, if it passes `check`.
+    pub(crate) fn take_if(&mut self, id: TaskId, check: impl FnOnce(&Task) -> bool) -> Option<Task> {
+        if !check(self.tasks.get(&id)?) {
+            return None;
+        }
+        let task = self.tasks.remove(&id)?;
+        if let Some(turn) = Turn::of(&task)
+            && let Some(queues) = self.queues.get_mut(&task.owner.tenant)
+        {
+            let tool = task.tool_key();
+            if queues.get_mut(&tool).is_some_and(|queue| queue.remove(&turn) && queue.is_empty()) {
+                queues.remove(&tool);
+            }
+            if queues.is_empty() {
+                self.queues.remove(&task.owner.tenant);
+            }
+        }
+        if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
+            worker.running.remove(&id);
+            let tool = task.tool_key();
+            match self.running_by_tool.get_mut(&tool) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => drop(self.running_by_tool.remove(&tool)),
+            }
+        }
+        self.tenancy.account(&task.owner.tenant, |usage| {
+            usage.open -= 1;
+            usage.running -= u64::from(task.worker().is_some());
+            usage.live_bytes -= task.stored_bytes();
+        });
+        if let Some((due, _)) = task.deadline() {
+            self.deadlines.remove(&(due, id));
+        }
+        match self.retentions.get_mut(&task.policy.retention_ms) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(self.retentions.remove(&task.policy.retention_ms)),
+        }
+        Some(Arc::unwrap_or_clone(task))
+    }
+}

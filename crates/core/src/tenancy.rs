@@ -1,0 +1,45 @@
+use std::collections::{BTreeMap, HashMap};
+
+use taskraft_proto::storage::{ApiKey, Tenant};
+
+/// Tenants, their keys, and what they use. A tenant needs no record to have tasks.
+#[derive(Debug, Default, PartialEq)]
+pub struct Tenancy {
+    pub tenants: BTreeMap<String, Tenant>,
+    /// By id.
+    pub keys: BTreeMap<String, ApiKey>,
+    /// Only of tenants that use something.
+    pub usage: HashMap<String, Usage>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub open: u64,
+    pub running: u64,
+    pub live_bytes: u64,
+    /// This alone is stored. The rest follows from the live tasks.
+    pub ended_bytes: u64,
+}
+
+impl Usage {
+    pub fn stored_bytes(self) -> u64 {
+        self.live_bytes + self.ended_bytes
+    }
+}
+
+impl Tenancy {
+    pub fn usage_of(&self, tenant: &str) -> Usage {
+        self.usage.get(tenant).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn account(&mut self, tenant: &str, change: impl FnOnce(&mut Usage)) -> Usage {
+        let mut usage = self.usage_of(tenant);
+        change(&mut usage);
+        match self.usage.get_mut(tenant) {
+            _ if usage == Usage::default() => drop(self.usage.remove(tenant)),
+            Some(known) => *known = usage,
+            None => drop(self.usage.insert(tenant.to_owned(), usage)),
+        }
+        usage
+    }
+}

@@ -1,0 +1,21 @@
+use std::time::{Duration, SystemTime};
+
+/// A moment on the log's clock, in milliseconds since 1970. It never runs backwards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogTime(pub u64);
+
+impl LogTime {
+    pub fn plus_ms(self, ms: u64) -> Self {
+        Self(self.0.saturating_add(ms))
+    }
+
+    pub fn ms_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl From<LogTime> for SystemTime {
+    fn from(time: LogTime) -> Self {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(time.0)
+    }
+}

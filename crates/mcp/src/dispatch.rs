@@ -1,0 +1,318 @@
+//! The JSON-RPC side: reads messages, works out each one's dialect, and hands it on.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use http::{HeaderMap, StatusCode};
+use serde_json::value::RawValue;
+use taskraft_coordinator::Identity;
+use taskraft_coordinator::json::check_depth;
+use taskraft_proto::codes;
+use taskraft_proto::storage::Owner;
+use taskraft_wire::{Message, Object, headers, names, response};
+
+use crate::caller::{Caller, Version};
+use crate::error::{Error, Reply, excerpt};
+use crate::exchange::Exchange;
+use crate::listener::Server;
+use crate::outlet::{Final, Outlet};
+use crate::{legacy, modern};
+
+const MAX_BATCH: usize = 32;
+/// Ids and tokens are stored, sealed and repeated in events.
+const MAX_ID_BYTES: usize = 512;
+const METHODS: [&str; 17] = [
+    "tasks/get",
+    "tools/call",
+    "tasks/update",
+    "tasks/cancel",
+    "tasks/result",
+    "tasks/list",
+    "tools/list",
+    "server/discover",
+    "initialize",
+    "ping",
+    "subscriptions/listen",
+    "prompts/list",
+    "prompts/get",
+    "resources/list",
+    "resources/templates/list",
+    "resources/read",
+    "completion/complete",
+];
+
+pub(crate) fn finish(id: &str, reply: Reply) -> Final {
+    match reply {
+        // The response will go out on another stream, or to nobody.
+        Ok(result) if result.is_empty() => Final { status: StatusCode::OK, body: result },
+        Ok(result) => Final { status: StatusCode::OK, body: response(id, Ok(&result)) },
+        Err(error) => Final { status: error.status, body: response(id, Err(&error.rpc)) },
+    }
+}
+
+fn bad_request(code: i64, message: impl Into<String>) -> Error {
+    Error::new(code, message).with_status(StatusCode::BAD_REQUEST)
+}
+
+fn accepted() -> Final {
+    Final { status: StatusCode::ACCEPTED, body: String::new() }
+}
+
+/// The body's messages, and whether they came as a batch.
+fn split(body: &[u8], max_depth: usize) -> Result<(Vec<&str>, bool), Error> {
+    let text =
+        str::from_utf8(body).map_err(|error| bad_request(codes::PARSE_ERROR, format!("Parse error: {error}")))?;
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    check_depth("The request", body, max_depth)
+        .map_err(|refusal| Error::from(refusal).with_status(StatusCode::BAD_REQUEST))?;
+    if !text.trim_start().starts_with('[') {
+        return Ok((vec![text], false));
+    }
+    let batch: Vec<&RawValue> =
+        serde_json::from_str(text).map_err(|error| bad_request(codes::PARSE_ERROR, format!("Parse error: {error}")))?;
+    if !(1..=MAX_BATCH).contains(&batch.len()) {
+        return Err(bad_request(
+            codes::INVALID_REQUEST,
+            format!("Invalid request: a batch must have 1 to {MAX_BATCH} messages"),
+        ));
+    }
+    Ok((batch.into_iter().map(RawValue::get).collect(), true))
+}
+
+/// Ends a request, and any stream that it holds open, when its token is revoked or expires.
+async fn while_valid(server: &Server, identity: &Identity, request: impl Future<Output = Final>) -> Final {
+    let Some(coordinator) = server.coordinator.get().filter(|_| !identity.is_anonymous()) else { return request.await };
+    tokio::select! {
+        biased;
+        end = request => end,
+        refusal = coordinator.lapsed(identity) => finish("null", Err(refusal.into())),
+    }
+}
+
+pub(crate) async fn post(
+    server: Arc<Server>,
+    identity: Identity,
+    headers: HeaderMap,
+    body: Bytes,
+    outlet: Outlet,
+) -> Final {
+    let messages = std::pin::pin!(messages(&server, &identity, &headers, &body, &outlet));
+    while_valid(&server, &identity, messages).await
+}
+
+async fn messages(server: &Server, identity: &Identity, headers: &HeaderMap, body: &[u8], outlet: &Outlet) -> Final {
+    let (messages, is_batched) = match split(body, server.settings.limits.max_json_depth) {
+        Ok(split) => split,
+        Err(error) => return finish("null", Err(error)),
+    };
+    let post = Post { server, owner: &identity.owner, headers, outlet, is_batched };
+    if !is_batched {
+        return post.message(messages[0]).await;
+    }
+    if let Err(error) = post.legacy_caller().await.and_then(|caller| {
+        let message = format!("Invalid request: only {} has batches", names::V2025_03_26);
+        if caller.version == Version::March2025 { Ok(()) } else { Err(bad_request(codes::INVALID_REQUEST, message)) }
+    }) {
+        return finish("null", Err(error));
+    }
+    let ends = join_all(messages.into_iter().map(|text| post.message(text))).await;
+    let responses: Vec<String> = ends.into_iter().map(|end| end.body).filter(|body| !body.is_empty()).collect();
+    if responses.is_empty() {
+        accepted()
+    } else {
+        Final { status: StatusCode::OK, body: format!("[{}]", responses.join(",")) }
+    }
+}
+
+/// Only a 2025 client that has shaken hands may open a stream with GET.
+pub(crate) fn has_standalone_stream(request: &HeaderMap) -> bool {
+    let is_modern = request.get(headers::PROTOCOL_VERSION).is_some_and(|version| version == names::V2026_07_28);
+    !is_modern && (request.contains_key(headers::SESSION_ID) || request.contains_key(headers::LAST_EVENT_ID))
+}
+
+pub(crate) async fn get(server: Arc<Server>, identity: Identity, headers: HeaderMap, outlet: Outlet) -> Final {
+    let post = Post { server: &server, owner: &identity.owner, headers: &headers, outlet: &outlet, is_batched: false };
+    let stream = async {
+        let (caller, empty) = (post.legacy_caller().await?, Object::new());
+        legacy::stream(post.exchange(&caller, "null", "", ("{}", &empty, &empty)).await?).await
+    };
+    while_valid(&server, &identity, async { stream.await.unwrap_or_else(|error| finish("null", Err(error))) }).await
+}
+
+struct Post<'a> {
+    server: &'a Server,
+    owner: &'a Owner,
+    headers: &'a HeaderMap,
+    outlet: &'a Outlet,
+    is_batched: bool,
+}
+
+fn unsupported(requested: &str) -> Error {
+    let data =
+        Object::new().with("supported", Version::NEWEST_FIRST.map(Version::name)).with("requested", excerpt(requested));
+    bad_request(names::UNSUPPORTED_VERSION, "Unsupported protocol version").with_data(&data)
+}
+
+fn header_version(request: &HeaderMap) -> Option<String> {
+    request.get(headers::PROTOCOL_VERSION).map(|version| String::from_utf8_lossy(version.as_bytes()).trim().to_owned())
+}
+
+/// The caller, if the request is of the 2026 kind, which states all about itself.
+fn modern_caller(
+    owner: &Owner,
+    request: &HeaderMap,
+    method: &str,
+    params: &Object<'_>,
+    meta: &Object<'_>,
+) -> Result<Option<Caller>, Error> {
+    let missing = |key| bad_request(codes::INVALID_PARAMS, format!("Invalid params: _meta must have \"{key}\""));
+    let in_header = header_version(request);
+    let Some(stated) = meta.string(names::PROTOCOL_VERSION) else {
+        let is_modern =
+            method == "server/discover" || method != "initialize" && in_header.as_deref() == Some(names::V2026_07_28);
+        return if is_modern { Err(missing(names::PROTOCOL_VERSION)) } else { Ok(None) };
+    };
+    if in_header.as_ref() != Some(&stated) {
+        return Err(Error::header_mismatch(format!(
+            "MCP-Protocol-Version must be {}, as in the body",
+            excerpt(&stated)
+        )));
+    }
+    let version = Version::parse(&stated).ok_or_else(|| unsupported(&stated))?;
+    if version < Version::July2026 {
+        return Ok(None);
+    }
+    let capabilities = meta.raw(names::CLIENT_CAPABILITIES).filter(|json| json.starts_with('{'));
+    let capabilities = capabilities.ok_or_else(|| missing(names::CLIENT_CAPABILITIES))?.to_owned();
+    modern::check_headers(request, method, params)?;
+    Ok(Some(Caller { owner: owner.clone(), version, capabilities, session: None }))
+}
+
+impl<'a> Post<'a> {
+    async fn legacy_caller(&self) -> Result<Caller, Error> {
+        let stated = header_version(self.headers)
+            .map(|name| Version::parse(&name).ok_or_else(|| unsupported(&name)))
+            .transpose()?;
+        match self.headers.get(headers::SESSION_ID) {
+            Some(token) => {
+                legacy::session::open(&self.server.coordinator.wait().await?.sealer().await?, self.owner.clone(), token)
+            }
+            None => {
+                let version = stated.unwrap_or(Version::March2025);
+                Ok(Caller { owner: self.owner.clone(), version, capabilities: "{}".to_owned(), session: None })
+            }
+        }
+    }
+
+    async fn exchange<'e>(
+        &self,
+        caller: &'e Caller,
+        id: &'e str,
+        method: &'e str,
+        (params_json, params, meta): (&'e str, &'e Object<'e>, &'e Object<'e>),
+    ) -> Result<Exchange<'e>, Error>
+    where
+        'a: 'e,
+    {
+        let Self { server, headers, outlet, is_batched, .. } = *self;
+        let coordinator = server.coordinator.wait().await?;
+        let exchange = Exchange {
+            server,
+            coordinator,
+            caller,
+            headers,
+            outlet,
+            id,
+            method,
+            params_json,
+            params,
+            meta,
+            is_batched,
+        };
+        exchange.take_turn().await?;
+        Ok(exchange)
+    }
+
+    async fn message(&self, text: &str) -> Final {
+        let taken = match Message::parse(text) {
+            Err((id, rpc)) => return finish(id, Err(Error { status: StatusCode::BAD_REQUEST, rpc })),
+            Ok(Message::Request { id, method, params }) => {
+                let started = Instant::now();
+                let reply = self.request(id, &method, params).await;
+                let method = METHODS.into_iter().find(|known| *known == method).unwrap_or("other");
+                let outcome = if reply.is_ok() { "ok" } else { "error" };
+                metrics::histogram!("taskraft_mcp_request_seconds", "method" => method, "outcome" => outcome)
+                    .record(started.elapsed());
+                return finish(id, reply);
+            }
+            // In 2026 a client has nothing to notify over HTTP, and no request to respond to.
+            Ok(_) if header_version(self.headers).as_deref() == Some(names::V2026_07_28) => Ok(()),
+            Ok(other) => self.legacy_notice(other).await,
+        };
+        taken.map_or_else(|error| finish("null", Err(error)), |()| accepted())
+    }
+
+    async fn legacy_notice(&self, message: Message<'_>) -> Result<(), Error> {
+        let (caller, coordinator) = (self.legacy_caller().await?, self.server.coordinator.wait().await?);
+        match message {
+            Message::Response { id, outcome } => legacy::asking::take_response(coordinator, &caller, id, outcome).await,
+            Message::Notification { method, params } if method == "notifications/cancelled" => {
+                legacy::cancel_request(coordinator, &caller, params).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn request(&self, id: &str, method: &str, params_json: &str) -> Reply {
+        let params = Object::parse(params_json)
+            .ok_or_else(|| Error::invalid_params("Invalid params: a key is not valid Unicode"))?;
+        // We check the last of two, and a bridged server might act on the first.
+        if params.has_a_key_twice() {
+            return Err(Error::invalid_params("Invalid params: a member is there twice"));
+        }
+        let meta = params.object("_meta").unwrap_or_default();
+        if id.len().max(meta.raw("progressToken").map_or(0, str::len)) > MAX_ID_BYTES {
+            return Err(bad_request(
+                codes::OVER_LIMIT,
+                format!("An id or a progress token may have {MAX_ID_BYTES} bytes"),
+            ));
+        }
+        let parts = (params_json, &params, &meta);
+        match modern_caller(self.owner, self.headers, method, &params, &meta)? {
+            // It must not wait for the cluster: a client that gets no answer drops to 2025, without tasks.
+            Some(_) if method == "server/discover" => Ok(modern::discover()),
+            Some(caller) => modern::handle(&self.exchange(&caller, id, method, parts).await?).await,
+            None if method == "initialize" && !self.is_batched => {
+                let sealer = self.server.coordinator.wait().await?.sealer().await?;
+                legacy::initialize(&sealer, self.owner, &params, self.outlet)
+            }
+            None => legacy::handle(&self.exchange(&self.legacy_caller().await?, id, method, parts).await?).await,
+        }
+    }
+}
+
+/// Reads a request as far as that needs no cluster, and returns the responses that would refuse it. For fuzzing.
+#[doc(hidden)]
+pub fn inspect(request: &HeaderMap, body: &[u8]) -> Vec<String> {
+    let refusal = |text: &str| match Message::parse(text) {
+        Err((id, rpc)) => Some(response(id, Err(&rpc))),
+        Ok(Message::Request { id, method, params }) => {
+            let params = Object::parse(params)?;
+            let caller = modern_caller(
+                &Owner::default(),
+                request,
+                &method,
+                &params,
+                &params.object("_meta").unwrap_or_default(),
+            );
+            caller.and_then(|_| modern::input_responses(&params)).err().map(|error| finish(id, Err(error)).body)
+        }
+        Ok(_) => None,
+    };
+    split(body, 128).map_or_else(
+        |error| vec![finish("null", Err(error)).body],
+        |(all, _)| all.into_iter().filter_map(refusal).collect(),
+    )
+}

@@ -1,0 +1,109 @@
+//! MCP from 2025-03-26 to 2025-11-25: the handshake, and the tasks of 2025-11-25.
+
+pub(crate) mod asking;
+pub(crate) mod session;
+mod tasks;
+
+use bytes::Bytes;
+use http::StatusCode;
+use taskraft_coordinator::{Coordinator, Refusal, Sealer};
+use taskraft_core::TaskId;
+use taskraft_proto::storage::Owner;
+use taskraft_wire::{Object, headers, names, notification};
+
+use crate::caller::{Caller, Version};
+use crate::error::{Error, Reply};
+use crate::exchange::{Exchange, cancel_address};
+use crate::held::{self, Hold};
+use crate::outlet::{Final, Outlet};
+use crate::{dispatch, listings, results};
+
+/// Hosts call as a task only if all of `requests.tools.call` is there.
+const TASKS_CAPABILITY: &str = r#"{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}"#;
+
+pub(crate) fn initialize(sealer: &Sealer, owner: &Owner, params: &Object<'_>, outlet: &Outlet) -> Reply {
+    let asked = params
+        .string("protocolVersion")
+        .ok_or_else(|| Error::invalid_params("Invalid params: \"protocolVersion\" must be a string"))?;
+    let version =
+        Version::parse(&asked).filter(|version| *version < Version::July2026).unwrap_or(Version::November2025);
+    let token = session::seal(sealer, owner, version, &params.object("capabilities").unwrap_or_default());
+    outlet.set_header(headers::SESSION_ID, headers::encode(&token));
+    let capabilities = listings::capabilities();
+    let capabilities =
+        if version == Version::November2025 { capabilities.with_raw("tasks", TASKS_CAPABILITY) } else { capabilities };
+    let result = Object::new().with("protocolVersion", version.name()).with_object("capabilities", &capabilities);
+    Ok(result.with_raw("serverInfo", results::SERVER_INFO.as_str()).to_json())
+}
+
+pub(crate) async fn handle(exchange: &Exchange<'_>) -> Reply {
+    let has_tasks = exchange.caller.version == Version::November2025;
+    match exchange.method {
+        "ping" => Ok("{}".to_owned()),
+        "tasks/get" if has_tasks => tasks::get(exchange).await,
+        "tasks/result" if has_tasks => Box::pin(tasks::result(exchange)).await,
+        "tasks/cancel" if has_tasks => Box::pin(tasks::cancel(exchange)).await,
+        "tasks/list" if has_tasks => Box::pin(tasks::list(exchange)).await,
+        other => listings::handle(exchange).await.unwrap_or_else(|| Err(Error::unknown_method(other))),
+    }
+}
+
+/// Marks a message as belonging to a task.
+pub(crate) fn related(message: Object<'_>, task: TaskId) -> Object<'_> {
+    message.with_meta(names::RELATED_TASK, &Object::new().with("taskId", task.to_string()).to_json())
+}
+
+/// `notifications/cancelled`. The node that holds the request may be another, or may be gone.
+pub(crate) async fn cancel_request(coordinator: &Coordinator, caller: &Caller, params: &str) -> Result<(), Error> {
+    let params = Object::parse(params).unwrap_or_default();
+    let (Some(session), Some(id)) = (caller.session, params.raw("requestId")) else { return Ok(()) };
+    coordinator.admit_poll(&caller.owner, None).await?;
+    let (address, name) = (cancel_address(&session, id), caller.request_name(id));
+    let (task, ()) = tokio::join!(
+        coordinator.task_of_request(&caller.owner, caller.listing_scope().unwrap_or_default(), &name),
+        coordinator.post(&caller.owner, &address, Bytes::new())
+    );
+    if let Some(task) = task? {
+        coordinator.cancel(&caller.owner, task).await?;
+    }
+    Ok(())
+}
+
+/// GET: takes up a held request whose stream broke, or else tells of changes to the lists.
+pub(crate) async fn stream(exchange: Exchange<'_>) -> Result<Final, Error> {
+    let (coordinator, owner) = (exchange.coordinator, &exchange.caller.owner);
+    let Some(event_id) = exchange.headers.get(headers::LAST_EVENT_ID) else {
+        return tell_list_changes(&exchange).await;
+    };
+    let sealed = coordinator.sealer().await?.open(owner, held::RESUME_PURPOSE, event_id.to_str().unwrap_or_default());
+    let hold: Hold = sealed
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok())
+        .ok_or_else(|| Error::invalid_params("Unknown Last-Event-ID").with_status(StatusCode::BAD_REQUEST))?;
+    let exchange = Exchange { id: &hold.request_id, ..exchange };
+    // The response to a GET must be a stream, whatever comes of it.
+    exchange.outlet.open(event_id.to_str().ok()).await;
+    let resumed = async {
+        coordinator.get(owner, TaskId::parse(&hold.task).ok_or(Refusal::UnknownTask)?).await?;
+        held::run(&exchange, &hold, exchange.cancellation()).await
+    };
+    Ok(dispatch::finish(exchange.id, resumed.await))
+}
+
+async fn tell_list_changes(exchange: &Exchange<'_>) -> Result<Final, Error> {
+    let tenant = &exchange.caller.owner.tenant;
+    let (_open, mut catalog) = (exchange.coordinator.claim_stream(tenant)?, exchange.coordinator.watch_catalog(tenant));
+    exchange.outlet.open(None).await;
+    let tell = async {
+        loop {
+            for (_, method) in listings::changed(catalog.changed().await) {
+                exchange.outlet.send(&notification(method, "{}")).await;
+            }
+        }
+    };
+    tokio::select! {
+        () = tell => {}
+        () = exchange.outlet.gone() => {}
+        () = exchange.server.closing.cancelled() => {}
+    }
+    Ok(Final { status: StatusCode::OK, body: String::new() })
+}

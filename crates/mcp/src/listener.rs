@@ -1,0 +1,53 @@
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::server::graceful::GracefulShutdown;
+use taskraft_coordinator::Starting;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Settings, endpoint};
+
+/// For a connection that sends no request. Longer than load balancers keep an idle one.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(620);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What all requests share.
+pub(crate) struct Server {
+    pub(crate) coordinator: Starting,
+    pub(crate) settings: Settings,
+    /// Held requests wind up when it is cancelled.
+    pub(crate) closing: CancellationToken,
+}
+
+/// Serves until `closing` is cancelled, and then until open requests have finished.
+pub async fn serve(
+    mut accepted: mpsc::Receiver<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
+    coordinator: Starting,
+    settings: Settings,
+    closing: CancellationToken,
+) {
+    let room = Arc::new(Semaphore::new(settings.max_connections));
+    let server = Arc::new(Server { coordinator, settings, closing: closing.clone() });
+    let mut http = Builder::new(TokioExecutor::new());
+    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    let connections = GracefulShutdown::new();
+    while let Some((permit, Some(stream))) =
+        closing.run_until_cancelled(async { (room.clone().acquire_owned().await, accepted.recv().await) }).await
+    {
+        let server = server.clone();
+        let service = service_fn(move |request| {
+            let server = server.clone();
+            async { Ok::<_, Infallible>(endpoint::handle(server, request).await) }
+        });
+        let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service).into_owned());
+        tokio::spawn(async move { drop((connection.await, permit)) });
+    }
+    drop(accepted);
+    let _ = tokio::time::timeout(FINISH_TIMEOUT, connections.shutdown()).await;
+}

@@ -1,0 +1,205 @@
+//! The way back to a client. A reply is plain JSON, unless its handler opens a stream before it ends.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Either, Full, StreamBody};
+use hyper::body::Frame;
+use parking_lot::Mutex;
+use taskraft_coordinator::Claim;
+use taskraft_wire::encode_event;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+/// Well under the 60 s after which a default nginx gives up on a quiet stream.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
+const QUEUED_EVENTS: usize = 32;
+
+pub(crate) type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
+
+/// What a handler ends with. An empty body sends nothing.
+pub(crate) struct Final {
+    pub(crate) status: StatusCode,
+    pub(crate) body: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Outlet {
+    events: mpsc::Sender<Bytes>,
+    headers: Arc<Mutex<HeaderMap>>,
+    gone: CancellationToken,
+    accepts: Accepts,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Accepts {
+    pub(crate) json: bool,
+    pub(crate) stream: bool,
+}
+
+impl Outlet {
+    pub(crate) fn can_stream(&self) -> bool {
+        self.accepts.stream
+    }
+
+    /// It has no effect once the stream is open.
+    pub(crate) fn set_header(&self, name: HeaderName, value: HeaderValue) {
+        self.headers.lock().insert(name, value);
+    }
+
+    /// Waits until the client has taken all that came before, so a slow one costs one event's memory.
+    pub(crate) async fn drained(&self) {
+        let _ = self.events.reserve_many(QUEUED_EVENTS).await;
+    }
+
+    async fn send_event(&self, event: String) {
+        if self.can_stream() {
+            self.drained().await;
+            let _ = self.events.send(event.into()).await;
+        }
+    }
+
+    pub(crate) async fn send(&self, message: &str) {
+        self.send_event(encode_event(message)).await;
+    }
+
+    /// Drops the message if the client is behind.
+    pub(crate) fn offer(&self, message: &str) {
+        if self.can_stream() {
+            let _ = self.events.try_send(encode_event(message).into());
+        }
+    }
+
+    /// Starts the stream, and with it the keep-alives. `resume_id` lets the client take it up on another node.
+    pub(crate) async fn open(&self, resume_id: Option<&str>) {
+        self.send_event(resume_id.map_or(":\n\n".to_owned(), |id| format!("id: {id}\nretry: 250\ndata: \n\n"))).await;
+    }
+
+    /// Returns once the client has hung up.
+    pub(crate) async fn gone(&self) {
+        self.gone.cancelled().await;
+    }
+}
+
+/// A handler is never dropped halfway. If its client hangs up, it is told, and runs on by itself: whether that
+/// cancels anything depends on the dialect.
+struct Running {
+    handler: Option<BoxFuture<'static, Final>>,
+    events: mpsc::Receiver<Bytes>,
+    gone: CancellationToken,
+}
+
+enum Next {
+    Event(Bytes),
+    End(Final),
+}
+
+impl Running {
+    /// `None` after the end, and after any events that were sent just before it.
+    async fn next(&mut self) -> Option<Next> {
+        let Some(handler) = &mut self.handler else { return self.events.try_recv().ok().map(Next::Event) };
+        tokio::select! {
+            biased;
+            Some(event) = self.events.recv() => Some(Next::Event(event)),
+            end = handler => {
+                self.handler = None;
+                Some(Next::End(end))
+            }
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let (Some(handler), Ok(runtime)) = (self.handler.take(), tokio::runtime::Handle::try_current()) {
+            self.gone.cancel();
+            runtime.spawn(handler);
+        }
+    }
+}
+
+/// A body that counts against its tenant until the client has taken it.
+struct Counted {
+    body: Bytes,
+    _claim: Option<Claim>,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+pub(crate) fn plain(end: Final) -> Response<Body> {
+    counted(end, None)
+}
+
+fn counted(end: Final, claim: Option<Claim>) -> Response<Body> {
+    let has_body = !end.body.is_empty();
+    let mut response =
+        Response::new(Either::Left(Full::new(Bytes::from_owner(Counted { body: end.body.into(), _claim: claim }))));
+    *response.status_mut() = end.status;
+    if has_body {
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    response
+}
+
+fn streamed(first: Next, running: Running, count: impl Fn(usize) -> Option<Claim> + Send + 'static) -> Response<Body> {
+    let events = futures::stream::unfold((Some(first), running), async |(first, mut running)| {
+        let next = match first {
+            Some(first) => Ok(Some(first)),
+            None => tokio::time::timeout(KEEP_ALIVE, running.next()).await,
+        };
+        let bytes = match next {
+            Err(_) => Bytes::from_static(b":\n\n"),
+            Ok(None) => return None,
+            Ok(Some(Next::Event(event))) => event,
+            Ok(Some(Next::End(end))) => {
+                let mut last: Vec<u8> = std::iter::from_fn(|| running.events.try_recv().ok()).flatten().collect();
+                last.extend_from_slice(
+                    if end.body.is_empty() { ":\n\n".to_owned() } else { encode_event(&end.body) }.as_bytes(),
+                );
+                last.into()
+            }
+        };
+        Some((bytes, (None, running)))
+    });
+    let frames =
+        events.map(move |body| Ok(Frame::data(Bytes::from_owner(Counted { _claim: count(body.len()), body }))));
+    let mut response = Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response
+}
+
+/// Runs a handler until it is known what kind of response it makes.
+pub(crate) async fn respond(
+    accepts: Accepts,
+    count: impl Fn(usize) -> Option<Claim> + Send + 'static,
+    handler: impl FnOnce(Outlet) -> BoxFuture<'static, Final>,
+) -> Response<Body> {
+    let ((sender, events), headers, gone) =
+        (mpsc::channel(QUEUED_EVENTS), Arc::<Mutex<HeaderMap>>::default(), CancellationToken::new());
+    let outlet = Outlet { events: sender, headers: headers.clone(), gone: gone.clone(), accepts };
+    let mut running = Running { handler: Some(handler(outlet)), events, gone };
+    let mut response = match running.next().await {
+        Some(Next::End(end)) if end.status != StatusCode::OK || accepts.json && running.events.is_empty() => {
+            let claim = count(end.body.len());
+            counted(end, claim)
+        }
+        Some(first) => streamed(first, running, count),
+        None => plain(Final { status: StatusCode::INTERNAL_SERVER_ERROR, body: String::new() }),
+    };
+    response.headers_mut().extend(std::mem::take(&mut *headers.lock()));
+    response
+}

@@ -1,0 +1,41 @@
+use std::time::Duration;
+
+use taskraft_coordinator::Limits;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long a call to an `auto` tool waits for its result before it gets a task.
+    pub inline_wait: Duration,
+    /// How long a call is held for a client that cannot take a task.
+    pub blocking_wait: Duration,
+    /// Whether such clients get `wait_for_task`, `answer_task` and `cancel_task`.
+    pub helper_tools: bool,
+    pub result_wait: ResultWait,
+    /// Besides loopback origins. `*` allows any.
+    pub allowed_origins: Vec<String>,
+    pub max_connections: usize,
+    pub max_page_items: usize,
+    pub max_subscription_ids: usize,
+    pub limits: Limits,
+    pub needs_token: bool,
+    pub protected_resource: Option<ProtectedResource>,
+}
+
+/// What OAuth clients are told, so that they can get a token.
+#[derive(Clone, Debug)]
+pub struct ProtectedResource {
+    /// The endpoint's URL, as clients know it.
+    pub url: String,
+    pub issuer: String,
+    pub scopes: Vec<String>,
+}
+
+/// How long the 2025 method `tasks/result` blocks.
+#[derive(Clone, Copy, Debug)]
+pub enum ResultWait {
+    /// As the specification says.
+    UntilEnd,
+    AtMost(Duration),
+    /// It answers "not ready" unless the task has ended or has a question.
+    Never,
+}

@@ -1,0 +1,59 @@
+//! Code generated from `proto/`, and the little that both ends of a protocol share.
+
+pub mod codes;
+pub mod dial;
+
+pub use generated::{admin::v1 as admin, peer::v1 as peer, storage::v1 as storage, worker::v1 as worker};
+
+/// The most that one gRPC message may hold. Every configurable limit lies well below it.
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+#[allow(clippy::large_enum_variant, unreachable_pub)]
+mod generated {
+    pub mod admin {
+        pub mod v1 {
+            tonic::include_proto!("taskraft.admin.v1");
+        }
+    }
+    pub mod peer {
+        pub mod v1 {
+            tonic::include_proto!("taskraft.peer.v1");
+        }
+    }
+    pub mod storage {
+        pub mod v1 {
+            tonic::include_proto!("taskraft.storage.v1");
+        }
+    }
+    pub mod worker {
+        pub mod v1 {
+            tonic::include_proto!("taskraft.worker.v1");
+        }
+    }
+}
+
+impl worker::Failure {
+    /// A failure that is not retried and carries no data.
+    pub fn new(code: i64, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), ..Self::default() }
+    }
+
+    /// The failure for `what` being `size` bytes, when `setting` allows `limit`.
+    pub fn over_limit(what: &str, size: usize, setting: &str, limit: usize) -> Self {
+        Self::new(codes::OVER_LIMIT, format!("{what}: {size} bytes is over the limit {setting} = {limit}"))
+    }
+}
+
+impl worker::Write {
+    /// Turns the write into one that only fails its task.
+    pub fn into_failure(self, failure: worker::Failure) -> Self {
+        let end = Some(worker::write::End::Failure(failure));
+        Self { id: self.id, sequence: self.sequence, end, ..Self::default() }
+    }
+}
+
+impl From<storage::command::Kind> for storage::Command {
+    fn from(kind: storage::command::Kind) -> Self {
+        Self { kind: Some(kind) }
+    }
+}

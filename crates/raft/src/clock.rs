@@ -1,0 +1,76 @@
+//! Log time. It advances by the monotonic clock, and jumps forward only to a wall time that a majority has
+//! reached, so that one wrong clock neither expires everything nor turns time back.
+
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+use taskraft_core::LogTime;
+
+pub(crate) fn wall_time() -> LogTime {
+    LogTime(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64))
+}
+
+/// This node's estimate of log time.
+#[derive(Default)]
+pub(crate) struct LogClock {
+    reading: Mutex<Option<Reading>>,
+}
+
+/// A time, and when it was true.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    time: LogTime,
+    at: Instant,
+}
+
+impl Reading {
+    pub(crate) fn new(time: LogTime) -> Self {
+        Self { time, at: Instant::now() }
+    }
+
+    pub(crate) fn now(self) -> LogTime {
+        self.time.plus_ms(self.at.elapsed().as_millis() as u64)
+    }
+}
+
+impl LogClock {
+    pub(crate) fn now(&self) -> LogTime {
+        self.reading.lock().map(Reading::now).unwrap_or_default()
+    }
+
+    /// Moves forward to a stamp from the log, or to the majority's wall time.
+    pub(crate) fn observe(&self, time: LogTime) {
+        let mut reading = self.reading.lock();
+        if reading.is_none_or(|reading| reading.now() < time) {
+            *reading = Some(Reading::new(time));
+        }
+    }
+}
+
+/// The latest time that a majority of `voters` has reached, if enough of them have been heard.
+pub(crate) fn majority_time(mut heard: Vec<LogTime>, voters: usize) -> Option<LogTime> {
+    heard.sort_unstable_by(|a, b| b.cmp(a));
+    heard.get(voters / 2).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_wrong_clock_does_not_move_time_forward() {
+        let time = |heard: &[u64], voters| majority_time(heard.iter().copied().map(LogTime).collect(), voters);
+        assert_eq!(time(&[100, 3_600_100, 101], 3), Some(LogTime(101)));
+        assert_eq!(time(&[100, 3_600_100], 3), Some(LogTime(100)));
+        assert_eq!(time(&[3_600_100], 3), None);
+        assert_eq!(time(&[7], 1), Some(LogTime(7)));
+    }
+
+    #[test]
+    fn time_never_runs_backwards() {
+        let clock = LogClock::default();
+        clock.observe(LogTime(5000));
+        clock.observe(LogTime(10));
+        assert!(clock.now() >= LogTime(5000));
+    }
+}

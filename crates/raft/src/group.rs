@@ -1,0 +1,354 @@
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures::future::join_all;
+use openraft::Instant;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use prost::Message;
+use taskraft_core::{LogTime, NodeId};
+use taskraft_proto::peer::Greeting;
+use taskraft_proto::storage::{Command, Outcome};
+use taskraft_store::Replica;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::clock::{LogClock, Reading, majority_time, wall_time};
+use crate::forwarder::{self, Proposal};
+use crate::log_store::LogStore;
+use crate::network::Network;
+use crate::peers::{Lane, PeerChannel, Peers};
+use crate::read_barrier::{self, ReadBarrier};
+use crate::sequencer::{self, Sequencer};
+use crate::state_machine::StateMachine;
+use crate::types::{self, LogId, Raft, StoredMembership};
+use crate::{Node, Observer, Planner, StartError, compaction};
+
+const PROPOSE_TIMEOUT: Duration = Duration::from_secs(20);
+const PROPOSED_BYTES: usize = 256 << 20;
+const QUEUED_PROPOSALS: usize = 16 << 10;
+/// How recently a node must have heard from a quorum to count as in touch.
+const IN_TOUCH: Duration = Duration::from_secs(2);
+
+/// The one handle through which a node reaches its Raft group.
+#[derive(Clone)]
+pub struct Group(Arc<Shared>);
+
+pub struct Shared {
+    id: NodeId,
+    cluster: u64,
+    replica: Arc<Replica>,
+    clock: Arc<LogClock>,
+    /// Whether a majority's wall clocks have been read since the start.
+    clock_is_set: AtomicBool,
+    peers: Arc<Peers>,
+    leader: watch::Sender<Option<NodeId>>,
+    visible: watch::Receiver<Option<LogId>>,
+    proposals: mpsc::Sender<Proposal>,
+    proposed_bytes: Semaphore,
+    greetings: Mutex<HashMap<NodeId, Greeting>>,
+    stop: CancellationToken,
+    pub(crate) raft: Raft,
+    pub(crate) sequencer: Sequencer,
+    pub(crate) barrier: ReadBarrier,
+}
+
+impl Deref for Group {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+/// A command that is on a majority's disks, and applied on this node.
+pub struct Committed {
+    pub outcome: Outcome,
+    /// It was sent more than once, so the outcome may be that of a repeat.
+    pub repeated: bool,
+}
+
+/// No quorum answered in time. The command may yet be committed.
+#[derive(Debug, thiserror::Error)]
+#[error("no quorum answered within {PROPOSE_TIMEOUT:?}")]
+pub struct Unavailable;
+
+pub struct Status {
+    pub cluster_id: u64,
+    pub term: u64,
+    pub members: Vec<MemberStatus>,
+}
+
+pub struct MemberStatus {
+    pub id: NodeId,
+    pub address: String,
+    pub voter: bool,
+    /// Its applied index and whether it is ready, if it answered.
+    pub progress: Option<(u64, bool)>,
+}
+
+impl Group {
+    pub(crate) async fn start(
+        node: &Node,
+        (id, cluster): (NodeId, u64),
+        observer: Arc<dyn Observer>,
+        planner: impl Planner,
+    ) -> Result<Self, StartError> {
+        let failed = |error: &dyn std::error::Error| StartError::Raft(error.to_string());
+        let (clock, peers, replica) = (Arc::<LogClock>::default(), node.peers.clone(), node.replica.clone());
+        let log = LogStore::new(node.log.clone()).map_err(|error| failed(&error))?;
+        let machine = StateMachine::new(replica.clone(), clock.clone(), observer);
+        let (bytes_appended, visible) = (log.bytes_appended(), machine.visible());
+        let config =
+            types::config(node.settings.heartbeat.as_millis() as u64).validate().map_err(|error| failed(&error))?;
+        let network = Network { cluster, peers: peers.clone() };
+        let raft = Raft::new(id.0, Arc::new(config), network, log, machine).await.map_err(|error| failed(&error))?;
+        let (proposals, proposed) = mpsc::channel(QUEUED_PROPOSALS);
+        let (sequencer, submissions) = Sequencer::new();
+        let group = Self(Arc::new(Shared {
+            id,
+            cluster,
+            replica,
+            clock,
+            clock_is_set: AtomicBool::new(false),
+            peers,
+            leader: watch::Sender::new(None),
+            visible,
+            proposals,
+            proposed_bytes: Semaphore::new(PROPOSED_BYTES),
+            greetings: Mutex::default(),
+            stop: CancellationToken::new(),
+            raft: raft.clone(),
+            sequencer,
+            barrier: ReadBarrier::default(),
+        }));
+        group.spawn(group.clone().follow_leader());
+        group.spawn(group.clone().keep_greeting());
+        group.spawn(forwarder::run(group.clone(), proposed));
+        group.spawn(sequencer::run(group.clone(), submissions, planner));
+        group.spawn(read_barrier::run(group.clone()));
+        group.spawn(compaction::run(raft, bytes_appended, node.settings.snapshot_after_bytes));
+        Ok(group)
+    }
+
+    /// Runs `work` until the group stops.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.id
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.replica
+    }
+
+    /// This node's estimate of log time.
+    pub fn now(&self) -> LogTime {
+        self.clock.now()
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        *self.leader.borrow()
+    }
+
+    pub fn applied_index(&self) -> u64 {
+        self.visible.borrow().map_or(0, |id| id.index)
+    }
+
+    /// Commits a command through the leader, sending it again through elections.
+    pub async fn propose(&self, command: impl Into<Command>) -> Result<Committed, Unavailable> {
+        let command = command.into();
+        let commit = async {
+            let _room =
+                self.proposed_bytes.acquire_many(command.encoded_len().min(PROPOSED_BYTES) as u32).await.ok()?;
+            let mut repeated = false;
+            loop {
+                // With no leader nothing drains the queue, and commands that time out would pile up in it.
+                self.await_leader().await;
+                let (reply, outcome) = oneshot::channel();
+                self.proposals.send(Proposal { command: command.clone(), reply }).await.ok()?;
+                match outcome.await {
+                    Ok(outcome) => return Some(Committed { outcome, repeated }),
+                    Err(_) => repeated = true,
+                }
+            }
+        };
+        tokio::time::timeout(PROPOSE_TIMEOUT, commit).await.ok().flatten().ok_or(Unavailable)
+    }
+
+    /// Commits decisions that only a leader may make. They are never forwarded: the next leader makes its own.
+    pub async fn decide(&self, commands: Vec<Command>) -> bool {
+        self.sequencer.submit(commands).await.is_some()
+    }
+
+    /// From 0 to 1: how much of the room for proposals is taken.
+    pub fn backlog(&self) -> f64 {
+        let by_bytes = 1.0 - self.proposed_bytes.available_permits() as f64 / PROPOSED_BYTES as f64;
+        by_bytes.max(1.0 - self.proposals.capacity() as f64 / QUEUED_PROPOSALS as f64)
+    }
+
+    /// Asks the planner for an entry of its own. It does nothing on a follower.
+    pub fn replan(&self) {
+        self.sequencer.replan.notify_one();
+    }
+
+    /// Waits until this node shows every write that was acknowledged before the call.
+    pub async fn read_barrier(&self, patience: Duration) -> Result<(), Unavailable> {
+        tokio::time::timeout(patience, self.barrier.pass()).await.map_err(|_| Unavailable)
+    }
+
+    /// How far behind this node may be. `None` if it has reached no quorum since it started.
+    pub fn staleness(&self) -> Option<Duration> {
+        self.barrier.staleness()
+    }
+
+    /// Whether this is a caught-up voter, in touch with a leader.
+    pub fn is_ready(&self) -> bool {
+        self.staleness().is_some_and(|behind| behind < IN_TOUCH)
+            && self.membership().voter_ids().any(|id| id == self.id.0)
+    }
+
+    /// The term in which this node leads, if a quorum has heard from it lately.
+    pub fn leading_term(&self) -> Option<u64> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let lease = Duration::from_millis(self.raft.config().election_timeout_max);
+        let has_quorum = metrics.membership_config.voter_ids().eq([self.id.0])
+            || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < lease);
+        (has_quorum && self.may_stamp()).then_some(metrics.current_term)
+    }
+
+    pub(crate) fn may_stamp(&self) -> bool {
+        self.leader() == Some(self.id) && self.clock_is_set.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn membership(&self) -> Arc<StoredMembership> {
+        self.raft.server_metrics().borrow_watched().membership_config.clone()
+    }
+
+    pub fn other_members(&self) -> Vec<NodeId> {
+        self.membership().nodes().map(|(id, _)| NodeId(*id)).filter(|id| *id != self.id).collect()
+    }
+
+    pub fn channel(&self, node: NodeId, lane: Lane) -> Result<PeerChannel, tonic::Status> {
+        let membership = self.membership();
+        let member = membership.get_node(&node.0).ok_or_else(|| tonic::Status::unavailable("no such member"))?;
+        self.peers.channel(self.cluster, node, &member.addr, lane)
+    }
+
+    pub async fn status(&self) -> Status {
+        self.greet_members().await;
+        let (membership, greetings) = (self.membership(), self.greetings.lock().clone());
+        let member = |(id, node): (&u64, &openraft::BasicNode)| MemberStatus {
+            id: NodeId(*id),
+            address: node.addr.clone(),
+            voter: membership.voter_ids().any(|voter| voter == *id),
+            progress: match greetings.get(&NodeId(*id)) {
+                _ if *id == self.id.0 => Some((self.applied_index(), self.is_ready())),
+                greeting => greeting.map(|greeting| (greeting.applied_index, greeting.ready)),
+            },
+        };
+        let term = self.raft.metrics().borrow_watched().current_term;
+        Status { cluster_id: self.cluster, term, members: membership.nodes().map(member).collect() }
+    }
+
+    /// Sets the gauges that are read from Raft.
+    pub fn record_metrics(&self) {
+        let raft = self.raft.metrics().borrow_watched().clone();
+        metrics::gauge!("taskraft_raft_is_leader").set(u8::from(self.leader() == Some(self.id)));
+        metrics::gauge!("taskraft_raft_term").set(raft.current_term as f64);
+        metrics::gauge!("taskraft_raft_last_index").set(raft.last_log_index.unwrap_or(0) as f64);
+        metrics::gauge!("taskraft_raft_applied_index").set(self.applied_index() as f64);
+        metrics::gauge!("taskraft_raft_purged_index").set(raft.purged.map_or(0, |id| id.index) as f64);
+    }
+
+    /// Waits for a fault that stops Raft, such as a failed sync, and says what it was.
+    pub async fn failed(&self) -> String {
+        let mut server = self.raft.server_metrics();
+        while server.changed().await.is_ok() {}
+        let state = self.raft.metrics().borrow_watched().running_state.clone();
+        state.map_or_else(|fatal| fatal.to_string(), |()| "Raft stopped".to_owned())
+    }
+
+    pub async fn shutdown(&self) {
+        self.stop.cancel();
+        let _ = self.raft.shutdown().await;
+    }
+
+    pub(crate) async fn await_leader(&self) -> NodeId {
+        let mut leader = self.leader.subscribe();
+        // The sender lives as long as `self`, so the wait ends only with a leader.
+        leader.wait_for(Option::is_some).await.ok().and_then(|leader| *leader).unwrap_or(self.id)
+    }
+
+    /// Compares whole log ids: an index alone could be reached by an entry of a deposed leader.
+    pub(crate) async fn await_visible(&self, entry: LogId) {
+        if self.visible.clone().wait_for(|visible| *visible >= Some(entry)).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Runs `work`, and gives it up when another node leads or `patience` runs out.
+    pub(crate) async fn while_leader_is<T>(
+        &self,
+        node: NodeId,
+        patience: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut leader = self.leader.subscribe();
+        tokio::select! {
+            biased;
+            done = tokio::time::timeout(patience, work) => done.ok(),
+            _ = leader.wait_for(|leader| *leader != Some(node)) => None,
+        }
+    }
+
+    async fn follow_leader(self) {
+        let mut server = self.raft.server_metrics();
+        loop {
+            let leader = server.borrow_watched().current_leader.map(NodeId);
+            if self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader)
+                && let Some(leader) = leader
+            {
+                tracing::info!(%leader, this_node = leader == self.id, "the cluster has a leader");
+            }
+            if server.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn keep_greeting(self) {
+        loop {
+            self.greet_members().await;
+            let is_set = self.clock_is_set.load(Ordering::Relaxed);
+            tokio::time::sleep(Duration::from_millis(if is_set { 1000 } else { 50 })).await;
+        }
+    }
+
+    /// Learns how the other members are, and what time a majority of the voters has reached.
+    async fn greet_members(&self) {
+        let membership = self.membership();
+        let others = membership.nodes().filter(|(id, _)| **id != self.id.0).map(|(id, node)| async move {
+            let greeting = self.peers.greet(&node.addr).await.ok()?;
+            let is_that_member = greeting.identity.as_ref()?.node_id == *id;
+            is_that_member.then(|| (NodeId(*id), Reading::new(LogTime(greeting.wall_time_ms)), greeting))
+        });
+        let heard: Vec<_> = join_all(others).await.into_iter().flatten().collect();
+        let time_of = |voter: u64| match heard.iter().find(|(id, ..)| id.0 == voter) {
+            _ if voter == self.id.0 => Some(wall_time()),
+            found => found.map(|(_, reading, _)| reading.now()),
+        };
+        let times = membership.voter_ids().filter_map(time_of).collect();
+        if let Some(time) = majority_time(times, membership.voter_ids().count()) {
+            self.clock.observe(time);
+            self.clock_is_set.store(true, Ordering::Relaxed);
+        }
+        *self.greetings.lock() = heard.into_iter().map(|(id, _, greeting)| (id, greeting)).collect();
+    }
+}

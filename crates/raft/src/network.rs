@@ -1,0 +1,184 @@
+//! The sending side of Raft's own messages.
+
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, ready};
+use futures::stream::{BoxStream, Stream, StreamExt};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendError, StreamAppendResult,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use taskraft_core::NodeId;
+use taskraft_proto::peer::{self, append_response, raft_service_client::RaftServiceClient};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Status;
+
+use crate::convert::{entry_out, log_id_in, log_id_out, vote_in, vote_out};
+use crate::peers::{Lane, PeerChannel, Peers, raft_client};
+use crate::snapshot_stream;
+use crate::types::{Snapshot, SnapshotData, Types, Vote};
+
+pub(crate) struct Network {
+    pub(crate) cluster: u64,
+    pub(crate) peers: Arc<Peers>,
+}
+
+pub(crate) struct Link {
+    cluster: u64,
+    peers: Arc<Peers>,
+    target: NodeId,
+    address: String,
+    append_lane: Lane,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, target: u64, node: &BasicNode) -> Link {
+        let (peers, address) = (self.peers.clone(), node.addr.clone());
+        Link { cluster: self.cluster, peers, target: NodeId(target), address, append_lane: Lane::Bulk }
+    }
+
+    async fn new_heartbeat_client(&mut self, target: u64, node: &BasicNode) -> Link {
+        Link { append_lane: Lane::Control, ..self.new_client(target, node).await }
+    }
+}
+
+fn unreachable(status: Status) -> RPCError<Types> {
+    RPCError::Unreachable(Unreachable::new(&status))
+}
+
+fn append_out(request: AppendEntriesRequest<Types>) -> peer::AppendRequest {
+    peer::AppendRequest {
+        vote: Some(vote_out(request.vote)),
+        previous: request.prev_log_id.map(log_id_out),
+        entries: request.entries.into_iter().map(entry_out).collect(),
+        committed: request.leader_commit.map(log_id_out),
+    }
+}
+
+fn append_in(response: peer::AppendResponse) -> StreamAppendResult<Types> {
+    match response.result {
+        None => Ok(None),
+        Some(append_response::Result::Matched(id)) => Ok(Some(log_id_in(id))),
+        Some(append_response::Result::Conflict(id)) => Err(StreamAppendError::Conflict(log_id_in(id))),
+        Some(append_response::Result::HigherVote(vote)) => Err(StreamAppendError::HigherVote(vote_in(Some(vote)))),
+    }
+}
+
+impl Link {
+    fn client(&self, lane: Lane) -> Result<RaftServiceClient<PeerChannel>, Status> {
+        self.peers.channel(self.cluster, self.target, &self.address, lane).map(raft_client)
+    }
+
+    async fn ask_vote(&self, request: VoteRequest<Types>, pre_vote: bool) -> Result<VoteResponse<Types>, Status> {
+        let request = peer::VoteRequest {
+            vote: Some(vote_out(request.vote)),
+            last: request.last_log_id.map(log_id_out),
+            pre_vote,
+            leadership_transfer: request.leadership_transfer,
+        };
+        let response = self.client(Lane::Control)?.vote(request).await?.into_inner();
+        Ok(VoteResponse::new(vote_in(response.vote), response.last.map(log_id_in), response.granted))
+    }
+}
+
+type Responses<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
+
+impl RaftNetworkV2<Types> for Link {
+    type SnapshotData = SnapshotData;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        option: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let mut responses = self.stream_append(futures::stream::iter([request]), option).await?;
+        Ok(responses.next().await.ok_or_else(|| unreachable(Status::unavailable("no response")))??.into())
+    }
+
+    /// Pipelines: requests go out without waiting for the responses before them.
+    fn stream_append<'s, S>(
+        &'s mut self,
+        mut input: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Result<Responses<'s>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        Box::pin(async move {
+            // The input is read from inside the returned stream, so that dropping one releases the other.
+            // Its first request is awaited here, since that is where openraft backs off.
+            let (requests, outgoing) = mpsc::channel(2);
+            let Some(first) = input.next().await else { return Ok(futures::stream::empty().boxed()) };
+            let _ = requests.try_send(append_out(first));
+            let pump = async move {
+                while let Some(request) = input.next().await {
+                    if requests.send(append_out(request)).await.is_err() {
+                        break;
+                    }
+                }
+                drop(requests);
+                std::future::pending::<()>().await;
+            };
+            let mut client = self.client(self.append_lane).map_err(unreachable)?;
+            let call = futures::stream::once(async move { client.append(ReceiverStream::new(outgoing)).await });
+            let responses = call.flat_map(|opened| match opened {
+                Ok(responses) => responses.into_inner().left_stream(),
+                Err(status) => futures::stream::once(ready(Err(status))).right_stream(),
+            });
+            Ok(responses.map(|response| response.map(append_in).map_err(unreachable)).take_until(pump).boxed())
+        })
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, false).await.map_err(unreachable)
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.ask_vote(request, true).await.map_err(unreachable)
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let send = async {
+            let chunks = snapshot_stream::send(snapshot.snapshot, vote_out(vote));
+            self.client(Lane::Snapshot)?.install_snapshot(chunks).await
+        };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            sent = send => Ok(SnapshotResponse::new(vote_in(sent.map_err(unreachable)?.into_inner().vote))),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let request = peer::TransferLeaderRequest {
+            from: Some(vote_out(*request.from_leader())),
+            to: *request.to_node_id(),
+            last: request.last_log_id().copied().map(log_id_out),
+        };
+        self.client(Lane::Control).map_err(unreachable)?.transfer_leader(request).await.map_err(unreachable)?;
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,76 @@
+//! One round to the leader and its quorum serves every read that arrived before the round began.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use openraft::ReadPolicy;
+use taskraft_proto::peer::ReadIndexRequest;
+use tokio::sync::{Notify, watch};
+
+use crate::convert::log_id_in;
+use crate::peers::raft_client;
+use crate::types::LogId;
+use crate::{Group, Lane};
+
+/// A round runs this often with no reader too, which is how a node knows that it is in touch.
+const IDLE_INTERVAL: Duration = Duration::from_millis(500);
+const ROUND_TIMEOUT: Duration = Duration::from_secs(2);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Default)]
+struct Passed {
+    round: u64,
+    began: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(crate) struct ReadBarrier {
+    begun: AtomicU64,
+    wanted: Notify,
+    passed: watch::Sender<Passed>,
+}
+
+impl ReadBarrier {
+    /// Returns once this node shows every write that was acknowledged, anywhere, before the call.
+    pub(crate) async fn pass(&self) {
+        let round = self.begun.load(Ordering::SeqCst) + 1;
+        let mut passed = self.passed.subscribe();
+        self.wanted.notify_one();
+        let _ = passed.wait_for(|passed| passed.round >= round).await;
+    }
+
+    /// How far behind this node may be. `None` until its first round.
+    pub(crate) fn staleness(&self) -> Option<Duration> {
+        self.passed.borrow().began.map(|began| began.elapsed())
+    }
+}
+
+pub(crate) async fn run(group: Group) {
+    let barrier = &group.barrier;
+    loop {
+        let leader = group.await_leader().await;
+        let (round, began) = (barrier.begun.fetch_add(1, Ordering::SeqCst) + 1, Instant::now());
+        let catch_up = async {
+            let index = if leader == group.id() {
+                read_index_as_leader(&group).await?
+            } else {
+                let mut client = raft_client(group.channel(leader, Lane::Control).ok()?);
+                log_id_in(client.read_index(ReadIndexRequest {}).await.ok()?.into_inner())
+            };
+            group.await_visible(index).await;
+            Some(())
+        };
+        if group.while_leader_is(leader, ROUND_TIMEOUT, catch_up).await.flatten().is_some() {
+            barrier.passed.send_replace(Passed { round, began: Some(began) });
+            let _ = tokio::time::timeout(IDLE_INTERVAL, barrier.wanted.notified()).await;
+        } else {
+            group.while_leader_is(leader, PAUSE_AFTER_FAILURE, std::future::pending::<()>()).await;
+        }
+    }
+}
+
+/// Confirms leadership with a quorum. It uses no lease, which would rest on the clocks.
+pub(crate) async fn read_index_as_leader(group: &Group) -> Option<LogId> {
+    let linearizer = group.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
+    Some(*linearizer.read_log_id().log_id())
+}

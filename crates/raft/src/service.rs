@@ -1,0 +1,133 @@
+//! The receiving side of calls between nodes.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::stream::{BoxStream, StreamExt};
+use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest, VoteRequest};
+use parking_lot::Mutex;
+use taskraft_proto::peer::{self, append_response, raft_service_server::RaftService};
+use taskraft_proto::storage::{self, Identity};
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::clock::wall_time;
+use crate::convert::{entry_in, log_id_in, log_id_out, snapshot_in, vote_in, vote_out};
+use crate::types::Types;
+use crate::{Gate, Group, snapshot_stream};
+
+/// It answers greetings from the start, and the rest once the node belongs to a cluster.
+pub(crate) struct PeerService {
+    pub(crate) identity: Mutex<Identity>,
+    pub(crate) peers: Vec<String>,
+    pub(crate) gate: Gate,
+    pub(crate) secret: crate::peers::Secret,
+    pub(crate) group: OnceLock<Group>,
+}
+
+impl PeerService {
+    fn admit<T>(&self, request: Request<T>) -> Result<(&Group, T), Status> {
+        self.gate.check(&request)?;
+        Ok((self.group.get().ok_or_else(|| Status::unavailable("this node is starting"))?, request.into_inner()))
+    }
+}
+
+fn failed(error: impl ToString) -> Status {
+    Status::unavailable(error.to_string())
+}
+
+fn append_in(request: peer::AppendRequest) -> AppendEntriesRequest<Types> {
+    AppendEntriesRequest {
+        vote: vote_in(request.vote),
+        prev_log_id: request.previous.map(log_id_in),
+        entries: request.entries.into_iter().map(entry_in).collect(),
+        leader_commit: request.committed.map(log_id_in),
+    }
+}
+
+fn append_out(result: StreamAppendResult<Types>) -> peer::AppendResponse {
+    let result = match result {
+        Ok(matched) => matched.map(|id| append_response::Result::Matched(log_id_out(id))),
+        Err(StreamAppendError::Conflict(id)) => Some(append_response::Result::Conflict(log_id_out(id))),
+        Err(StreamAppendError::HigherVote(vote)) => Some(append_response::Result::HigherVote(vote_out(vote))),
+    };
+    peer::AppendResponse { result }
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl RaftService for PeerService {
+    type AppendStream = BoxStream<'static, Result<peer::AppendResponse, Status>>;
+
+    async fn greet(&self, request: Request<peer::GreetRequest>) -> Reply<peer::Greeting> {
+        let peer::GreetRequest { challenge, proof } = request.into_inner();
+        if !self.secret.accepts(&format!("ask {challenge}"), &proof) {
+            return Err(Status::permission_denied("its TASKRAFT_CLUSTER_SECRET is another"));
+        }
+        Ok(Response::new(peer::Greeting {
+            proof: self.secret.prove(&format!("answer {challenge}")).into(),
+            identity: Some(self.identity.lock().clone()),
+            peers: self.peers.clone(),
+            wall_time_ms: wall_time().0,
+            format: taskraft_store::FORMAT,
+            applied_index: self.group.get().map_or(0, Group::applied_index),
+            ready: self.group.get().is_some_and(Group::is_ready),
+        }))
+    }
+
+    async fn append(&self, request: Request<Streaming<peer::AppendRequest>>) -> Reply<Self::AppendStream> {
+        let (group, requests) = self.admit(request)?;
+        let requests = tokio_stream::StreamExt::map_while(requests, |request| request.ok().map(append_in));
+        let responses = group.raft.stream_append(requests).map(|result| result.map(append_out).map_err(failed));
+        Ok(Response::new(responses.boxed()))
+    }
+
+    async fn vote(&self, request: Request<peer::VoteRequest>) -> Reply<peer::VoteResponse> {
+        let (group, asked) = self.admit(request)?;
+        let request = VoteRequest {
+            vote: vote_in(asked.vote),
+            last_log_id: asked.last.map(log_id_in),
+            leadership_transfer: asked.leadership_transfer,
+        };
+        let response = if asked.pre_vote { group.raft.pre_vote(request).await } else { group.raft.vote(request).await };
+        let response = response.map_err(failed)?;
+        Ok(Response::new(peer::VoteResponse {
+            vote: Some(vote_out(response.vote)),
+            last: response.last_log_id.map(log_id_out),
+            granted: response.vote_granted,
+        }))
+    }
+
+    async fn install_snapshot(
+        &self,
+        request: Request<Streaming<peer::SnapshotChunk>>,
+    ) -> Reply<peer::SnapshotResponse> {
+        let (group, chunks) = self.admit(request)?;
+        let incoming = group.replica().receive_snapshot().map_err(failed)?;
+        let (snapshot, vote) = snapshot_stream::receive(chunks, incoming).await?;
+        let installed = group.raft.install_full_snapshot(vote_in(vote), snapshot_in(Arc::new(snapshot))).await;
+        Ok(Response::new(peer::SnapshotResponse { vote: Some(vote_out(installed.map_err(failed)?.vote)) }))
+    }
+
+    async fn transfer_leader(
+        &self,
+        request: Request<peer::TransferLeaderRequest>,
+    ) -> Reply<peer::TransferLeaderResponse> {
+        let (group, request) = self.admit(request)?;
+        let request = TransferLeaderRequest::new(vote_in(request.from), request.to, request.last.map(log_id_in));
+        group.raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)?;
+        Ok(Response::new(peer::TransferLeaderResponse {}))
+    }
+
+    async fn propose(&self, request: Request<peer::ProposeRequest>) -> Reply<peer::ProposeResponse> {
+        let (group, request) = self.admit(request)?;
+        let (entry, outcomes) =
+            group.sequencer.submit(request.commands).await.ok_or_else(|| failed("not the leader"))?;
+        Ok(Response::new(peer::ProposeResponse { entry: Some(log_id_out(entry)), outcomes }))
+    }
+
+    async fn read_index(&self, request: Request<peer::ReadIndexRequest>) -> Reply<storage::LogId> {
+        let (group, _) = self.admit(request)?;
+        let id = crate::read_barrier::read_index_as_leader(group).await.ok_or_else(|| failed("not the leader"))?;
+        Ok(Response::new(log_id_out(id)))
+    }
+}

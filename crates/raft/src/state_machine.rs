@@ -1,0 +1,125 @@
+//! The replica as openraft sees it.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::{FutureExt, Stream, TryStreamExt};
+use openraft::RaftSnapshotBuilder;
+use openraft::alias::SnapshotMetaOf;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use parking_lot::Mutex;
+use prost::Message;
+use taskraft_store::Replica;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+
+use crate::Observer;
+use crate::clock::LogClock;
+use crate::convert::{applied_in, entry_out, snapshot_in};
+use crate::types::{LogId, Snapshot, SnapshotData, StoredMembership, Types};
+
+/// Of entries applied under one lock and written in one batch.
+const APPLY_BYTES: usize = 256 << 10;
+
+#[derive(Clone)]
+pub(crate) struct StateMachine {
+    replica: Arc<Replica>,
+    clock: Arc<LogClock>,
+    observer: Arc<dyn Observer>,
+    visible: watch::Sender<Option<LogId>>,
+    snapshot: Arc<Mutex<Option<SnapshotData>>>,
+}
+
+impl StateMachine {
+    pub(crate) fn new(replica: Arc<Replica>, clock: Arc<LogClock>, observer: Arc<dyn Observer>) -> Self {
+        let machine = Self { replica, clock, observer, visible: watch::Sender::new(None), snapshot: Arc::default() };
+        machine.publish(applied_in(&machine.replica.applied()).0);
+        machine
+    }
+
+    /// The last entry whose changes can be read.
+    pub(crate) fn visible(&self) -> watch::Receiver<Option<LogId>> {
+        self.visible.subscribe()
+    }
+
+    fn publish(&self, last: Option<LogId>) {
+        self.clock.observe(self.replica.read(|state| state.now()));
+        self.visible.send_replace(last);
+    }
+
+    /// A snapshot being built can finish after a newer one was installed.
+    fn keep_if_newer(&self, snapshot: &SnapshotData) {
+        let index = |snapshot: &SnapshotData| snapshot.applied().last.map(|id| id.index);
+        let mut kept = self.snapshot.lock();
+        if kept.as_ref().is_none_or(|kept| index(kept) <= index(snapshot)) {
+            let old = kept.replace(snapshot.clone());
+            drop((kept, old));
+        }
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        Ok(applied_in(&self.replica.applied()))
+    }
+
+    async fn apply<S>(&mut self, mut stream: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut stream = futures::StreamExt::fuse(&mut stream);
+        while let Some(first) = stream.try_next().await? {
+            let (mut entries, mut responders, mut bytes, mut last) = (Vec::new(), Vec::new(), 0, None);
+            let mut next = Some(first);
+            while let Some((entry, responder)) = next {
+                last = Some(entry.log_id);
+                let entry = entry_out(entry);
+                bytes += entry.encoded_len();
+                entries.push(entry);
+                responders.push(responder);
+                next = if bytes < APPLY_BYTES { stream.try_next().now_or_never().unwrap_or(Ok(None))? } else { None };
+            }
+            let applied = self.replica.apply(entries)?;
+            self.publish(last);
+            self.observer.applied(&applied.events);
+            for (responder, outcomes) in responders.into_iter().zip(applied.outcomes) {
+                if let Some(responder) = responder {
+                    responder.send(outcomes);
+                }
+            }
+            spawn_blocking(move || applied.unwritten.write()).await??;
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, snapshot: SnapshotData) -> io::Result<()> {
+        let machine = self.clone();
+        spawn_blocking(move || machine.replica.install(&snapshot).map(|()| machine.keep_if_newer(&snapshot))).await??;
+        self.publish(meta.last_log_id);
+        self.observer.replaced();
+        metrics::counter!("taskraft_snapshots_installed_total").increment(1);
+        tracing::info!(index = meta.last_log_id.map(|id| id.index), "installed a snapshot from the leader");
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.snapshot.lock().clone().map(snapshot_in))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let machine = self.clone();
+        let build = move || machine.replica.snapshot().map(Arc::new).inspect(|built| machine.keep_if_newer(built));
+        Ok(snapshot_in(spawn_blocking(build).await??))
+    }
+}

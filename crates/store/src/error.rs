@@ -1,0 +1,49 @@
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// A local fault. The replica that meets one cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{}: {error}", path.display())]
+    Io { path: PathBuf, error: std::io::Error },
+    #[error("RocksDB: {0}")]
+    Rocks(rocksdb::Error),
+    #[error("a stored {0} is damaged")]
+    Damaged(&'static str),
+    #[error("{} is in use by another Taskraft process", .0.display())]
+    InUse(PathBuf),
+    #[error("{} holds other files and is not a Taskraft data directory; choose an empty one", .0.display())]
+    NotOurs(PathBuf),
+    #[error("{} has format {found}, and this Taskraft reads up to {}; upgrade it", path.display(), crate::FORMAT)]
+    NewerFormat { path: PathBuf, found: u32 },
+    #[error("the log holds a command from a newer Taskraft; upgrade this node")]
+    UnknownCommand,
+}
+
+impl From<rocksdb::Error> for StoreError {
+    fn from(error: rocksdb::Error) -> Self {
+        Self::Rocks(error)
+    }
+}
+
+impl From<StoreError> for std::io::Error {
+    fn from(error: StoreError) -> Self {
+        Self::other(error)
+    }
+}
+
+/// Names the file in an I/O error.
+pub(crate) trait AtPath<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> AtPath<T> for std::io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|error| StoreError::Io { path: path.to_owned(), error })
+    }
+}
+
+pub(crate) fn decode<M: prost::Message + Default>(bytes: impl bytes::Buf, what: &'static str) -> Result<M> {
+    M::decode(bytes).map_err(|_| StoreError::Damaged(what))
+}

@@ -1,0 +1,70 @@
+//! One module for each subcommand.
+
+pub(crate) mod call;
+pub(crate) mod connect;
+pub(crate) mod dev;
+pub(crate) mod key;
+pub(crate) mod serve;
+pub(crate) mod status;
+pub(crate) mod tenant;
+pub(crate) mod worker;
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use taskraft_proto::admin::admin_service_client::AdminServiceClient;
+use taskraft_proto::dial::{Dialled, Dialler};
+use taskraft_wire::client::{Client, Url};
+
+use crate::config::values::node_address;
+
+/// Above any result that a cluster can be set to allow.
+const MAX_MESSAGE_BYTES: usize = 160 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Cluster {
+    /// The gRPC address of one or more nodes
+    #[arg(long, env = "TASKRAFT_CLUSTER", default_value = "127.0.0.1:7701", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = node_address, global = true)]
+    cluster: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Admin {
+    #[command(flatten)]
+    cluster: Cluster,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Admin {
+    /// A client for a node that has a quorum, if any has.
+    async fn connect(&self) -> anyhow::Result<AdminServiceClient<Dialled>> {
+        Ok(status::fetch(&self.cluster.cluster, &Dialler::from_environment()).await?.0)
+    }
+}
+
+fn reply<T>(reply: Result<tonic::Response<T>, tonic::Status>) -> anyhow::Result<T> {
+    reply.map(tonic::Response::into_inner).map_err(|status| anyhow!("{}", status.message()))
+}
+
+fn http_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "expected a URL, such as http://127.0.0.1:7700/mcp".to_owned())
+}
+
+/// An MCP client with `TASKRAFT_TOKEN` and `TASKRAFT_CA_FILE`.
+fn mcp_client(urls: &[Url], silence: Duration) -> anyhow::Result<Client> {
+    let Dialler { token, ca_file } = Dialler::from_environment();
+    let value = token.map(|token| http::HeaderValue::try_from(format!("Bearer {}", token.trim()))).transpose();
+    let value = value.map_err(|_| anyhow!("TASKRAFT_TOKEN has characters that a header cannot hold"))?;
+    let ca = ca_file
+        .map(|path| std::fs::read(&path).with_context(|| format!("cannot read {}", path.display())))
+        .transpose()?;
+    let headers = value.map(|value| (http::header::AUTHORIZATION, value)).into_iter().collect();
+    Ok(Client::new(urls, ca.as_deref(), headers, MAX_MESSAGE_BYTES, Some(silence))?)
+}
+
+fn idempotency_key() -> String {
+    taskraft_wire::quote(&format!("{:032x}", rand::random::<u128>()))
+}

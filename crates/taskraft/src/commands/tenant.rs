@@ -1,0 +1,134 @@
+//! `taskraft tenant`.
+
+use serde_json::{Value, json};
+use taskraft_proto::admin::{self, Tenant, ToolFilter};
+
+use super::Admin;
+use crate::Exit;
+use crate::config::values::size_or_zero;
+use crate::terminal::{say, table};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a tenant. Quotas that are not given follow the cluster's defaults
+    Create(Settings),
+    /// Change the quotas that are given
+    Update(Settings),
+    /// Delete a tenant that has no tasks, and revoke its keys
+    Delete { name: String },
+    /// Show each tenant's use against its quotas
+    List,
+}
+
+/// Every quota is for the whole cluster, and 0 is no limit.
+#[derive(clap::Args)]
+struct Settings {
+    name: String,
+    /// Its share of contended slots
+    #[arg(long)]
+    weight: Option<u64>,
+    /// Tasks that run at once
+    #[arg(long)]
+    max_running: Option<u64>,
+    /// Tasks that have not ended
+    #[arg(long)]
+    max_open: Option<u64>,
+    /// Of all its tasks, until they expire
+    #[arg(long, value_parser = size_or_zero)]
+    max_stored_bytes: Option<u64>,
+    /// Calls a second
+    #[arg(long)]
+    create_rate: Option<u64>,
+    /// Polls a second
+    #[arg(long)]
+    poll_rate: Option<u64>,
+    /// The shared tools that it may use. A name may end in *
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',', num_args = 0..=1)]
+    tools: Option<Vec<String>>,
+}
+
+impl Settings {
+    fn parts(&self) -> (String, Option<admin::Quotas>, Option<ToolFilter>) {
+        let Self { weight, max_running, max_open, max_stored_bytes, create_rate, poll_rate, .. } = *self;
+        let quotas = admin::Quotas { weight, max_running, max_open, max_stored_bytes, create_rate, poll_rate };
+        (self.name.clone(), Some(quotas), self.tools.clone().map(|patterns| ToolFilter { patterns }))
+    }
+}
+
+fn to_json(tenant: &Tenant) -> Value {
+    let quotas = tenant.quotas.unwrap_or_default();
+    json!({
+        "name": tenant.name,
+        "weight": quotas.weight,
+        "max_running": quotas.max_running,
+        "max_open": quotas.max_open,
+        "max_stored_bytes": quotas.max_stored_bytes,
+        "create_rate": quotas.create_rate,
+        "poll_rate": quotas.poll_rate,
+        "tools": tenant.tools.as_ref().map(|tools| &tools.patterns),
+        "open_tasks": tenant.open_tasks,
+        "running_tasks": tenant.running_tasks,
+        "stored_bytes": tenant.stored_bytes,
+    })
+}
+
+fn row(tenant: &Tenant) -> [String; 8] {
+    let (quotas, limit) =
+        (tenant.quotas.unwrap_or_default(), |limit: u64| if limit == 0 { "-".to_owned() } else { limit.to_string() });
+    [
+        tenant.name.clone(),
+        quotas.weight().to_string(),
+        format!("{}/{}", tenant.running_tasks, limit(quotas.max_running())),
+        format!("{}/{}", tenant.open_tasks, limit(quotas.max_open())),
+        format!("{}/{}", tenant.stored_bytes, limit(quotas.max_stored_bytes())),
+        limit(quotas.create_rate()),
+        limit(quotas.poll_rate()),
+        tenant.tools.as_ref().map_or("*".to_owned(), |tools| tools.patterns.join(",")),
+    ]
+}
+
+pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
+    let mut client = admin.connect().await?;
+    let tenants = match &action {
+        Action::Create(settings) => {
+            let (name, quotas, tools) = settings.parts();
+            vec![super::reply(client.create_tenant(admin::CreateTenantRequest { name, quotas, tools }).await)?]
+        }
+        Action::Update(settings) => {
+            let (name, quotas, tools) = settings.parts();
+            vec![super::reply(client.update_tenant(admin::UpdateTenantRequest { name, quotas, tools }).await)?]
+        }
+        Action::Delete { name } => {
+            super::reply(client.delete_tenant(admin::DeleteTenantRequest { name: name.clone() }).await)?;
+            say(if admin.json { json!({"deleted": name}).to_string() } else { format!("Deleted the tenant {name}.") });
+            return Ok(Exit::Success);
+        }
+        Action::List => {
+            let (mut all, mut next) = (Vec::new(), Some(String::new()));
+            while let Some(page_token) = next {
+                let page = super::reply(client.list_tenants(admin::ListTenantsRequest { page_token }).await)?;
+                all.extend(page.tenants);
+                next = Some(page.next_page_token).filter(|token| !token.is_empty());
+            }
+            all
+        }
+    };
+    match (admin.json, &action, &tenants[..]) {
+        (true, Action::List, all) => say(all.iter().map(to_json).collect::<Value>()),
+        (true, _, one) => one.iter().map(to_json).for_each(say),
+        (false, _, []) => say("No tenants. Create one with: taskraft tenant create NAME"),
+        (false, _, all) => say(table(
+            ["TENANT", "WEIGHT", "RUNNING", "OPEN", "BYTES", "CREATES/S", "POLLS/S", "TOOLS"],
+            all.iter().map(row),
+        )),
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,120 @@
+//! `taskraft worker`: the demo tools, or a bridge around each of some MCP servers.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::ArgGroup;
+use futures::future::try_join_all;
+use taskraft_bridge::Bridge;
+use taskraft_bridge::config::{self, Server};
+use taskraft_worker::Worker;
+
+use super::Cluster;
+use crate::config::file::read_text;
+use crate::config::values::duration;
+use crate::{Exit, demo, shutdown};
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("source").required(true).args(["demo", "url", "config", "command"]))]
+pub(crate) struct Args {
+    #[command(flatten)]
+    cluster: Cluster,
+    /// How many tasks may run at once, for each server [default: 16 children of an old stdio server, else 256]
+    #[arg(long, env = "TASKRAFT_SLOTS", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    slots: Option<u32>,
+    /// How long running tasks may go on after SIGTERM
+    #[arg(long, env = "TASKRAFT_DRAIN_TIMEOUT", default_value = "25s", value_parser = duration)]
+    drain_timeout: Duration,
+    /// Offer the demo tools: echo, noop, sleep and approve
+    #[arg(long)]
+    demo: bool,
+    /// Wrap the Streamable HTTP server at this URL
+    #[arg(long)]
+    url: Option<String>,
+    /// Wrap the servers in this file: TOML, or a host's JSON
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Wrap the stdio server that this command starts
+    #[arg(last = true)]
+    command: Vec<String>,
+    #[command(flatten)]
+    options: ServerOptions,
+}
+
+/// A file gives these for each of its servers.
+#[derive(clap::Args)]
+#[command(next_help_heading = "For a URL or a command")]
+#[group(conflicts_with_all = ["demo", "config"], multiple = true)]
+struct ServerOptions {
+    /// Tells this server from others that are the same program, and not its replicas
+    #[arg(long, env = "TASKRAFT_NAME")]
+    name: Option<String>,
+    /// Goes before the names of its tools and prompts
+    #[arg(long, env = "TASKRAFT_PREFIX")]
+    prefix: Option<String>,
+    /// Offer only the names and URIs that match
+    #[arg(long, env = "TASKRAFT_ALLOW", value_name = "PATTERN,…", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// Leave out the names and URIs that match
+    #[arg(long, env = "TASKRAFT_DENY", value_name = "PATTERN,…", value_delimiter = ',')]
+    deny: Vec<String>,
+    /// Tools that may run again although they do not say so
+    #[arg(long, env = "TASKRAFT_RETRY_SAFE", value_name = "PATTERN,…", value_delimiter = ',')]
+    retry_safe: Vec<String>,
+    /// Run all calls to an old server over one child or session, which then may not ask for input
+    #[arg(long, env = "TASKRAFT_SHARED")]
+    shared: bool,
+    /// A header for the server at the URL. In the variable, one to a line
+    #[arg(long, env = "TASKRAFT_HEADER", hide_env_values = true, value_name = "NAME: VALUE", value_delimiter = '\n')]
+    header: Vec<String>,
+}
+
+impl Args {
+    fn servers(&self) -> anyhow::Result<Vec<Server>> {
+        if let Some(path) = &self.config {
+            return config::parse(&read_text(path)?, path, read_text).with_context(|| path.display().to_string());
+        }
+        let options = &self.options;
+        let lines = options.header.iter().filter(|line| !line.trim().is_empty());
+        let headers = lines.map(|line| line.split_once(':').map(|(name, value)| (name.to_owned(), value.to_owned())));
+        Ok(vec![Server {
+            name: options.name.clone(),
+            command: self.command.first().cloned(),
+            args: self.command.iter().skip(1).cloned().collect(),
+            url: self.url.clone(),
+            headers: headers.collect::<Option<_>>().context("a header must be given as NAME: VALUE")?,
+            prefix: options.prefix.clone().unwrap_or_default(),
+            allow: options.allow.clone(),
+            deny: options.deny.clone(),
+            retry_safe: options.retry_safe.clone(),
+            shared: options.shared,
+            ..Server::default()
+        }])
+    }
+
+    fn worker(&self) -> Worker {
+        Worker::new(&self.cluster.cluster).drain_timeout(self.drain_timeout)
+    }
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
+    shutdown::follow_parent();
+    if args.demo {
+        let worker = args.worker().slots(args.slots.unwrap_or(demo::SLOTS));
+        demo::tools().map_err(|error| anyhow!("{error}"))?.into_iter().fold(worker, Worker::offer).run().await?;
+        return Ok(Exit::Success);
+    }
+    let starts = args
+        .servers()?
+        .into_iter()
+        .map(|server| Bridge::start(Server { slots: server.slots.or(args.slots), ..server }));
+    // Each server is a worker of its own, with its own slots.
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "worker".to_owned());
+    let run = |bridge: Bridge| {
+        let name = format!("{} on {host}/{}", bridge.provider(), std::process::id());
+        bridge.run(args.worker().name(name))
+    };
+    try_join_all(try_join_all(starts).await?.into_iter().map(run)).await?;
+    Ok(Exit::Success)
+}

@@ -1,0 +1,72 @@
+//! Parsers for settings' values. Each error says what a right value looks like.
+
+use std::time::Duration;
+
+/// Far below what gRPC messages and log entries can hold.
+const MAX_PAYLOAD_BYTES: u64 = 64 << 20;
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = humantime::parse_duration(text.trim()).ok().filter(|duration| *duration <= LONGEST);
+    parsed.ok_or_else(|| "expected a duration with its unit, such as 250ms, 30s, 24h or 7d".to_owned())
+}
+
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|duration| duration.as_millis() > 0).ok_or_else(|| "must be at least 1ms".to_owned())
+}
+
+pub(crate) fn size(text: &str) -> Result<u64, String> {
+    let text = text.trim();
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = ["", "KiB", "MiB", "GiB"].iter().position(|known| known.eq_ignore_ascii_case(unit.trim()));
+    let bytes = digits.parse::<u64>().ok().zip(shift).and_then(|(count, shift)| count.checked_mul(1 << (10 * shift)));
+    bytes.filter(|bytes| *bytes > 0).ok_or_else(|| "expected a size, such as 4096, 64KiB or 16MiB".to_owned())
+}
+
+pub(crate) fn size_or_zero(text: &str) -> Result<u64, String> {
+    if text.trim() == "0" { Ok(0) } else { size(text) }
+}
+
+/// Keys and tokens must not cross a network in the clear.
+pub(crate) fn safe_url(text: &str) -> Result<String, String> {
+    let is_safe = |url: taskraft_wire::client::Url| {
+        url.scheme() == "https"
+            || url.scheme() == "http" && matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
+    };
+    let text = Some(text.trim().to_owned()).filter(|text| text.parse().is_ok_and(is_safe));
+    text.ok_or_else(|| "expected an https:// URL, or an http:// one on loopback".to_owned())
+}
+
+/// An address that may ask for TLS.
+pub(crate) fn node_address(text: &str) -> Result<String, String> {
+    address(text.trim().trim_start_matches("https://")).map(|_| text.trim().to_owned())
+}
+
+pub(crate) fn payload_size(text: &str) -> Result<usize, String> {
+    let bytes = size(text)?;
+    if bytes > MAX_PAYLOAD_BYTES { Err("must be at most 64MiB".to_owned()) } else { Ok(bytes as usize) }
+}
+
+pub(crate) fn address(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    let is_host =
+        |host: &str| !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
+    match text.rsplit_once(':') {
+        Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok() => Ok(text.to_owned()),
+        _ => Err("expected HOST:PORT, such as 127.0.0.1:7701".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_needs_a_unit_that_is_not_ambiguous() {
+        assert_eq!(size("16 MiB"), Ok(16 << 20));
+        assert_eq!(duration("1h 30m"), Ok(Duration::from_secs(5400)));
+        assert!(["4MB", "1.5MiB", "-1", "0", "99999999999999999GiB"].iter().all(|text| size(text).is_err()));
+        assert!(["30", "soon", "1000y"].iter().all(|text| duration(text).is_err()));
+        assert!(["host", ":1", "http://host:1", "host:70000"].iter().all(|text| address(text).is_err()));
+    }
+}

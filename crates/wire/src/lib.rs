@@ -1,0 +1,15 @@
+//! MCP's wire format, shared by the server, the bridge and the command line.
+//!
+//! Messages stay raw JSON. Only the members that a dialect must read or change are ever parsed, so every
+//! digit and every unknown field comes out as it went in.
+
+pub mod client;
+pub mod headers;
+mod message;
+pub mod names;
+mod object;
+mod sse;
+
+pub use message::{Message, RpcError, notification, request, response};
+pub use object::{Object, quote};
+pub use sse::{EventDecoder, encode_event};

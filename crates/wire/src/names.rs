@@ -1,0 +1,26 @@
+//! Protocol versions, and keys of `_meta`.
+
+pub const V2026_07_28: &str = "2026-07-28";
+pub const V2025_11_25: &str = "2025-11-25";
+pub const V2025_06_18: &str = "2025-06-18";
+pub const V2025_03_26: &str = "2025-03-26";
+
+pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+
+pub const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+pub const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
+
+pub const IDEMPOTENCY_KEY: &str = "taskraft/idempotencyKey";
+pub const PRIORITY: &str = "taskraft/priority";
+pub const PROGRESS: &str = "taskraft/progress";
+pub const STALE: &str = "taskraft/stale";
+pub const TASK_ID: &str = "taskraft/taskId";
+pub const INPUT_REQUESTS: &str = "taskraft/inputRequests";
+
+pub const HEADER_MISMATCH: i64 = -32020;
+pub const MISSING_CAPABILITY: i64 = -32021;
+pub const UNSUPPORTED_VERSION: i64 = -32022;

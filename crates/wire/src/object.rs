@@ -1,0 +1,186 @@
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+/// A JSON object whose values are left as they were written. Of two members with one key, the last counts.
+#[derive(Clone, Debug, Default)]
+pub struct Object<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
+
+/// `text` as a JSON string.
+pub fn quote(text: &str) -> String {
+    to_json(text)
+}
+
+fn to_json(value: &(impl Serialize + ?Sized)) -> String {
+    // Only a map with keys that are not strings can fail, and none is passed.
+    serde_json::to_string(value).unwrap_or_else(|_| "null".to_owned())
+}
+
+impl<'a> Object<'a> {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// `None` unless `text` is a JSON object.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        serde_json::from_str(text).ok()
+    }
+
+    pub fn from_bytes(text: &'a [u8]) -> Option<Self> {
+        Self::parse(str::from_utf8(text).ok()?)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has_a_key_twice(&self) -> bool {
+        let mut keys: Vec<&str> = self.0.iter().map(|(key, _)| &**key).collect();
+        keys.sort_unstable();
+        keys.windows(2).any(|pair| pair[0] == pair[1])
+    }
+
+    /// Each key and its value's JSON.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (&**key, &**value))
+    }
+
+    /// The member's JSON. Null counts as absent, as clients send either for an optional part.
+    pub fn raw(&self, key: &str) -> Option<&str> {
+        self.0.iter().rfind(|(own, _)| own == key).map(|(_, value)| &**value).filter(|value| *value != "null")
+    }
+
+    /// The member, if it is there and is a `T`.
+    pub fn get<'s, T: Deserialize<'s>>(&'s self, key: &str) -> Option<T> {
+        serde_json::from_str(self.raw(key)?).ok()
+    }
+
+    pub fn string(&self, key: &str) -> Option<String> {
+        self.get(key)
+    }
+
+    pub fn object(&self, key: &str) -> Option<Object<'_>> {
+        self.get(key)
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.retain(|(own, _)| own != key);
+    }
+
+    /// Sets a member to `json`, which must be valid.
+    pub fn with_raw(mut self, key: impl Into<Cow<'a, str>>, json: impl Into<Cow<'a, str>>) -> Self {
+        let (key, json) = (key.into(), json.into());
+        match self.0.iter_mut().rfind(|(own, _)| *own == key) {
+            Some((_, value)) => *value = json,
+            None => self.0.push((key, json)),
+        }
+        self
+    }
+
+    pub fn with(self, key: impl Into<Cow<'a, str>>, value: impl Serialize) -> Self {
+        self.with_raw(key, to_json(&value))
+    }
+
+    pub fn with_some(self, key: &'a str, value: Option<impl Serialize>) -> Self {
+        if let Some(value) = value { self.with(key, value) } else { self }
+    }
+
+    pub fn with_object(self, key: impl Into<Cow<'a, str>>, object: &Object<'_>) -> Self {
+        self.with_raw(key, object.to_json())
+    }
+
+    /// Sets a member of `_meta` to `json`, and keeps its others.
+    pub fn with_meta(self, key: &str, json: &str) -> Self {
+        let meta = self.object("_meta").unwrap_or_default().with_raw(key, json).to_json();
+        self.with_raw("_meta", meta)
+    }
+
+    pub fn without(mut self, key: &str) -> Self {
+        self.remove(key);
+        self
+    }
+
+    /// Removes a member of `_meta`, and `_meta` itself if that was its only one.
+    pub fn without_meta(self, key: &str) -> Self {
+        let meta = self.object("_meta").filter(|meta| meta.raw(key).is_some()).map(|meta| meta.without(key).to_json());
+        match meta {
+            None => self,
+            Some(meta) if meta == "{}" => self.without("_meta"),
+            Some(meta) => self.with_raw("_meta", meta),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        let mut text =
+            String::with_capacity(2 + self.0.iter().map(|(key, value)| key.len() + value.len() + 4).sum::<usize>());
+        text.push('{');
+        for (position, (key, value)) in self.iter().enumerate() {
+            text.push_str(if position == 0 { "" } else { "," });
+            if key.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+                text.extend(["\"", key, "\""]);
+            } else {
+                text.push_str(&quote(key));
+            }
+            text.extend([":", value]);
+        }
+        text.push('}');
+        text
+    }
+}
+
+impl<'a, K: Into<Cow<'a, str>>, V: Into<Cow<'a, str>>> FromIterator<(K, V)> for Object<'a> {
+    /// From keys and their values' JSON.
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(members: I) -> Self {
+        Self(members.into_iter().map(|(key, json)| (key.into(), json.into())).collect())
+    }
+}
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        struct Members;
+        impl<'de> Visitor<'de> for Members {
+            type Value = Object<'de>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a JSON object")
+            }
+
+            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+                let mut members = Vec::new();
+                while let Some((Key(key), value)) = map.next_entry::<Key<'de>, &'de RawValue>()? {
+                    members.push((key, value.get().into()));
+                }
+                Ok(Object(members))
+            }
+        }
+        deserializer.deserialize_map(Members)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_leaves_the_other_members_as_written() {
+        let text = r#"{"n":1.10000000000000000000001e400,"a\"b":[ 1 ],"_meta":{"x":"\ud800"}}"#;
+        let changed = Object::parse(text).unwrap().with_meta("y", "2").with("s", "é\n").to_json();
+        assert_eq!(
+            changed,
+            r#"{"n":1.10000000000000000000001e400,"a\"b":[ 1 ],"_meta":{"x":"\ud800","y":2},"s":"é\n"}"#
+        );
+    }
+
+    #[test]
+    fn the_last_of_two_members_counts_and_null_is_absent() {
+        let object = Object::parse(r#"{"a":1,"\u0061":2,"b":null}"#).unwrap();
+        assert_eq!((object.raw("a"), object.raw("b")), (Some("2"), None));
+        assert_eq!(object.without("a").to_json(), r#"{"b":null}"#);
+    }
+}

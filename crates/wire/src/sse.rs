@@ -1,0 +1,87 @@
+//! Server-sent events.
+
+use std::collections::VecDeque;
+
+/// A line break in JSON can only be spacing, so a message fits one `data` line.
+pub fn encode_event(json: &str) -> String {
+    ["event: message\ndata: ", &json.replace(['\n', '\r'], " "), "\n\n"].concat()
+}
+
+/// Gathers the data of events from the pieces of a stream.
+#[derive(Default)]
+pub struct EventDecoder {
+    line: Vec<u8>,
+    data: Vec<u8>,
+    after_carriage_return: bool,
+    ready: VecDeque<String>,
+    /// It counts only once its event is whole, or a resumed stream would skip that event.
+    pending_id: Option<String>,
+    last_id: Option<String>,
+}
+
+impl EventDecoder {
+    pub fn push(&mut self, bytes: &[u8]) {
+        for piece in bytes.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
+            let ends_a_pair =
+                std::mem::replace(&mut self.after_carriage_return, piece.ends_with(b"\r")) && piece == b"\n";
+            match piece.split_last() {
+                _ if ends_a_pair => {}
+                Some((b'\r' | b'\n', text)) => {
+                    self.line.extend_from_slice(text);
+                    self.end_line();
+                }
+                _ => self.line.extend_from_slice(piece),
+            }
+        }
+    }
+
+    fn end_line(&mut self) {
+        let line = std::mem::take(&mut self.line);
+        let field = |name: &[u8]| line.strip_prefix(name).map(|value| value.strip_prefix(b" ").unwrap_or(value));
+        if let Some(data) = field(b"data:") {
+            self.data.extend_from_slice(data);
+            self.data.push(b'\n');
+        } else if let Some(id) = field(b"id:") {
+            self.pending_id = Some(String::from_utf8_lossy(id).into_owned());
+        } else if line.is_empty() {
+            self.last_id = self.pending_id.take().or(self.last_id.take());
+            let data = std::mem::take(&mut self.data);
+            self.ready.extend(
+                Some(data.trim_ascii())
+                    .filter(|data| !data.is_empty())
+                    .map(|data| String::from_utf8_lossy(data).into_owned()),
+            );
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<String> {
+        self.ready.pop_front()
+    }
+
+    /// The size of the event that is still arriving.
+    pub fn pending_bytes(&self) -> usize {
+        self.line.len() + self.data.len()
+    }
+
+    /// Where a broken stream can be resumed.
+    pub fn last_id(&self) -> Option<&str> {
+        self.last_id.as_deref()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_are_the_same_however_the_stream_is_cut() {
+        let stream =
+            b": hello\r\nid: 7\r\ndata:\r\n\r\ndata: {\"a\":\r\ndata:1}\r\n\r\nevent: message\ndata: 2\n\ndata: 3\r\rid: 8\ndata: cut";
+        for size in 1..stream.len() {
+            let mut decoder = EventDecoder::default();
+            stream.chunks(size).for_each(|piece| decoder.push(piece));
+            assert_eq!(std::iter::from_fn(|| decoder.pop()).collect::<Vec<_>>(), ["{\"a\":\n1}", "2", "3"]);
+            assert_eq!(decoder.last_id(), Some("7"));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+use std::fmt;
+
+use serde_json::value::RawValue;
+use taskraft_proto::codes;
+use taskraft_proto::worker::Failure;
+
+/// Why a handler returned without an output.
+///
+/// `?` turns any standard error into [`Error::tool`].
+#[derive(Debug)]
+pub struct Error(pub(crate) Cause);
+
+#[derive(Debug)]
+pub(crate) enum Cause {
+    Tool(String),
+    Failure(Failure),
+    /// The questions are in the context.
+    Suspend,
+    Stopped,
+}
+
+impl Error {
+    /// The tool ran and failed. The task completes with an `isError` result, which the model can read.
+    pub fn tool(message: impl fmt::Display) -> Self {
+        Self(Cause::Tool(message.to_string()))
+    }
+
+    /// A passing fault. A retry-safe tool with attempts left runs again after a backoff; any other task fails.
+    pub fn retryable(message: impl fmt::Display) -> Self {
+        Self::rpc(codes::INTERNAL_ERROR, message, None).retry()
+    }
+
+    /// The task fails with this JSON-RPC error.
+    pub fn rpc(code: i64, message: impl fmt::Display, data: Option<&RawValue>) -> Self {
+        let data = data.map(|data| data.get().to_owned().into()).unwrap_or_default();
+        Self(Cause::Failure(Failure { data, ..Failure::new(code, message.to_string()) }))
+    }
+
+    /// Makes an [`Error::rpc`] retryable.
+    pub fn retry(self) -> Self {
+        match self.0 {
+            Cause::Failure(failure) => Self(Cause::Failure(Failure { retryable: true, ..failure })),
+            _ => self,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match &self.0 {
+            Cause::Tool(message) => message,
+            Cause::Failure(failure) => &failure.message,
+            Cause::Suspend => "the handler must return, to wait for answers",
+            Cause::Stopped => "the attempt was told to stop",
+        })
+    }
+}
+
+impl<E: std::error::Error> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self::tool(error)
+    }
+}
+
+/// Why a worker could not start, or had to stop.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The cluster's addresses, the token or the CA file cannot be used.
+    #[error("{0}")]
+    Address(String),
+    /// The cluster will not take this worker as it is.
+    #[error("the cluster refused the worker: {0}")]
+    Refused(String),
+    /// The worker's thread or its signal handlers could not be set up.
+    #[error("cannot run the worker: {0}")]
+    Io(#[from] std::io::Error),
+}
