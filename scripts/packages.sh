@@ -1,0 +1,37 @@
+# shellcheck shell=sh
+# Shared by the set-up scripts.
+
+# What is installed for this project lies outside the checkout, so that a fresh clone reuses it.
+TASKRAFT_CACHE=${TASKRAFT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/taskraft}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+
+# install_package DEBIAN_NAME FEDORA_AND_HOMEBREW_NAME
+install_package() {
+  echo "Installing $1" >&2
+  if has apt-get; then
+    as_root apt-get update -qq && as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >/dev/null
+  elif has dnf; then
+    as_root dnf install -y -q "$2"
+  elif has brew; then
+    brew install "$2"
+  else
+    echo "Please install $1, and run this again." >&2
+    return 1
+  fi
+}
+
+# python_env DIR PACKAGE...: a virtual environment with exactly these pins.
+python_env() {
+  env_dir=$1
+  shift
+  [ "$(cat "$env_dir/pins" 2>/dev/null)" = "$*" ] && return
+  has python3 || install_package python3 python3
+  python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv python3
+  echo "Installing $*" >&2
+  python3 -m venv --clear "$env_dir"
+  "$env_dir/bin/python" -m pip install -q --disable-pip-version-check "$@"
+  echo "$*" >"$env_dir/pins"
+}

@@ -1,0 +1,177 @@
+use http::HeaderMap;
+use serde_json::{Value, json};
+use taskraft_wire::client::{self, Reply, Url};
+use taskraft_wire::{Object, RpcError, headers, names, request};
+
+use crate::{PATIENCE, eventually};
+
+/// A plain MCP client. Like the stock ones, it never tries again.
+#[derive(Clone)]
+pub struct Client {
+    http: client::Client,
+    pub url: Url,
+    /// A 2026 client's capabilities. `None` after a handshake.
+    capabilities: Option<Value>,
+    pub headers: HeaderMap,
+}
+
+/// The messages of one reply.
+pub struct Stream(pub Reply);
+
+impl Stream {
+    pub async fn next(&mut self) -> Option<Value> {
+        let message = tokio::time::timeout(PATIENCE, self.0.next()).await.expect("no message came");
+        message.unwrap().map(|message| serde_json::from_str(&message).unwrap())
+    }
+
+    /// Skips to a message with this method, or with "" to the response.
+    pub async fn until(&mut self, method: &str) -> Value {
+        loop {
+            let message = self.next().await.unwrap_or_else(|| panic!("the stream ended before {method:?}"));
+            if message["method"].as_str().unwrap_or_default() == method {
+                return message;
+            }
+        }
+    }
+
+    pub async fn rest(mut self) -> Vec<Value> {
+        let mut messages = Vec::new();
+        while let Some(message) = self.next().await {
+            messages.push(message);
+        }
+        messages
+    }
+}
+
+impl Client {
+    /// A 2026 client with tasks and forms.
+    pub fn new(url: &str) -> Self {
+        Self::trusting(url, None)
+    }
+
+    pub fn trusting(url: &str, ca: Option<&[u8]>) -> Self {
+        let http =
+            client::Client::new(&[url.parse().unwrap()], ca, HeaderMap::new(), usize::MAX, Some(PATIENCE)).unwrap();
+        let capabilities = json!({"elicitation": {}, "extensions": {names::TASKS_EXTENSION: {}}});
+        Self { http, url: url.parse().unwrap(), capabilities: Some(capabilities), headers: HeaderMap::new() }
+    }
+
+    pub fn with_token(mut self, token: &str) -> Self {
+        self.headers.insert(http::header::AUTHORIZATION, format!("Bearer {token}").parse().unwrap());
+        self
+    }
+
+    pub fn with_capabilities(self, capabilities: Value) -> Self {
+        Self { capabilities: Some(capabilities), ..self }
+    }
+
+    /// Shakes hands, and so becomes a 2025 client.
+    pub async fn initialize(self, version: &str, capabilities: Value) -> (Self, Value) {
+        let mut client = Self { capabilities: None, ..self };
+        let params = json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": {"name": "test", "version": "1"}});
+        let mut reply = client.open("1", "initialize", &params.to_string()).await;
+        client.headers.insert(headers::SESSION_ID, reply.0.headers()[headers::SESSION_ID].clone());
+        let result = reply.until("").await["result"].take();
+        if version != names::V2025_03_26 {
+            client
+                .headers
+                .insert(headers::PROTOCOL_VERSION, result["protocolVersion"].as_str().unwrap().parse().unwrap());
+        }
+        (client, result)
+    }
+
+    /// The same client, on another node.
+    pub fn at(&self, node: &crate::Node) -> Self {
+        Self { url: node.url.parse().unwrap(), ..self.clone() }
+    }
+
+    pub fn frame(&self, id: &str, method: &str, params: &str) -> (HeaderMap, String) {
+        let (mut params, mut headers) = (Object::parse(params).unwrap(), HeaderMap::new());
+        if let Some(capabilities) = &self.capabilities {
+            params = params
+                .with_meta(names::PROTOCOL_VERSION, "\"2026-07-28\"")
+                .with_meta(names::CLIENT_CAPABILITIES, &capabilities.to_string());
+            headers = headers::for_request(names::V2026_07_28, method, &params, None);
+        }
+        headers.extend(self.headers.clone());
+        (headers, request(id, method, &params.to_json()))
+    }
+
+    pub async fn post(&self, headers: HeaderMap, body: String) -> Stream {
+        Stream(self.http.post(&self.url, headers, body).await.unwrap())
+    }
+
+    /// Sends a notification or a response, and returns the status.
+    pub async fn send(&self, mut message: Value) -> u16 {
+        message["jsonrpc"] = "2.0".into();
+        self.post(self.headers.clone(), message.to_string()).await.0.status().as_u16()
+    }
+
+    pub async fn get_stream(&self, last_event_id: Option<&str>) -> Stream {
+        let mut headers = self.headers.clone();
+        headers.extend(last_event_id.map(|id| (headers::LAST_EVENT_ID, id.parse().unwrap())));
+        Stream(self.http.open(http::Method::GET, &self.url, headers).await.unwrap())
+    }
+
+    pub async fn open(&self, id: &str, method: &str, params: &str) -> Stream {
+        let (headers, body) = self.frame(id, method, params);
+        self.post(headers, body).await
+    }
+
+    pub async fn stream(&self, method: &str, params: Value) -> Stream {
+        self.open("1", method, &params.to_string()).await
+    }
+
+    /// The result's JSON, as it came.
+    pub async fn raw(&self, method: &str, params: &str) -> Result<String, RpcError> {
+        self.open("1", method, params).await.0.response().await.unwrap()
+    }
+
+    pub async fn rpc(&self, method: &str, params: Value) -> Result<Value, RpcError> {
+        self.raw(method, &params.to_string()).await.map(|result| serde_json::from_str(&result).unwrap())
+    }
+
+    pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value, RpcError> {
+        self.rpc("tools/call", json!({"name": tool, "arguments": arguments})).await
+    }
+
+    /// Calls a tool as a task, and returns its id.
+    pub async fn start(&self, tool: &str, arguments: Value) -> String {
+        let handle = self.rpc("tools/call", json!({"name": tool, "arguments": arguments, "task": {}})).await.unwrap();
+        handle.get("task").unwrap_or(&handle)["taskId"]
+            .as_str()
+            .unwrap_or_else(|| panic!("not a task: {handle}"))
+            .to_owned()
+    }
+
+    pub async fn get(&self, task: &str) -> Result<Value, RpcError> {
+        self.rpc("tasks/get", json!({"taskId": task})).await
+    }
+
+    /// Polls until the task has this status. Any other end fails the test.
+    pub async fn wait(&self, task: &str, status: &str) -> Value {
+        eventually(&format!("the status {status}"), async || {
+            let seen = self.get(task).await.unwrap();
+            assert!(
+                seen["status"] == status || seen["status"] == "working" || seen["status"] == "input_required",
+                "wanted {status}: {seen}"
+            );
+            (seen["status"] == status).then_some(seen)
+        })
+        .await
+    }
+
+    /// The text of a task's result, once it has completed.
+    pub async fn text(&self, task: &str) -> String {
+        self.wait(task, "completed").await["result"]["content"][0]["text"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn answer(&self, task: &str, key: &str, content: Value) {
+        let responses = json!({key: {"action": "accept", "content": content}});
+        self.rpc("tasks/update", json!({"taskId": task, "inputResponses": responses})).await.unwrap();
+    }
+
+    pub async fn cancel(&self, task: &str) -> Result<Value, RpcError> {
+        self.rpc("tasks/cancel", json!({"taskId": task})).await
+    }
+}

@@ -1,0 +1,48 @@
+//! A harness for tests and benchmarks that drive real Taskraft processes, over loopback.
+//!
+//! It panics on anything unexpected, as a test should.
+
+mod certificates;
+mod client;
+mod cluster;
+mod process;
+mod proxy;
+mod raw_worker;
+mod tenancy;
+
+use std::time::{Duration, Instant};
+
+pub use certificates::Authority;
+pub use client::{Client, Stream};
+pub use cluster::{Cluster, Node};
+pub use process::{Ports, Process, binary};
+pub use proxy::Proxy;
+pub use raw_worker::RawWorker;
+pub use tenancy::ADMIN_TOKEN;
+
+/// Far longer than anything should take, since many clusters share a small machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `probe` gives something.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(40)).await;
+    }
+}
+
+/// Waits until `condition` holds.
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    eventually(what, async || condition().await.then_some(())).await;
+}
+
+/// Asserts that some text has a part, and shows the text if not.
+#[track_caller]
+pub fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "expected {part:?} in: {}", &text[..text.floor_char_boundary(4000)]);
+}

@@ -1,0 +1,104 @@
+use taskraft_proto::dial::Dialler;
+use taskraft_proto::worker::worker_service_client::WorkerServiceClient;
+use taskraft_proto::worker::{
+    Assignment, AttemptId, Hello, Listing, NodeMessage, Offer, RenewRequest, ToolOptions, WorkerMessage, Write,
+    node_message, tool_options::Mode, worker_message,
+};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Streaming;
+
+use crate::{Node, PATIENCE};
+
+/// A worker that speaks the protocol by hand, so that a test can misbehave. It offers the tool `raw`.
+pub struct RawWorker {
+    outgoing: mpsc::Sender<WorkerMessage>,
+    incoming: Streaming<NodeMessage>,
+    renewing: AbortOnDropHandle<()>,
+}
+
+impl RawWorker {
+    pub async fn attach(node: &Node, worker_id: u64, epoch: u64, retry_safe: bool, held: Vec<AttemptId>) -> Self {
+        Self::attach_as(None, node, worker_id, epoch, retry_safe, held).await.unwrap()
+    }
+
+    pub async fn attach_as(
+        token: Option<&str>,
+        node: &Node,
+        worker_id: u64,
+        epoch: u64,
+        retry_safe: bool,
+        held: Vec<AttemptId>,
+    ) -> Result<Self, tonic::Status> {
+        let listing = Listing {
+            name: "raw".to_owned(),
+            definition: r#"{"name":"raw","inputSchema":{"type":"object"}}"#.into(),
+            options: Some(ToolOptions { mode: Mode::Task.into(), retry_safe, ..ToolOptions::default() }),
+            ..Listing::default()
+        };
+        let offer = Some(Offer { revision: 1, slots: 8, listings: vec![listing] });
+        let (outgoing, messages) = mpsc::channel(16);
+        let hello = worker_message::Kind::Hello(Hello { worker_id, epoch, name: "raw".to_owned(), offer, held });
+        outgoing.send(WorkerMessage { kind: Some(hello) }).await.unwrap();
+        let mut client = WorkerServiceClient::new(
+            Dialler { token: token.map(str::to_owned), ca_file: None }.dial(&node.grpc).unwrap(),
+        );
+        let incoming = client.attach(ReceiverStream::new(messages)).await?.into_inner();
+        let renewing = tokio::spawn(async move {
+            loop {
+                let _ = client.renew(RenewRequest { worker_id }).await;
+                tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+            }
+        });
+        Ok(Self { outgoing, incoming, renewing: AbortOnDropHandle::new(renewing) })
+    }
+
+    pub fn stop_renewing(&self) {
+        self.renewing.abort();
+    }
+
+    pub async fn next(&mut self) -> node_message::Kind {
+        tokio::time::timeout(PATIENCE, self.incoming.message())
+            .await
+            .expect("no message came")
+            .unwrap()
+            .unwrap()
+            .kind
+            .unwrap()
+    }
+
+    /// What the node sends between the attach and the end of its reconciliation.
+    pub async fn reconciliation(&mut self) -> Vec<node_message::Kind> {
+        let mut messages = Vec::new();
+        loop {
+            match self.next().await {
+                node_message::Kind::Attached(_) => {}
+                node_message::Kind::OfferAccepted(_) => return messages,
+                other => messages.push(other),
+            }
+        }
+    }
+
+    pub async fn assignment(&mut self) -> Assignment {
+        loop {
+            if let node_message::Kind::Assignment(assignment) = self.next().await {
+                return assignment;
+            }
+        }
+    }
+
+    pub async fn send(&self, write: Write) {
+        self.outgoing.send(WorkerMessage { kind: Some(worker_message::Kind::Write(write)) }).await.unwrap();
+    }
+
+    /// Returns whether the write was taken. Other messages before its acknowledgement are skipped.
+    pub async fn write(&mut self, write: Write) -> bool {
+        self.send(write).await;
+        loop {
+            if let node_message::Kind::WriteAck(ack) = self.next().await {
+                return !ack.stale;
+            }
+        }
+    }
+}

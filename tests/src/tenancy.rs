@@ -1,0 +1,55 @@
+//! Clusters with authentication.
+
+use taskraft_proto::admin::{CreateKeyRequest, CreateTenantRequest, Quotas, RevokeKeyRequest, Role};
+
+use crate::{Client, Cluster, Process};
+
+pub const ADMIN_TOKEN: &str = "the-administrator-of-this-test";
+
+impl Cluster {
+    /// Turns authentication on, before the nodes start.
+    pub fn secured(mut self) -> Self {
+        for node in &mut self.nodes {
+            node.variables =
+                vec![("TASKRAFT_ADMIN_TOKEN", ADMIN_TOKEN.into()), ("TASKRAFT_CLUSTER_SECRET", "among-peers".into())];
+            node.dialler.token = Some(ADMIN_TOKEN.to_owned());
+        }
+        self
+    }
+
+    /// Returns the token.
+    pub async fn key(&self, role: Role, tenant: &str, subject: &str) -> String {
+        let key = CreateKeyRequest {
+            role: role.into(),
+            tenant: tenant.into(),
+            subject: subject.into(),
+            description: String::new(),
+        };
+        self.nodes[0].admin().create_key(key).await.unwrap().into_inner().token
+    }
+
+    pub async fn revoke(&self, token: &str) {
+        let id = token.split('_').nth(1).unwrap().to_owned();
+        self.nodes[0].admin().revoke_key(RevokeKeyRequest { id }).await.unwrap();
+    }
+
+    /// Creates a tenant, and returns a token of its.
+    pub async fn tenant_token(&self, name: &str, quotas: Quotas) -> String {
+        let tenant = CreateTenantRequest { name: name.into(), quotas: Some(quotas), tools: None };
+        self.nodes[0].admin().create_tenant(tenant).await.unwrap();
+        self.key(Role::Tenant, name, "").await
+    }
+
+    /// Creates a tenant, and returns its client on the first node.
+    pub async fn tenant(&self, name: &str, quotas: Quotas) -> Client {
+        self.client(0).with_token(&self.tenant_token(name, quotas).await)
+    }
+
+    /// A fixture worker with a new key, for one tenant, or with "" for all.
+    pub async fn worker_for(&self, tenant: &str, slots: usize) -> Process {
+        let (token, slots) = (self.key(Role::Worker, tenant, "").await, slots.to_string());
+        let ca_file = self.nodes[0].dialler.ca_file.as_ref().map_or("", |path| path.to_str().unwrap());
+        let variables = [("TASKRAFT_TOKEN", token.as_str()), ("SLOTS", &slots), ("TASKRAFT_CA_FILE", ca_file)];
+        self.attached(self.spawn_worker(&self.grpc_addresses(), &variables)).await
+    }
+}

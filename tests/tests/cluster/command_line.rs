@@ -1,0 +1,87 @@
+//! `call`, `status` and `dev`, as a person uses them.
+
+use std::io::Write;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use taskraft_tests::{Client, Cluster, assert_has, until};
+
+#[tokio::test]
+async fn call_prints_results_prompts_for_input_and_cancels_on_ctrl_c() {
+    let cluster = Cluster::start(1, &[]).await;
+    let (_demo, _worker) = (cluster.demo_worker().await, cluster.worker().await);
+    let urls = format!("--url=http://{}/mcp,{}", cluster.spare_address(0), cluster.nodes[0].url);
+    for (tool, arguments, input, code, told) in [
+        ("echo", r#"{"n":1.10}"#, "", 0, r#"{"n":1.10}"#),
+        ("sleep", r#"{"seconds":1.5}"#, "", 0, r#"{"attempt":1}"#),
+        ("approve", r#"{"question":"Ship it?"}"#, "perhaps\ny\n", 0, r#"{"approved":true}"#),
+        ("approve", r#"{"question":"\u001b[2J"}"#, "", 0, r#"{"approved":false}"#),
+        ("direct_ask", "{}", "a\nb\n", 0, "a b"),
+        ("refuse", "{}", "", 1, "out of paper"),
+        ("panic", "{}", "", 1, "panicked"),
+        ("nothing", "{}", "", 1, "Unknown tool"),
+        ("echo", "{oops", "", 1, "must be a JSON object"),
+    ] {
+        let mut call = cluster.taskraft(&["call", tool, arguments, &urls]);
+        call.child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        assert_eq!(call.exited().await.code(), Some(code), "{tool}");
+        assert_has(call.output(), told);
+        assert!(!call.output().contains('\u{1b}'));
+    }
+    let mut call = cluster.taskraft(&["call", "work", r#"{"seconds":100}"#, &urls]);
+    call.await_output("at 0").await;
+    call.signal(Signal::INT);
+    assert_eq!(call.exited().await.code(), Some(130));
+    cluster.await_event(call.output().split_whitespace().nth(1).unwrap(), "stopped").await;
+}
+
+#[tokio::test]
+async fn status_shows_the_cluster_and_fails_without_a_quorum() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    let _worker = cluster.demo_worker().await;
+    let mut status = cluster.taskraft(&["status", "--json"]);
+    assert!(status.exited().await.success());
+    let status: Value = serde_json::from_str(&status.output()).unwrap();
+    assert_eq!(status["members"].as_array().unwrap().iter().filter(|member| member["role"] == "leader").count(), 1);
+    assert_eq!(
+        (&status["tools"], &status["workers"][0]["slots"]),
+        (&json!(["approve", "echo", "noop", "sleep"]), &json!(1024))
+    );
+    let leaders =
+        futures::future::join_all(cluster.nodes.iter().map(|node| node.metric("taskraft_raft_is_leader"))).await;
+    assert_eq!(leaders.iter().sum::<f64>(), 1.0);
+
+    cluster.nodes[0].kill();
+    cluster.nodes[1].kill();
+    let mut status = cluster.taskraft(&["status"]);
+    assert!(!status.exited().await.success());
+    assert_has(status.output(), "NO QUORUM");
+    assert_has(status.output(), "unreachable");
+}
+
+#[tokio::test]
+async fn dev_runs_a_cluster_keeps_its_data_and_leaves_no_process_behind() {
+    let place = Cluster::plan(0, &[]);
+    let (port, data_dir) =
+        (format!("--port={}", place.ports.port(0)), format!("--data-dir={}", place.dir().join("dev").display()));
+    let client = || Client::new(&format!("http://{}/mcp", place.ports.address(20)));
+    let all_ports_are_free =
+        async || (0..24).all(|index| std::net::TcpListener::bind(place.ports.address(index)).is_ok());
+
+    let mut dev = place.taskraft(&["dev", &port, &data_dir]);
+    dev.await_output("Ctrl-C stops everything").await;
+    let task = client().start("noop", json!({})).await;
+    client().wait(&task, "completed").await;
+    let mut second = place.taskraft(&["dev", &port]);
+    assert!(!second.exited().await.success());
+    assert_has(second.output(), "Address already in use");
+    dev.signal(Signal::INT);
+    assert!(dev.exited().await.success());
+    assert!(all_ports_are_free().await);
+
+    let mut dev = place.taskraft(&["dev", &port, &data_dir]);
+    dev.await_output("Ctrl-C stops everything").await;
+    assert_eq!(client().text(&task).await, "ok");
+    dev.kill();
+    until("the orphans to stop", all_ports_are_free).await;
+}
