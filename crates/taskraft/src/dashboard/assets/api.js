@@ -1,0 +1,194 @@
+// The node's API: its shapes, its token, and polling.
+
+import { redraw } from "./dom.js";
+
+/** @typedef {{queued: number, running: number, suspended: number}} TaskCounts */
+/**
+ * @typedef {{id: string, address: string, role: "leader" | "follower" | "learner",
+ *   health: "ready" | "unready" | "unreachable", applied_index: number, lag: number, version: string,
+ *   free_bytes: number, short_of_disk: boolean, digest: string, digest_index: number}} Member
+ */
+/**
+ * @typedef {{id: string, name: string, node_id: string, state: "active" | "draining" | "detached" | "silent",
+ *   slots: number, busy_slots: number, tools: string[]}} Worker
+ */
+/**
+ * @typedef {{cluster_id: string, node_id: string, has_quorum: boolean, term: number, pressure: number,
+ *   format: number, members: Member[], workers: Worker[], tools: string[], tasks: TaskCounts}} Status
+ */
+/**
+ * @typedef {{at_ms: number, created: number, ended: number, failed: number, tasks: TaskCounts,
+ *   p50_ms: number | null, p99_ms: number | null, pressure: number}} Sample
+ */
+/**
+ * @typedef {{name: string, tenant: string, mode: string, retry_safe: boolean, workers: number, queued: number,
+ *   running: number}} Tool
+ */
+/**
+ * @typedef {{name: string, weight: number, max_running: number, max_open: number, max_stored_bytes: number,
+ *   create_rate: number, poll_rate: number, tools: string[] | null, open_tasks: number, running_tasks: number,
+ *   stored_bytes: number}} Tenant
+ */
+/** @typedef {"queued" | "running" | "input_required" | "completed" | "failed" | "cancelled"} State */
+/**
+ * @typedef {{id: string, tenant: string, subject: string, tool: string, state: State, message: string,
+ *   created_at_ms: number, updated_at_ms: number, attempt: number, max_attempts: number, worker: string,
+ *   progress: number | null, total: number | null, retry_of: string}} Task
+ */
+/** @typedef {{text: string, whole_bytes: number}} Json */
+/** @typedef {{at_ms: number, kind: string, detail: string}} TaskEvent */
+/**
+ * @typedef {Task & {history: TaskEvent[], params: Json | null, result: Json | null, error: Json | null,
+ *   questions: {key: string, request: Json | null, answer: Json | null}[], stale: boolean}} TaskDetail
+ */
+/** @typedef {{tasks: Task[], next_page_token: string, stale: boolean}} TaskList */
+/**
+ * @typedef {{status: Status, activity: {samples: Sample[]}, tools: {tools: Tool[], next_page_token: string},
+ *   tenants: {tenants: Tenant[], next_page_token: string}, tasks: TaskList, task: TaskDetail, cancel: Task,
+ *   retry: Task}} Replies
+ */
+/** @template T @typedef {{items: T[], isWhole: boolean}} Listing */
+
+const TOKEN_KEY = "taskraft.token";
+/** A little more than a node waits for a quorum. */
+const TIMEOUT_MS = 25_000;
+const MAX_PAGES = 10;
+/** The Date header has whole seconds, and the node caches it. */
+const DATE_HEADER_ERROR_MS = 3000;
+
+let clockOffsetMs = 0;
+
+export class ApiError extends Error {
+  /** @param {number} status Zero if the node did not answer. @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+
+  get needsSignIn() {
+    return this.status === 401 || this.status === 403;
+  }
+}
+
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN_KEY),
+  /** @param {string} value */
+  set: (value) => sessionStorage.setItem(TOKEN_KEY, value),
+  clear: () => sessionStorage.removeItem(TOKEN_KEY),
+};
+
+/** The time on the node, so that ages are right on a machine whose clock is wrong. */
+export function now() {
+  return Date.now() + clockOffsetMs;
+}
+
+/** @param {Task} task */
+export function hasEnded(task) {
+  return ["completed", "failed", "cancelled"].includes(task.state);
+}
+
+/**
+ * @template {keyof Replies} Name
+ * @param {Name} name
+ * @param {object} body
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<Replies[Name]>} Rejects with an ApiError.
+ */
+export async function call(name, body, signal) {
+  const bearer = token.get();
+  let response, reply;
+  try {
+    response = await fetch(`api/${name}`, {
+      method: "POST",
+      headers: { "Content-Type": "application/json", ...(bearer && { Authorization: `Bearer ${bearer}` }) },
+      body: JSON.stringify(body),
+      signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]),
+    });
+    reply = await response.json();
+  } catch {
+    if (!response || response.ok) throw new ApiError(0, "The node does not answer.");
+  }
+  if (!response.ok) throw new ApiError(response.status, reply?.error ?? `The answer was HTTP ${response.status}.`);
+  const offsetMs = Date.parse(response.headers.get("Date") ?? "") - Date.now();
+  clockOffsetMs = Math.abs(offsetMs) > DATE_HEADER_ERROR_MS ? offsetMs : 0;
+  return reply;
+}
+
+/**
+ * @template T
+ * @param {(page_token: string) => Promise<[T[], string]>} loadPage
+ * @returns {Promise<Listing<T>>}
+ */
+async function gather(loadPage) {
+  const items = [];
+  let pageToken = "";
+  for (let pages = 0; pages < MAX_PAGES; pages++) {
+    const [more, next] = await loadPage(pageToken);
+    items.push(...more);
+    if (!next) return { items, isWhole: true };
+    pageToken = next;
+  }
+  return { items, isWhole: false };
+}
+
+/** @param {AbortSignal} signal */
+export function listTools(signal) {
+  return gather(async (page_token) => {
+    const page = await call("tools", { page_token }, signal);
+    return [page.tools, page.next_page_token];
+  });
+}
+
+/** @param {AbortSignal} signal */
+export function listTenants(signal) {
+  return gather(async (page_token) => {
+    const page = await call("tenants", { page_token }, signal);
+    return [page.tenants, page.next_page_token];
+  });
+}
+
+/**
+ * A value that is polled while the page is visible. After an error it keeps the last one.
+ * @template T
+ */
+export class Feed {
+  /** @type {T | undefined} */
+  value;
+  /** @type {ApiError | undefined} */
+  error;
+  /** @type {AbortController | undefined} */
+  #running;
+  #load;
+  #intervalMs;
+
+  /** @param {(signal: AbortSignal) => Promise<T>} load */
+  constructor(load, intervalMs = 1000) {
+    this.#load = load;
+    this.#intervalMs = intervalMs;
+  }
+
+  /** Loads at once, and drops any answer that was on its way. */
+  restart() {
+    this.stop();
+    this.#running = new AbortController();
+    this.#poll(this.#running.signal);
+  }
+
+  stop() {
+    this.#running?.abort();
+  }
+
+  /** @param {AbortSignal} signal */
+  async #poll(signal) {
+    while (!signal.aborted && !document.hidden) {
+      const outcome = await this.#load(signal).then(
+        (value) => ({ value, error: undefined }),
+        (error) => ({ error }),
+      );
+      if (signal.aborted) return;
+      Object.assign(this, outcome);
+      redraw();
+      await new Promise((resolve) => setTimeout(resolve, this.#intervalMs));
+    }
+  }
+}

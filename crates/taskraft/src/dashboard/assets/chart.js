@@ -1,0 +1,127 @@
+// Line charts of the cluster's activity. The charts of a page share one cursor, so that a moment reads across them.
+
+import { h, redraw } from "./dom.js";
+import { clock } from "./format.js";
+import { card } from "./widgets.js";
+
+/** @import { Sample } from "./api.js" */
+/** @import { Tone } from "./widgets.js" */
+
+/** @typedef {{name: string, tone: Tone, of: (sample: Sample) => number | null}} Series */
+/**
+ * @typedef {object} Chart
+ * @property {string} title
+ * @property {string} unit
+ * @property {Series[]} series
+ * @property {(value: number) => string} format
+ * @property {number} leastTop Keeps a quiet chart from magnifying noise.
+ * @property {number[]} [tops] Round heights, for a unit that is not decimal.
+ */
+/** @typedef {{samples: Sample[], fromMs: number, toMs: number}} Window */
+
+const [WIDTH, HEIGHT] = [1000, 100];
+const LEAST_SPAN_MS = 60_000;
+/** A node takes no samples while it is out of touch, and a line must not bridge that. */
+const GAP_MS = 7000;
+
+/** @type {number | undefined} */
+let cursorMs;
+
+/** @param {Sample[]} all @param {number} spanMs @returns {Window} */
+export function latest(all, spanMs) {
+  const toMs = all.at(-1)?.at_ms ?? 0;
+  const samples = all.filter((sample) => sample.at_ms >= toMs - spanMs);
+  return { samples, fromMs: Math.min(samples[0]?.at_ms ?? 0, toMs - LEAST_SPAN_MS), toMs };
+}
+
+/** @param {Chart} chart @param {Sample[]} samples */
+function topOf({ series, leastTop, tops = [] }, samples) {
+  const highest = Math.max(leastTop, ...series.flatMap(({ of }) => samples.map((sample) => of(sample) ?? 0)));
+  const magnitude = 10 ** Math.floor(Math.log10(highest));
+  const decimal = [1, 2, 4, 6, 8, 10].map((step) => step * magnitude);
+  return [...tops, ...decimal].find((top) => top >= highest) ?? highest;
+}
+
+/** @param {Window} window @param {number} atMs */
+function xOf({ fromMs, toMs }, atMs) {
+  return (((atMs - fromMs) / (toMs - fromMs)) * WIDTH).toFixed(1);
+}
+
+/** @param {Series} series @param {Window} window @param {number} top */
+function plot({ tone, of }, window, top) {
+  /** @type {{x: string, y: string}[][]} */
+  const runs = [];
+  let lastMs = -Infinity;
+  for (const sample of window.samples) {
+    const value = of(sample);
+    if (value === null) continue;
+    if (sample.at_ms - lastMs > GAP_MS) runs.push([]);
+    runs[runs.length - 1].push({ x: xOf(window, sample.at_ms), y: (HEIGHT * (1 - value / top)).toFixed(1) });
+    lastMs = sample.at_ms;
+  }
+  // The closing step of no length makes a lone sample a dot.
+  const lines = runs.map((run) => `M${run.map(({ x, y }) => `${x} ${y}`).join("L")}h0`);
+  const areas = runs.map((run, index) => `${lines[index]}V${HEIGHT}H${run[0].x}z`);
+  return [h(`path.area.${tone}`, { d: areas.join("") }), h(`path.line.${tone}`, { d: lines.join("") })];
+}
+
+/** @param {number | undefined} atMs */
+function moveCursor(atMs) {
+  cursorMs = atMs;
+  redraw();
+}
+
+/** @param {Window} window @param {number} shownIndex */
+function cursorControls({ samples, fromMs, toMs }, shownIndex) {
+  return {
+    tabindex: 0,
+    onpointermove: (/** @type {PointerEvent & {currentTarget: Element}} */ event) => {
+      const { left, width } = event.currentTarget.getBoundingClientRect();
+      moveCursor(fromMs + ((event.clientX - left) / width) * (toMs - fromMs));
+    },
+    onkeydown: (/** @type {KeyboardEvent} */ event) => {
+      const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+      if (!step || event.altKey) return;
+      event.preventDefault();
+      moveCursor(samples[Math.max(0, shownIndex + step)]?.at_ms);
+    },
+    onpointerleave: () => moveCursor(undefined),
+    onblur: () => moveCursor(undefined),
+  };
+}
+
+/** @param {Chart} described @param {Window} window */
+export function chart(described, window) {
+  const { title, unit, series, format } = described;
+  const { samples, fromMs, toMs } = window;
+  const top = topOf(described, samples);
+  const pointedIndex = samples.findIndex((sample) => sample.at_ms >= (cursorMs ?? Infinity));
+  const shownIndex = pointedIndex < 0 ? samples.length - 1 : pointedIndex;
+  const shown = samples.at(shownIndex);
+  const legend = series.map(({ name, tone, of }) => {
+    const value = shown ? of(shown) : null;
+    return h(`li.${tone}`, {}, `${name} `, h("b", {}, value === null ? "–" : format(value)));
+  });
+  const x = shown && pointedIndex >= 0 && xOf(window, shown.at_ms);
+  const drawing = h(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
+    [0, HEIGHT / 2, HEIGHT].map((y) => h("line.rule", { x1: 0, x2: WIDTH, y1: y, y2: y })),
+    series.map((one) => plot(one, window, top)).reverse(),
+    x && h("line.cursor", { x1: x, x2: x, y1: 0, y2: HEIGHT }),
+  );
+  const label = `${title}, ${unit}. The arrow keys move through time.`;
+  const times = shown ? [fromMs, (fromMs + toMs) / 2, toMs].map(clock) : ["Waiting for the first sample…"];
+  return card(
+    title,
+    h("span.muted", {}, x ? `at ${clock(shown.at_ms)}` : unit),
+    h("ul.legend", {}, legend),
+    h(
+      "div.chart",
+      {},
+      h("div.y-axis", {}, [format(top), format(top / 2), "0"].map((text) => h("span", {}, text))),
+      h("div.plot", { role: "img", "aria-label": label, ...cursorControls(window, shownIndex) }, drawing),
+      h("div.x-axis", {}, times.map((text) => h("span", {}, text))),
+    ),
+  );
+}

@@ -1,0 +1,209 @@
+// The pages that list what a cluster has: nodes, workers, tools and tenants.
+
+import { Feed, listTenants, listTools } from "./api.js";
+import { h, redraw } from "./dom.js";
+import { bytes, capitalised, count } from "./format.js";
+import { badge, card, code, empty, heading, href, link, loaded, muted, table, usage } from "./widgets.js";
+
+/** @import { Listing, Member, Status, Tenant, Tool, Worker } from "./api.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Column, Page, Tone } from "./widgets.js" */
+
+const MAX_ROWS = 200;
+const MAX_TAGS = 6;
+const SLOW_POLL_MS = 2000;
+const DIGEST_DIGITS = 12;
+/** @type {Record<Member["health"] | Worker["state"], Tone>} */
+const TONES = {
+  ready: "good",
+  unready: "warn",
+  unreachable: "bad",
+  active: "good",
+  draining: "plain",
+  detached: "warn",
+  silent: "bad",
+};
+
+/** @param {string[]} names */
+function tags(names) {
+  const rest = names.slice(MAX_TAGS);
+  const more = rest.length > 0 && h("span.muted", { title: rest.join(", ") }, `and ${count(rest.length)} more`);
+  return h("div.tags", {}, names.slice(0, MAX_TAGS).map(code), more);
+}
+
+/** @param {(member: Member) => Child} cell @returns {(member: Member) => Child} */
+const ifReachable = (cell) => (member) => (member.health === "unreachable" ? muted("–") : cell(member));
+
+/** @param {Status} status @param {Column<Member>[]} moreColumns */
+export function memberTable({ members, node_id }, moreColumns = []) {
+  const name = (/** @type {Member} */ { id, address }) => [h("b", {}, address), id === node_id && muted(" this node")];
+  const disk = (/** @type {Member} */ { free_bytes, short_of_disk }) =>
+    short_of_disk ? badge("bad", bytes(free_bytes)) : bytes(free_bytes);
+  /** @type {Column<Member>[]} */
+  const columns = [
+    { title: "Address", cell: name },
+    { title: "Health", cell: ({ health }) => badge(TONES[health], health) },
+    { title: "Role", cell: ({ role }) => (role === "leader" ? badge("busy", role) : capitalised(role)) },
+    { title: "Applied", style: ".number", cell: ifReachable((member) => count(member.applied_index)) },
+    { title: "Lag", style: ".number", cell: ifReachable((member) => count(member.lag)) },
+    { title: "Free disk", style: ".number", cell: ifReachable(disk) },
+    { title: "Version", cell: ifReachable((member) => member.version) },
+  ];
+  return table([...columns, ...moreColumns], members, (member) => member.id);
+}
+
+/** @returns {Page} */
+export function nodesPage() {
+  const digest = (/** @type {Member} */ { digest, digest_index }) =>
+    digest ? [code(digest.slice(0, DIGEST_DIGITS)), muted(` at ${count(digest_index)}`)] : muted("none yet");
+  const view = (/** @type {Status} */ status) => {
+    const voters = status.members.filter((member) => member.role !== "learner");
+    const majority = Math.floor(voters.length / 2) + 1;
+    const spare = voters.filter((member) => member.health === "ready").length - majority;
+    const facts = {
+      Id: code(status.cluster_id),
+      Quorum: status.has_quorum ? `Yes, with ${Math.max(spare, 0)} to spare` : badge("bad", "lost"),
+      Majority: `${majority} of ${voters.length}`,
+      Term: count(status.term),
+      "Storage format": count(status.format),
+    };
+    const listed = Object.entries(facts).map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)));
+    const members = memberTable(status, [
+      { title: "State digest", cell: ifReachable(digest) },
+      { title: "Id", cell: (member) => code(member.id) },
+    ]);
+    return [
+      heading("Nodes", "Every node holds every task. A majority must be up."),
+      card("Cluster", null, h("dl.facts", {}, listed)),
+      card("Members", null, members),
+    ];
+  };
+  return { title: "Nodes", feeds: [], view };
+}
+
+/**
+ * A table that can be narrowed by typing.
+ * @template Row
+ * @param {string} noun
+ * @param {(row: Row) => string} keyOf
+ * @param {(row: Row) => string} wordsOf
+ */
+function filteredList(noun, keyOf, wordsOf) {
+  let wanted = "";
+  const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => {
+    wanted = target.value.trim().toLowerCase();
+    redraw();
+  };
+  /** @type {(listing: Listing<Row>, columns: Column<Row>[], whenEmpty: Child) => Child} */
+  return ({ items, isWhole }, columns, whenEmpty) => {
+    if (items.length === 0) return h("section.card", {}, whenEmpty);
+    const matches = items.filter((row) => wordsOf(row).toLowerCase().includes(wanted));
+    const rows = matches.slice(0, MAX_ROWS);
+    const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": `Filter ${noun}`, oninput });
+    const shown = `${count(rows.length)} of ${isWhole ? "" : "the first "}${count(items.length)}`;
+    return h(
+      "section.card",
+      {},
+      h("header", {}, filter, muted(matches.length > MAX_ROWS ? `${shown}. Filter to see others` : shown)),
+      rows.length > 0 ? table(columns, rows, keyOf) : empty("search", `No ${noun} match`, "Try a shorter filter."),
+    );
+  };
+}
+
+/** @returns {Page} */
+export function workersPage() {
+  const wordsOf = (/** @type {Worker} */ { name, state, tools }) => [name, state, ...tools].join(" ");
+  const list = filteredList("workers", (worker) => worker.id, wordsOf);
+  const advice = "A worker runs the tools. Start the demo ones, or put -- and an MCP server's command for --demo.";
+  const whenEmpty = () => empty("workers", "No workers yet", advice, "taskraft worker --demo");
+  const slots = (/** @type {Worker} */ { busy_slots, slots }) =>
+    slots > 0 ? usage(busy_slots, slots) : `${count(busy_slots)} finishing`;
+  const view = (/** @type {Status} */ { workers, members }) => {
+    const addressOf = (/** @type {string} */ id) => members.find((member) => member.id === id)?.address ?? id;
+    /** @type {Column<Worker>[]} */
+    const columns = [
+      { title: "Name", style: ".name", cell: ({ id, name }) => h("b", { title: `${name} (${id})` }, name) },
+      { title: "State", cell: ({ state }) => badge(TONES[state], state) },
+      { title: "Busy slots", cell: slots },
+      { title: "Node", cell: ({ state, node_id }) => (state === "detached" ? muted("–") : addressOf(node_id)) },
+      { title: "Tools", cell: ({ tools }) => tags(tools) },
+    ];
+    const items = workers.toSorted((a, b) => a.name.localeCompare(b.name));
+    return [
+      heading("Workers", "They dial in to any node, and run the tools."),
+      list({ items, isWhole: true }, columns, whenEmpty()),
+    ];
+  };
+  return { title: "Workers", feeds: [], view };
+}
+
+/** @param {number} tasks @param {Record<string, string>} query */
+const taskCount = (tasks, query) => (tasks > 0 ? link(href("tasks", query), count(tasks)) : muted("0"));
+
+/** @type {Column<Tool>[]} */
+const TOOL_COLUMNS = [
+  { title: "Name", style: ".name", cell: ({ name, tenant }) => link(href("tasks", { tool: name, tenant }), name) },
+  { title: "For", style: ".name", cell: ({ tenant }) => tenant || muted("all tenants") },
+  { title: "Mode", cell: ({ mode }) => code(mode) },
+  { title: "Retry-safe", cell: (tool) => (tool.retry_safe ? "Yes" : muted("No")) },
+  {
+    title: "Workers",
+    style: ".number",
+    cell: ({ workers, queued }) => (workers > 0 ? count(workers) : badge(queued > 0 ? "bad" : "plain", "none")),
+  },
+  {
+    title: "Queued",
+    style: ".number",
+    cell: ({ name, tenant, queued }) => taskCount(queued, { tool: name, tenant, state: "queued" }),
+  },
+  {
+    title: "Running",
+    style: ".number",
+    cell: ({ name, tenant, running }) => taskCount(running, { tool: name, tenant, state: "running,input_required" }),
+  },
+];
+
+/** @returns {Page} */
+export function toolsPage() {
+  const feed = new Feed(listTools, SLOW_POLL_MS);
+  const keyOf = (/** @type {Tool} */ { tenant, name }) => `${tenant}\n${name}`;
+  const list = filteredList("tools", keyOf, keyOf);
+  const advice = "A tool is listed once a worker offers it. Wrap an MCP server that you already have:";
+  const whenEmpty = () => empty("tools", "No tools yet", advice, "taskraft worker -- python server.py");
+  const view = () => [
+    heading("Tools", "A tool stays listed when its workers leave, and its tasks wait for the next one."),
+    loaded(feed, (tools) => list(tools, TOOL_COLUMNS, whenEmpty())),
+  ];
+  return { title: "Tools", feeds: [feed], view };
+}
+
+/** @param {number} limit */
+const rate = (limit) => (limit > 0 ? count(limit) : muted("no limit"));
+
+/** @type {Column<Tenant>[]} */
+const TENANT_COLUMNS = [
+  { title: "Name", style: ".name", cell: ({ name }) => link(href("tasks", { tenant: name }), name) },
+  { title: "Running", cell: (tenant) => usage(tenant.running_tasks, tenant.max_running) },
+  { title: "Open", cell: (tenant) => usage(tenant.open_tasks, tenant.max_open) },
+  { title: "Stored", cell: (tenant) => usage(tenant.stored_bytes, tenant.max_stored_bytes, bytes) },
+  { title: "Calls/s", style: ".number", cell: (tenant) => rate(tenant.create_rate) },
+  { title: "Polls/s", style: ".number", cell: (tenant) => rate(tenant.poll_rate) },
+  { title: "Weight", style: ".number", cell: (tenant) => count(tenant.weight) },
+  { title: "Shared tools", cell: ({ tools }) => (tools?.length ? tags(tools) : muted(tools ? "none" : "all")) },
+];
+
+/** @returns {Page} */
+export function tenantsPage() {
+  const feed = new Feed(listTenants, SLOW_POLL_MS);
+  const nameOf = (/** @type {Tenant} */ tenant) => tenant.name;
+  const list = filteredList("tenants", nameOf, nameOf);
+  const advice = "Until the nodes have TASKRAFT_ADMIN_TOKEN, all callers are one tenant with no quotas. Once they do:";
+  const whenEmpty = () => empty("tenants", "No tenants yet", advice, "taskraft tenant create acme --max-running 50");
+  const view = (/** @type {Status} */ status) => [
+    heading("Tenants", "What each one uses, against its quotas."),
+    status.has_quorum || feed.value
+      ? loaded(feed, (tenants) => list(tenants, TENANT_COLUMNS, whenEmpty()))
+      : h("section.card", {}, empty("tenants", "Tenants need a quorum", "They show when a majority is back.")),
+  ];
+  return { title: "Tenants", feeds: [feed], view };
+}

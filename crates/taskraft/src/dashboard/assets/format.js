@@ -1,0 +1,55 @@
+// Numbers and times, for people.
+
+const WHOLE = new Intl.NumberFormat("en");
+const BRIEF = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+const MOMENT = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+
+/** @param {number} value */
+export const count = (value) => WHOLE.format(value);
+
+/** @param {number} value */
+export const brief = (value) => BRIEF.format(Math.round(value * 100) / 100);
+
+/** @param {number} share From 0 to 1. */
+export const percent = (share) => `${Math.round(share * 100)}%`;
+
+/** @param {number} atMs */
+export const clock = (atMs) => CLOCK.format(atMs);
+
+/** @param {number} atMs */
+export const moment = (atMs) => MOMENT.format(atMs);
+
+/** @param {number} value @param {string} noun */
+export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @param {string} text */
+export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** @param {number} value */
+export function bytes(value) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(value, 1)) / 10), BYTE_UNITS.length - 1);
+  const scaled = value / 1024 ** power;
+  return `${Number(scaled.toFixed(scaled < 100 ? 1 : 0))} ${BYTE_UNITS[power]}`;
+}
+
+/** @param {number} ms */
+export function duration(ms) {
+  if (ms < 1000) return `${Number(Math.max(ms, 0).toFixed(1))} ms`;
+  if (ms < 10_000) return `${Number((ms / 1000).toFixed(1))} s`;
+  const seconds = Math.floor(ms / 1000);
+  const parts = [
+    `${Math.floor(seconds / 86_400)} d`,
+    `${Math.floor(seconds / 3600) % 24} h`,
+    `${Math.floor(seconds / 60) % 60} min`,
+    `${seconds % 60} s`,
+  ];
+  const isSome = (/** @type {string} */ part) => !part.startsWith("0");
+  return parts.slice(parts.findIndex(isSome)).slice(0, 2).filter(isSome).join(" ");
+}
+
+/** @param {number} ms */
+export function ago(ms) {
+  return ms < 2000 ? "just now" : `${duration(ms - (ms % 1000)).split(" ", 2).join(" ")} ago`;
+}

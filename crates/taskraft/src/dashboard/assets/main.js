@@ -1,0 +1,210 @@
+// The frame around the pages: routes, navigation, theme and signing in.
+
+import { Feed, call, token } from "./api.js";
+import { nodesPage, tenantsPage, toolsPage, workersPage } from "./cluster.js";
+import { draw, h, inert } from "./dom.js";
+import { capitalised } from "./format.js";
+import { overviewPage } from "./overview.js";
+import { taskPage } from "./task.js";
+import { taskHref, tasksPage } from "./tasks.js";
+import { badge, code, empty, href, icon, link, notice } from "./widgets.js";
+
+/** @import { Icon, Page } from "./widgets.js" */
+
+/** @type {{name: Icon, path: string, open: (query: URLSearchParams) => Page}[]} */
+const SECTIONS = [
+  { name: "overview", path: "", open: overviewPage },
+  { name: "tasks", path: "tasks", open: tasksPage },
+  { name: "workers", path: "workers", open: workersPage },
+  { name: "tools", path: "tools", open: toolsPage },
+  { name: "tenants", path: "tenants", open: tenantsPage },
+  { name: "nodes", path: "nodes", open: nodesPage },
+];
+const THEME_KEY = "taskraft.theme";
+
+const root = /** @type {HTMLElement} */ (document.getElementById("app"));
+const status = new Feed((signal) => call("status", {}, signal));
+let route = readRoute();
+/** A page polls only once the node has let us in, so that a missing token is refused once and not by every feed. */
+let isPagePolling = false;
+/** Set while the sign-in form shows. @type {{problem: string} | undefined} */
+let signIn;
+
+/** @param {string} selector */
+function focus(selector) {
+  /** @type {HTMLElement | null} */ (document.querySelector(selector))?.focus({ preventScroll: true });
+}
+
+/** @returns {Page} */
+function missingPage() {
+  const view = () => h("section.card", {}, empty("search", "No such page", link(href(""), "Go to the overview")));
+  return { title: "No such page", feeds: [], view };
+}
+
+function readRoute() {
+  const [, path, search] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
+  const [first, id] = path.split("/");
+  const section = SECTIONS.find((candidate) => candidate.path === first);
+  const page = first === "tasks" && id ? taskPage(id) : section?.open(new URLSearchParams(search));
+  return { path, section, page: page ?? missingPage() };
+}
+
+function stopPage() {
+  route.page.feeds.forEach((feed) => feed.stop());
+  isPagePolling = false;
+}
+
+function navigate() {
+  const before = route.path;
+  stopPage();
+  route = readRoute();
+  render();
+  // A change of filter leaves the focus on its control.
+  if (route.path !== before || document.activeElement === document.body) {
+    focus("main");
+    scrollTo(0, 0);
+  }
+}
+
+/** @param {string} problem */
+function signOut(problem) {
+  stopPage();
+  status.stop();
+  status.value = status.error = undefined;
+  token.clear();
+  route = readRoute();
+  signIn = { problem };
+  render();
+  focus("#token");
+}
+
+function signInForm() {
+  const onsubmit = (/** @type {Event & {target: HTMLFormElement}} */ event) => {
+    event.preventDefault();
+    const given = String(new FormData(event.target).get("token")).trim();
+    // Anything else cannot go in a header, and would look like a node that does not answer.
+    if (!/^[ -~]+$/.test(given)) return signOut("A token has only printable ASCII characters.");
+    token.set(given);
+    status.restart();
+  };
+  const problem = status.error?.message ?? signIn?.problem;
+  return h(
+    "main.gate",
+    {},
+    h(
+      "form.card",
+      { onsubmit },
+      h("img", { src: "assets/icon.svg", alt: "", width: 40, height: 40 }),
+      h("h1", {}, "Sign in to Taskraft"),
+      h("p.muted", {}, "Use the nodes' ", code("TASKRAFT_ADMIN_TOKEN"), ", or an administrator's key."),
+      h("label", { for: "token" }, "Admin token"),
+      h("input", { id: "token", name: "token", type: "password", required: true, autocomplete: "current-password" }),
+      problem && notice("bad", capitalised(problem)),
+      h("button.primary", { type: "submit" }, "Sign in"),
+      h("p.muted", {}, "It is kept in this tab until you close it."),
+    ),
+  );
+}
+
+function toggleTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (localStorage.getItem(THEME_KEY) ?? system) === "dark" ? "light" : "dark";
+  // Going back to the system's theme follows the system again.
+  if (next === system) localStorage.removeItem(THEME_KEY);
+  else localStorage.setItem(THEME_KEY, next);
+  render();
+}
+
+function idSearch() {
+  const onsubmit = (/** @type {Event & {target: HTMLFormElement}} */ event) => {
+    event.preventDefault();
+    const id = String(new FormData(event.target).get("id")).trim();
+    if (id) location.hash = taskHref(id);
+    event.target.reset();
+  };
+  const attributes = { id: "task-id", name: "id", placeholder: "Go to task id", autocomplete: "off" };
+  const field = h("input", { ...attributes, "aria-label": "Go to task id", "aria-keyshortcuts": "/" });
+  return h("form.id-search", { onsubmit }, icon("search"), field, h("kbd", { "aria-hidden": "true" }, "/"));
+}
+
+function connection() {
+  if (status.error) return badge("bad", "offline");
+  if (!status.value) return badge("plain", "connecting");
+  return status.value.has_quorum ? badge("good", "live") : badge("bad", "no quorum");
+}
+
+function sidebar() {
+  const links = SECTIONS.map((section) => {
+    const attributes = { href: href(section.path), "aria-current": section === route.section && "page" };
+    return h("a", attributes, icon(section.name), capitalised(section.name));
+  });
+  /** @type {(label: string, picture: Icon, onclick: () => void) => import("./dom.js").View} */
+  const control = (label, picture, onclick) =>
+    h("button.quiet", { type: "button", title: label, "aria-label": label, onclick }, icon(picture));
+  return h(
+    "aside",
+    {},
+    h("div.brand", {}, h("img", { src: "assets/icon.svg", alt: "", width: 26, height: 26 }), "Taskraft"),
+    idSearch(),
+    h("nav", { "aria-label": "Pages" }, links),
+    h(
+      "footer",
+      {},
+      h("span", { role: "status" }, connection()),
+      control("Switch theme", "theme", toggleTheme),
+      token.get() && control("Sign out", "leave", () => signOut("")),
+    ),
+  );
+}
+
+/** Says on every page why what it shows may be old. */
+function outage() {
+  const { value, error } = status;
+  if (error) {
+    const advice = `${value ? "This is what it last said. " : ""}Every node has this dashboard, so try another.`;
+    return notice("bad", capitalised(error.message), h("p", {}, advice));
+  }
+  if (!value || value.has_quorum) return null;
+  const effect = "Tasks cannot start, end or be cancelled, and what you see may be stale. Running tools go on. ";
+  return notice("bad", "This node has no quorum", h("p", {}, effect, link(href("nodes"), "See the nodes")));
+}
+
+function frame() {
+  const { value, error } = status;
+  const content = value ? route.page.view(value, Boolean(error)) : !error && h("p.loading", {}, "Loading…");
+  return [
+    h("button.skip", { type: "button", onclick: () => focus("main") }, "Skip to the content"),
+    sidebar(),
+    h("main", { tabindex: -1 }, outage(), h("div.stack", { key: route.path }, content)),
+  ];
+}
+
+function render() {
+  document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "system";
+  const refusal = [status, ...route.page.feeds].find((feed) => feed.error?.needsSignIn)?.error;
+  // Someone who has given no token yet has made no mistake.
+  if (refusal) return signOut(token.get() || refusal.status === 403 ? refusal.message : "");
+  if (status.value && !isPagePolling) {
+    [signIn, isPagePolling] = [undefined, true];
+    route.page.feeds.forEach((feed) => feed.restart());
+  }
+  document.title = `${signIn ? "Sign in" : inert(route.page.title)} · Taskraft`;
+  draw(root, signIn ? [signInForm()] : frame());
+}
+
+// Drawing can blur an element, whose handler may ask for a redraw in the middle of this one.
+addEventListener("redraw", () => queueMicrotask(render));
+addEventListener("hashchange", navigate);
+addEventListener("keydown", (event) => {
+  const isTyping = event.target instanceof HTMLInputElement && event.target.type !== "checkbox";
+  if (event.key !== "/" || isTyping || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  focus("#task-id");
+});
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden || (signIn && !token.get())) return;
+  stopPage();
+  status.restart();
+});
+status.restart();
+render();

@@ -1,0 +1,222 @@
+// One task: what it is doing or why it waits, how it got there, and what went in and came out.
+
+import { ApiError, Feed, call, hasEnded } from "./api.js";
+import { h, redraw } from "./dom.js";
+import { bytes, capitalised, clock, count, duration, moment, percent } from "./format.js";
+import { layOut } from "./json.js";
+import { STATE_TONES, lifetime, shareDone, stateBadge, taskHref, taskLink } from "./tasks.js";
+import { badge, bar, card, code, copyButton, empty, heading, href, link, loaded, muted, notice } from "./widgets.js";
+
+/** @import { Json, TaskDetail, TaskEvent } from "./api.js" */
+/** @import { Child, View } from "./dom.js" */
+/** @import { Page, Tone } from "./widgets.js" */
+
+/** @type {Record<string, [Tone, string]>} */
+const STEPS = {
+  created: ["plain", "Created"],
+  assigned: ["busy", "Assigned to a worker"],
+  asked: ["ask", "Asked a question"],
+  answered: ["ask", "Got its answer"],
+  suspended: ["ask", "Suspended, and freed its slot"],
+  retried: ["warn", "Queued for another attempt"],
+  completed: ["good", "Completed"],
+  failed: ["bad", "Failed"],
+  cancelled: ["plain", "Cancelled"],
+  stopped: ["plain", "The worker stopped"],
+  restored: ["warn", "Restored from a backup"],
+  omitted: ["plain", "Some steps were not kept"],
+};
+const ACTS = {
+  cancel: {
+    label: "Cancel task",
+    question: "Cancel this task?",
+    effect: "It ends at once, and its worker is told to stop. What the tool has already done is not undone.",
+    refusal: "Keep it",
+  },
+  retry: {
+    label: "Retry task",
+    question: "Run this task again?",
+    effect: "This makes a new task with the same owner, tool and arguments, even if the tool is not retry-safe.",
+    refusal: "Leave it",
+  },
+};
+
+/** What an operator can do about the reason that the node gives. @param {TaskDetail} task @returns {Child} */
+function advice({ state, message, tenant }) {
+  if (state === "input_required") return "Only the task's owner can answer, from an MCP client.";
+  if (state !== "queued") return null;
+  const workers = link(href("workers"), "See the workers");
+  if (message.startsWith("Queued: no worker")) return ["It starts when a worker offers the tool. ", workers];
+  if (message.startsWith("Queued: all slots")) return ["Add workers, or give them more slots. ", workers];
+  if (message.startsWith("Queued: the tenant")) {
+    const running = href("tasks", { tenant, state: "running,input_required" });
+    return ["It starts when one of them ends, or the quota is raised. ", link(running, "See the tenant's tasks")];
+  }
+  return null;
+}
+
+/** A tool's own error is a result, so its task counts as completed. @param {Json | null} result */
+function isToolError(result) {
+  try {
+    return JSON.parse(result?.text ?? "{}").isError === true;
+  } catch {
+    return false;
+  }
+}
+
+/** @param {TaskDetail} task */
+function summary(task) {
+  if (task.state === "completed") {
+    return isToolError(task.result) && notice("warn", "The tool returned an error as its result");
+  }
+  const [share, next] = [shareDone(task), advice(task)];
+  const attributes = { role: "progressbar", "aria-label": "Progress", "aria-valuenow": Math.round((share ?? 0) * 100) };
+  return notice(
+    STATE_TONES[task.state],
+    task.message || capitalised(task.state),
+    next && h("p", {}, next),
+    share !== null && h("div.task-progress", attributes, bar("busy", share), percent(share)),
+  );
+}
+
+/** @param {TaskDetail} task */
+function facts(task) {
+  const { tenant, tool, attempt, progress, total } = task;
+  const all = {
+    Tool: link(href("tasks", { tool }), tool),
+    Tenant: tenant ? link(href("tasks", { tenant }), tenant) : muted("anonymous"),
+    Subject: task.subject,
+    Worker: task.worker,
+    Attempt: attempt > 0 ? `${attempt} of ${task.max_attempts}` : muted("not started"),
+    Progress: progress !== null && (total === null ? count(progress) : `${count(progress)} of ${count(total)}`),
+    Created: moment(task.created_at_ms),
+    Duration: lifetime(task),
+    "Retry of": task.retry_of && taskLink(task.retry_of),
+  };
+  const known = Object.entries(all).filter(([, value]) => value);
+  const listed = known.map(([name, value]) => h("div", { key: name }, h("dt", {}, name), h("dd", {}, value)));
+  return h("section.card", { "aria-label": "Details" }, h("dl.facts", {}, listed));
+}
+
+/** @param {TaskDetail} task */
+function timeline({ history, created_at_ms }) {
+  const step = (/** @type {TaskEvent} */ { at_ms, kind, detail }) => {
+    const [tone, title] = STEPS[kind] ?? ["plain", capitalised(kind)];
+    const when = kind === "created" ? clock(at_ms) : `+${duration(at_ms - created_at_ms)}`;
+    const time = h("time.muted", { title: moment(at_ms) }, when);
+    return h(`li.${tone}`, {}, h("b", {}, title), time, detail && detail !== title && h("p.muted", {}, detail));
+  };
+  return card("Timeline", null, h("ol.timeline", {}, history.map(step)));
+}
+
+/** Lays each payload out once, and not at every poll. */
+function payloadViewer() {
+  /** @type {Map<string, View>} */
+  const laidOut = new Map();
+  /** @type {(name: string, json: Json) => Child} */
+  return (name, { text, whole_bytes }) => {
+    const content = laidOut.get(text) ?? h("code", {}, layOut(text));
+    laidOut.set(text, content);
+    const isCut = new Blob([text]).size < whole_bytes;
+    const cut = [`This is the start of ${bytes(whole_bytes)}. `, code("taskraft task show --json"), " has it all."];
+    return h(
+      "div.payload",
+      {},
+      h("pre", { tabindex: 0, role: "group", "aria-label": name }, content),
+      copyButton(name.toLowerCase(), text),
+      isCut && h("p.muted", {}, cut),
+    );
+  };
+}
+
+/** @param {TaskDetail} task @param {ReturnType<typeof payloadViewer>} payload */
+function payloads(task, payload) {
+  /** @type {(title: string, json: Json | null) => Child} */
+  const whole = (title, json) => json && card(title, muted(bytes(json.whole_bytes)), payload(title, json));
+  const unanswered = hasEnded(task) ? badge("plain", "never answered") : badge("ask", "open");
+  const questions = task.questions.map(({ key, request, answer }) =>
+    card(
+      `Question: ${key}`,
+      answer ? badge("good", "answered") : unanswered,
+      request && payload("Request", request),
+      answer && payload("Answer", answer),
+    ),
+  );
+  const outcome = [whole("Result", task.result), whole("Error", task.error)];
+  return h("div.stack", {}, outcome, questions, whole("Call", task.params));
+}
+
+/** @param {keyof typeof ACTS} act @param {boolean} isBusy @param {() => void} confirmed */
+function confirmedButton(act, isBusy, confirmed) {
+  const { label, question, effect, refusal } = ACTS[act];
+  const dialog = () => /** @type {HTMLDialogElement} */ (document.querySelector("dialog"));
+  const style = act === "cancel" ? ".danger" : "";
+  const confirm = () => {
+    dialog().close();
+    confirmed();
+  };
+  const open = () => isBusy || dialog().showModal();
+  return [
+    h(`button${style}`, { type: "button", "aria-disabled": String(isBusy), onclick: open }, label),
+    h(
+      "dialog",
+      // If the task ends meanwhile, the dialog must go, and not turn into the other act's.
+      { key: act, "aria-label": question },
+      h("h2", {}, question),
+      h("p", {}, effect),
+      h(
+        "div.actions",
+        {},
+        h("button", { type: "button", onclick: () => dialog().close() }, refusal),
+        h(`button.primary${style}`, { type: "button", onclick: confirm }, label),
+      ),
+    ),
+  ];
+}
+
+/** @param {string} id @returns {Page} */
+export function taskPage(id) {
+  const feed = new Feed((signal) => call("task", { id }, signal));
+  const payload = payloadViewer();
+  let [isBusy, failure] = [false, ""];
+
+  const perform = async (/** @type {keyof typeof ACTS} */ act) => {
+    const startedAt = location.hash;
+    [isBusy, failure] = [true, ""];
+    redraw();
+    try {
+      const task = await call(act, { id });
+      if (location.hash !== startedAt) return;
+      if (act === "retry") location.hash = taskHref(task.id);
+      else feed.restart();
+    } catch (error) {
+      if (!(error instanceof ApiError)) throw error;
+      failure = capitalised(error.message);
+    } finally {
+      isBusy = false;
+      redraw();
+    }
+  };
+
+  const details = (/** @type {TaskDetail} */ task) => {
+    const act = hasEnded(task) ? "retry" : "cancel";
+    return [
+      heading(
+        [task.tool, " ", stateBadge(task), task.stale && [" ", badge("warn", "stale")]],
+        [code(task.id), copyButton("the id", task.id)],
+        confirmedButton(act, isBusy, () => perform(act)),
+      ),
+      failure && notice("bad", "The node did not confirm that", h("p", {}, failure)),
+      summary(task),
+      facts(task),
+      h("div.task-columns", {}, timeline(task), payloads(task, payload)),
+    ];
+  };
+
+  const unknown = () => {
+    const advice = ["The id is wrong, or the task has ended and expired. ", link(href("tasks"), "Search the tasks")];
+    return [heading("Task", code(id)), h("section.card", {}, empty("search", "No such task", advice))];
+  };
+  const view = () => (feed.error?.status === 404 ? unknown() : loaded(feed, details));
+  return { title: `Task ${id}`, feeds: [feed], view };
+}

@@ -1,0 +1,174 @@
+// Searching for tasks, and the tables that list them.
+
+import { Feed, call, hasEnded, now } from "./api.js";
+import { h, isInUse } from "./dom.js";
+import { ago, duration, moment, percent } from "./format.js";
+import { badge, bar, empty, heading, href, link, loaded, muted, table } from "./widgets.js";
+
+/** @import { State, Status, Task, TaskList } from "./api.js" */
+/** @import { Column, Page, Tone } from "./widgets.js" */
+
+/** @type {Record<State, Tone>} */
+export const STATE_TONES = {
+  queued: "warn",
+  running: "busy",
+  input_required: "ask",
+  completed: "good",
+  failed: "bad",
+  cancelled: "plain",
+};
+const STATES = /** @type {State[]} */ (Object.keys(STATE_TONES));
+const MINUTE_MS = 60_000;
+const AGES = [
+  { name: "", label: "Any age", filter: {} },
+  { name: "under-5m", label: "Under 5 minutes", filter: { max_age_ms: 5 * MINUTE_MS } },
+  { name: "under-1h", label: "Under an hour", filter: { max_age_ms: 60 * MINUTE_MS } },
+  { name: "under-1d", label: "Under a day", filter: { max_age_ms: 1440 * MINUTE_MS } },
+  { name: "over-1m", label: "Over a minute", filter: { min_age_ms: MINUTE_MS } },
+  { name: "over-1h", label: "Over an hour", filter: { min_age_ms: 60 * MINUTE_MS } },
+  { name: "over-1d", label: "Over a day", filter: { min_age_ms: 1440 * MINUTE_MS } },
+];
+/** An id starts with its time, so it is the end that tells tasks apart. */
+const SHORT_ID_LENGTH = 8;
+
+/** A live search whose rows stay put while someone is about to click, copy or tab through them. */
+export class TaskSearch {
+  isHeld = false;
+
+  /** @param {string} name @param {object} filter */
+  constructor(name, filter) {
+    this.elementId = `${name}-tasks`;
+    /** @type {Feed<TaskList>} */
+    this.feed = new Feed(async (signal) => this.#steadied(await call("tasks", filter, signal)));
+  }
+
+  /** @param {TaskList} found */
+  #steadied(found) {
+    const shown = this.feed.value;
+    this.isHeld = isInUse(document.querySelector(`#${this.elementId} tbody`));
+    if (!shown || !this.isHeld) return found;
+    return { ...shown, tasks: shown.tasks.map((old) => found.tasks.find((task) => task.id === old.id) ?? old) };
+  }
+
+  /** @param {Column<Task>[]} columns */
+  table(columns) {
+    return h("div", { id: this.elementId }, table(columns, this.feed.value?.tasks ?? [], (task) => task.id));
+  }
+}
+
+/** @param {string} id */
+export const taskHref = (id) => href(`tasks/${encodeURIComponent(id)}`);
+
+/** @param {string} id */
+export function taskLink(id) {
+  return h("a.id", { href: taskHref(id), title: id }, `…${id.slice(-SHORT_ID_LENGTH)}`);
+}
+
+/** @param {Task} task */
+export const stateBadge = ({ state }) => badge(STATE_TONES[state], state);
+
+/** How far a live task has come, from 0 to 1, if its tool says. @param {Task} task */
+export function shareDone(task) {
+  return hasEnded(task) || task.progress === null || !task.total ? null : task.progress / task.total;
+}
+
+/** @param {Task} task */
+export function lifetime(task) {
+  const ageMs = now() - task.created_at_ms;
+  if (hasEnded(task)) return duration(task.updated_at_ms - task.created_at_ms);
+  return ageMs < 1000 ? "under 1 s" : duration(ageMs - (ageMs % 1000));
+}
+
+/** @param {Task} task */
+function status(task) {
+  const share = shareDone(task);
+  const progress = share !== null && h("span.progress", { title: percent(share) }, bar("busy", share));
+  return [progress, h("span", { title: task.message }, task.message)];
+}
+
+/** @satisfies {Record<string, Column<Task>>} */
+const COLUMNS = {
+  id: { title: "Task", cell: (task) => taskLink(task.id) },
+  state: { title: "State", cell: stateBadge },
+  tool: { title: "Tool", style: ".name", cell: ({ tool }) => h("b", { title: tool }, tool) },
+  tenant: { title: "Tenant", style: ".name", cell: ({ tenant }) => tenant || muted("anonymous") },
+  status: { title: "Status", style: ".fills", cell: status },
+  lifetime: { title: "Duration", style: ".number", cell: lifetime },
+  created: {
+    title: "Created",
+    style: ".number",
+    cell: ({ created_at_ms }) => h("span.muted", { title: moment(created_at_ms) }, ago(now() - created_at_ms)),
+  },
+};
+
+/** @param {TaskSearch} search */
+export function briefTaskTable(search) {
+  return search.table([COLUMNS.id, COLUMNS.tool, COLUMNS.status, COLUMNS.created]);
+}
+
+/** @param {Record<string, string>} chosen @param {string[]} toolNames */
+function filterForm(chosen, toolNames) {
+  const apply = (/** @type {Event & {currentTarget: HTMLFormElement}} */ event) => {
+    event.preventDefault();
+    const form = new FormData(event.currentTarget);
+    const values = Object.keys(chosen).map((name) => [name, form.getAll(name).join(",").trim()]);
+    location.hash = href("tasks", Object.fromEntries(values));
+  };
+  const toggles = STATES.map((state) => {
+    const checked = chosen.state.split(",").includes(state);
+    const box = h("input", { type: "checkbox", name: "state", value: state, checked });
+    return h("label.toggle", {}, box, badge(STATE_TONES[state], state));
+  });
+  /** @type {(name: string, label: string, list?: string) => import("./dom.js").View} */
+  const field = (name, label, list) =>
+    h("input", { name, list, value: chosen[name], placeholder: label, "aria-label": label, autocomplete: "off" });
+  const ages = AGES.map(({ name, label }) => h("option", { value: name, selected: name === chosen.age }, label));
+  return h(
+    "form.filters",
+    { role: "search", "aria-label": "Tasks", onchange: apply, onsubmit: apply },
+    h("div.toggles", { role: "group", "aria-label": "States" }, toggles),
+    field("tool", "Tool", "tool-names"),
+    h("datalist", { id: "tool-names" }, toolNames.map((value) => h("option", { value }))),
+    field("tenant", "Tenant"),
+    h("select", { name: "age", "aria-label": "Age" }, ages),
+    // Enter submits a form of two fields only if it has a button.
+    h("button", { type: "submit", hidden: true }),
+  );
+}
+
+/** @param {URLSearchParams} query @returns {Page} */
+export function tasksPage(query) {
+  const chosen = Object.fromEntries(["state", "tool", "tenant", "age"].map((name) => [name, query.get(name) ?? ""]));
+  const before = query.get("before") ?? "";
+  const search = new TaskSearch("found", {
+    states: STATES.filter((state) => chosen.state.split(",").includes(state)),
+    tool: chosen.tool || undefined,
+    tenant: chosen.tenant || undefined,
+    ...AGES.find((age) => age.name === chosen.age)?.filter,
+    page_token: before,
+  });
+  const whenEmpty = () => {
+    if (before || Object.values(chosen).some(Boolean)) {
+      const advice = ["Names must match in full, and ended tasks expire. ", link(href("tasks"), "Clear the filters")];
+      return empty("search", "No tasks match", advice);
+    }
+    const advice = "Point an MCP client at any node, or with the demo worker running, try:";
+    return empty("tasks", "No tasks yet", advice, `taskraft call sleep '{"seconds": 30}'`);
+  };
+  const footer = (/** @type {string} */ next) =>
+    h(
+      "footer",
+      {},
+      before && h("a.button", { href: href("tasks", chosen) }, "Newest"),
+      next && h("a.button", { href: href("tasks", { ...chosen, before: next }) }, "Older"),
+    );
+  const results = (/** @type {TaskList} */ { tasks, next_page_token }) => [
+    tasks.length > 0 ? search.table(Object.values(COLUMNS)) : whenEmpty(),
+    (before || next_page_token) && footer(next_page_token),
+  ];
+  const view = (/** @type {Status} */ { tools }) => [
+    heading("Tasks", search.isHeld ? "The rows stay put while you point at or use them." : "Newest first."),
+    h("section.card", {}, filterForm(chosen, tools), loaded(search.feed, results)),
+  ];
+  return { title: "Tasks", feeds: [search.feed], view };
+}
