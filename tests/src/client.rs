@@ -131,6 +131,13 @@ impl Client {
         self.raw(method, &params.to_string()).await.map(|result| serde_json::from_str(&result).unwrap())
     }
 
+    /// Like [`Self::rpc`], and `None` if no answer came.
+    pub async fn try_rpc(&self, method: &str, params: &Value) -> Option<Result<Value, RpcError>> {
+        let (headers, body) = self.frame("1", method, &params.to_string());
+        let response = self.http.post(&self.url, headers, body).await.ok()?.response().await.ok()?;
+        Some(response.map(|result| serde_json::from_str(&result).unwrap()))
+    }
+
     pub async fn call(&self, tool: &str, arguments: Value) -> Result<Value, RpcError> {
         self.rpc("tools/call", json!({"name": tool, "arguments": arguments})).await
     }

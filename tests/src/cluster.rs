@@ -1,9 +1,10 @@
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use taskraft_proto::admin::{
-    GetStatusRequest, GetStatusResponse, admin_service_client::AdminServiceClient, worker::State,
+    GetStatusRequest, GetStatusResponse, Member, admin_service_client::AdminServiceClient, worker::State,
 };
 use taskraft_proto::dial::{Dialled, Dialler};
 use tempfile::TempDir;
@@ -32,6 +33,7 @@ pub struct Node {
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub ports: Ports,
+    pub(crate) links: HashMap<(usize, usize), Proxy>,
     dir: TempDir,
 }
 
@@ -51,6 +53,7 @@ impl Node {
     pub fn command(&self) -> Command {
         let mut command = Command::new(binary("taskraft"));
         command.arg("serve").arg("--data-dir").arg(&self.data_dir).args(&self.arguments).envs(self.variables.clone());
+        command.env("TASKRAFT_FAULTS", self.faults_file());
         command
     }
 
@@ -60,6 +63,19 @@ impl Node {
 
     pub fn process(&mut self) -> &mut Process {
         self.process.as_mut().unwrap()
+    }
+
+    /// Sets the nodes that it is told of at its next start.
+    pub fn set_peers(&mut self, peers: &[String]) {
+        let flag = self.arguments.iter_mut().find(|argument| argument.starts_with("--peers=")).unwrap();
+        *flag = format!("--peers={}", peers.join(","));
+    }
+
+    /// Waits for the node to stop by itself, and returns its log.
+    pub async fn stopped(&mut self) -> String {
+        let mut process = self.process.take().unwrap();
+        assert!(!process.exited().await.success());
+        process.output()
     }
 
     /// kill -9.
@@ -122,7 +138,7 @@ impl Cluster {
             let (variables, dialler) = Default::default();
             Node { url, grpc, peer, ops, data_dir, variables, dialler, process: None, proxy: None, arguments }
         };
-        Self { nodes: (0..size).map(node).collect(), ports, dir }
+        Self { nodes: (0..size).map(node).collect(), ports, links: HashMap::new(), dir }
     }
 
     /// Puts a proxy in front of each node's peer port.
@@ -150,6 +166,32 @@ impl Cluster {
         for node in &self.nodes {
             until("a node to be ready", async || node.is_ready().await).await;
         }
+    }
+
+    /// The status once the running nodes, and no others, are the members, and all are ready.
+    pub async fn whole_status(&self) -> Option<GetStatusResponse> {
+        let status = self.running().next()?.status().await.filter(|status| status.has_quorum)?;
+        let is_fit =
+            |member: &Member| member.voter && member.ready && self.running().any(|node| node.peer == member.address);
+        (status.members.len() == self.running().count() && status.members.iter().all(is_fit)).then_some(status)
+    }
+
+    pub async fn await_whole(&self) -> GetStatusResponse {
+        eventually("the running nodes to be the members", async || self.whole_status().await).await
+    }
+
+    /// Whether all members have the same hash, of a state later than `index`. `None` until they have such hashes.
+    pub async fn hashes_agree(&self, index: u64) -> Option<bool> {
+        let members = self.whole_status().await?.members;
+        let is_comparable =
+            members.iter().all(|member| member.digest_index > index && member.digest_index == members[0].digest_index);
+        is_comparable.then(|| members.iter().all(|member| member.digest == members[0].digest))
+    }
+
+    /// The nodes need a short `--verify-interval`.
+    pub async fn assert_same_state(&self) {
+        let index = self.await_whole().await.members.iter().map(|member| member.applied_index).max().unwrap();
+        assert!(eventually("hashes at one index", async || self.hashes_agree(index).await).await, "the hashes differ");
     }
 
     pub fn kill_all(&mut self) {
@@ -196,6 +238,11 @@ impl Cluster {
         (leader, (0..self.nodes.len()).filter(|index| *index != leader).collect())
     }
 
+    /// Has `node` lead.
+    pub async fn crown(&self, node: usize) {
+        self.succeeds(&["member", "transfer-leader", &self.nodes[node].peer]).await;
+    }
+
     pub fn grpc_addresses(&self) -> String {
         self.nodes.iter().map(|node| node.grpc.as_str()).collect::<Vec<_>>().join(",")
     }
@@ -208,6 +255,25 @@ impl Cluster {
     /// Runs `taskraft` with these arguments.
     pub fn taskraft(&self, arguments: &[&str]) -> Process {
         self.run(Command::new(binary("taskraft")).args(arguments).env("TASKRAFT_CLUSTER", self.grpc_addresses()))
+    }
+
+    /// Runs `taskraft`, which must succeed, and returns what it printed.
+    pub async fn succeeds(&self, arguments: &[&str]) -> String {
+        let mut process = self.taskraft(arguments);
+        assert!(process.exited().await.success(), "{arguments:?}");
+        process.output()
+    }
+
+    /// Runs `taskraft`, which must exit with 1, and returns what it printed.
+    pub async fn fails(&self, arguments: &[&str]) -> String {
+        let mut process = self.taskraft(arguments);
+        assert_eq!(process.exited().await.code(), Some(1), "{arguments:?}");
+        process.output()
+    }
+
+    pub async fn json(&self, arguments: &[&str]) -> serde_json::Value {
+        let output = self.succeeds(&[arguments, &["--json"]].concat()).await;
+        serde_json::from_str(output.lines().next().unwrap()).unwrap()
     }
 
     /// Waits until a worker process is attached.

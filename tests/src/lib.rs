@@ -5,6 +5,8 @@
 mod certificates;
 mod client;
 mod cluster;
+mod injection;
+mod load;
 mod process;
 mod proxy;
 mod raw_worker;
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use certificates::Authority;
 pub use client::{Client, Stream};
 pub use cluster::{Cluster, Node};
+pub use load::{assert_each_completed_once, under_load};
 pub use process::{Ports, Process, binary};
 pub use proxy::Proxy;
 pub use raw_worker::RawWorker;

@@ -20,6 +20,7 @@ impl Cluster {
     /// Returns the token.
     pub async fn key(&self, role: Role, tenant: &str, subject: &str) -> String {
         let key = CreateKeyRequest {
+            token: String::new(),
             role: role.into(),
             tenant: tenant.into(),
             subject: subject.into(),

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use taskraft_proto::codes;
+use taskraft_wire::trace::{Span, SpanKind, TRACEPARENT};
 use taskraft_wire::{Object, names};
 use taskraft_worker::{Context, Error, Output};
 
@@ -98,11 +99,18 @@ impl Target {
             capabilities: Some(&capabilities),
             input_schema: self.input_schema.as_ref(),
         };
+        let mut span = Span::start(self.method, SpanKind::Client, context.traceparent());
+        span.set("gen_ai.tool.name", || self.name.clone().filter(|_| self.method == "tools/call"));
+        span.set("taskraft.task.id", || context.task_id().map(str::to_owned));
+        span.set("taskraft.attempt", || Some(context.attempt().to_string()));
         let ended = tokio::select! {
-            ended = self.converse(&relay, sender) => ended,
+            ended = self.converse(&relay, sender, span.traceparent()) => ended,
             () = context.cancelled() => Err(cancelled()),
             never = relay.run(requests) => match never {},
         };
+        if matches!(ended, Err(Stop::Fault(_) | Stop::TaskGone)) {
+            span.fail();
+        }
         let task = saved.lock().task.clone();
         // The server may still be working, and its next question must not reach another caller.
         if matches!(ended, Err(Stop::Fault(Fault::Lost(_) | Fault::TooLarge(_)))) || ended.is_err() && task.is_some() {
@@ -121,12 +129,17 @@ impl Target {
         ended
     }
 
-    async fn converse(&self, relay: &Relay<'_>, sender: Sender<'_>) -> Result<String, Stop> {
+    async fn converse(
+        &self,
+        relay: &Relay<'_>,
+        sender: Sender<'_>,
+        traceparent: Option<String>,
+    ) -> Result<String, Stop> {
         let known = relay.saved.lock().task.clone();
         if let Some(task) = known {
             return follow::follow(relay, sender, &task).await;
         }
-        let params = self.params(relay)?;
+        let params = self.params(relay, traceparent)?;
         let result = relay.lease.request(self.method, Object::parse(&params).unwrap_or_default(), sender).await?;
         let members = Object::parse(&result).unwrap_or_default();
         let task = match (relay.lease.era(), members.string("resultType").as_deref()) {
@@ -142,7 +155,7 @@ impl Target {
     }
 
     /// The client's params, less what was meant for the cluster, with what the server may want to know.
-    fn params(&self, relay: &Relay<'_>) -> Result<String, Error> {
+    fn params(&self, relay: &Relay<'_>, traceparent: Option<String>) -> Result<String, Error> {
         let (context, saved) = (relay.context, relay.saved.lock().clone());
         let given = Object::parse(context.params().get()).unwrap_or_default();
         // A template that is offered may match a URI that is denied.
@@ -153,7 +166,10 @@ impl Target {
         // A caller must not be able to pose as another task or tenant.
         let is_passed_on = |key: &str| !key.starts_with("taskraft/") && !key.starts_with("io.modelcontextprotocol/");
         let mut meta: Object<'_> = given_meta.iter().filter(|(key, _)| is_passed_on(key)).collect();
-        meta = meta.with("progressToken", relay.token).with("taskraft/tenant", context.tenant());
+        meta = meta
+            .with("progressToken", relay.token)
+            .with("taskraft/tenant", context.tenant())
+            .with_some(TRACEPARENT, traceparent);
         if let Some(task) = context.task_id() {
             meta = meta
                 .with(names::TASK_ID, task)

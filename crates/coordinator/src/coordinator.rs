@@ -6,10 +6,11 @@ use taskraft_proto::admin::admin_service_server::AdminServiceServer;
 use taskraft_proto::peer::relay_service_server::RelayServiceServer;
 use taskraft_proto::worker::worker_service_server::WorkerServiceServer;
 use taskraft_raft::{Group, Node, StartError};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
+use crate::activity::{self, Samples};
 use crate::admin::Admin;
 use crate::backpressure::shares::{self, Shares};
 use crate::backpressure::{Meters, Room};
@@ -43,6 +44,9 @@ pub struct Coordinator {
     pub(crate) meters: Meters,
     pub(crate) shares: Shares,
     pub(crate) room: Arc<Room>,
+    pub(crate) activity: Samples,
+    /// Each backup pins the files of a whole state.
+    pub(crate) backups: Arc<Semaphore>,
 }
 
 /// The coordinator of a node that may still be waiting for its cluster. Listeners start with this.
@@ -79,7 +83,11 @@ impl Starting {
     /// What the gRPC port serves: workers and administration.
     pub fn grpc_routes(&self) -> Routes {
         let workers = WorkerServiceServer::new(Workers(self.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Routes::new(workers).add_service(AdminServiceServer::new(Admin(self.clone())))
+        Routes::new(workers).add_service(AdminServiceServer::new(self.admin()))
+    }
+
+    pub fn admin(&self) -> Admin {
+        Admin(self.clone())
     }
 
     /// Waits until `node` belongs to a cluster, and starts serving.
@@ -91,6 +99,8 @@ impl Starting {
             issuer: settings.oauth.clone().map(|oauth| Arc::new(Issuer::new(oauth))),
             meters: Meters::default(),
             shares: Shares::default(),
+            activity: Samples::default(),
+            backups: Arc::new(Semaphore::new(2)),
             room: Room::new(&settings),
             settings,
             signals,
@@ -100,6 +110,7 @@ impl Starting {
             closing: CancellationToken::new(),
         });
         group.spawn(leases::run(coordinator.clone()));
+        group.spawn(activity::run(coordinator.clone()));
         group.spawn(shares::run(coordinator.clone()));
         if let Some(issuer) = coordinator.issuer.clone() {
             group.spawn(async move { issuer.keep_fresh().await });
@@ -131,21 +142,47 @@ impl Coordinator {
         self.group.replica().read(|state| self.settings.default_quotas.of(state, tenant))
     }
 
-    /// Sends the workers to other nodes.
-    pub fn close(&self) {
+    /// Sends the workers to other nodes, once their direct calls through this one have ended.
+    pub async fn hand_over_workers(&self) {
         self.closing.cancel();
+        let gone = async {
+            while self.signals.has_sessions() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            // For the last replies to be relayed, and the detachments to be committed.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        };
+        let _ = tokio::time::timeout(3 * crate::session::HANDOVER_STEP, gone).await;
     }
 
     /// Sets the gauges that are read from the state.
     pub fn record_metrics(&self) {
         self.group.record_metrics();
         metrics::gauge!("taskraft_pressure").set(self.shares.pressure());
-        let (tasks, workers) =
-            self.group.replica().read(|state| (state.counts(), state.workers().filter(|w| w.is_active()).count()));
-        for (state, count) in [("queued", tasks.queued), ("running", tasks.running), ("suspended", tasks.suspended)] {
-            metrics::gauge!("taskraft_tasks", "state" => state).set(count as f64);
-        }
-        metrics::gauge!("taskraft_workers_active").set(workers as f64);
+        let now = self.group.now();
+        self.group.replica().read(|state| {
+            let tasks = state.counts();
+            for (state, count) in [("queued", tasks.queued), ("running", tasks.running), ("suspended", tasks.suspended)]
+            {
+                metrics::gauge!("taskraft_tasks", "state" => state).set(count as f64);
+            }
+            let queues = || state.queues().values().flatten();
+            let waited_ms =
+                queues().filter_map(|(_, queue)| queue.first()).map(|turn| now.ms_since(turn.ready_at)).max();
+            metrics::gauge!("taskraft_queue_wait_seconds").set(waited_ms.unwrap_or(0) as f64 / 1000.0);
+            let unserved = queues().filter(|(tool, _)| state.offering(tool).next().is_none());
+            metrics::gauge!("taskraft_tasks_without_worker")
+                .set(unserved.map(|(_, queue)| queue.len()).sum::<usize>() as f64);
+            let active = || state.workers().filter(|worker| worker.is_active());
+            metrics::gauge!("taskraft_workers_active").set(active().count() as f64);
+            metrics::gauge!("taskraft_workers_silent").set(state.workers().filter(|w| w.silent_ms > 0).count() as f64);
+            metrics::gauge!("taskraft_slots").set(active().map(|worker| f64::from(worker.slots)).sum::<f64>());
+            metrics::gauge!("taskraft_slots_busy")
+                .set(active().map(|worker| worker.busy_slots()).sum::<usize>() as f64);
+            let overdue = state.overdue(now).next().and_then(|id| state.task(id)?.deadline());
+            metrics::gauge!("taskraft_sweep_lag_seconds")
+                .set(overdue.map_or(0, |(due, _)| now.ms_since(due)) as f64 / 1000.0);
+        });
     }
 
     pub(crate) fn is_cut_off(&self) -> bool {

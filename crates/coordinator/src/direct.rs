@@ -98,8 +98,10 @@ impl Coordinator {
 
     fn choose_worker(&self, key: &ListingKey) -> Option<(WorkerId, NodeId, bool)> {
         let offering: Vec<_> = self.group.replica().read(|state| {
-            let active = state.workers().filter(|worker| worker.is_active() && worker.offers.contains(key));
-            active.map(|worker| (worker.id, worker.node, worker.retry_safe_tools.contains(&key.name))).collect()
+            state
+                .offering(key)
+                .map(|worker| (worker.id, worker.node, worker.retry_safe_tools.contains(&key.name)))
+                .collect()
         });
         offering.choose(&mut rand::rng()).copied()
     }

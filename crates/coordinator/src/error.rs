@@ -38,6 +38,8 @@ pub enum Refusal {
     IssuerAway,
     #[error("The tenant is at its quota {quota} = {limit}. Try again in {} ms", retry_after.as_millis())]
     OverQuota { quota: &'static str, limit: u64, retry_after: std::time::Duration },
+    #[error("The cluster takes no new tasks, as a node's free disk space is under min_free_bytes. Try again in 10 s")]
+    DiskFull,
     #[error("{0}. Try again in a second")]
     Busy(String),
     #[error("{0}")]
@@ -54,7 +56,7 @@ impl Refusal {
             Self::KeyConflict | Self::KeyExpired => codes::IDEMPOTENCY_CONFLICT,
             Self::NoWorker(_) => codes::NO_WORKER,
             Self::NoToken | Self::BadToken(_) | Self::Forbidden(_) => codes::UNAUTHORIZED,
-            Self::OverQuota { .. } | Self::Busy(_) => codes::OVER_QUOTA,
+            Self::OverQuota { .. } | Self::Busy(_) | Self::DiskFull => codes::OVER_QUOTA,
             Self::NoQuorum | Self::OutcomeUnknown | Self::IssuerAway => codes::UNAVAILABLE,
             Self::Internal(_) => codes::INTERNAL_ERROR,
         }
@@ -100,6 +102,8 @@ impl From<Refusal> for tonic::Status {
         let code = match refusal {
             Refusal::NoToken | Refusal::BadToken(_) => tonic::Code::Unauthenticated,
             Refusal::Forbidden(_) => tonic::Code::PermissionDenied,
+            Refusal::UnknownTask | Refusal::Unlisted(..) => tonic::Code::NotFound,
+            Refusal::OverQuota { .. } | Refusal::DiskFull => tonic::Code::ResourceExhausted,
             _ => tonic::Code::Unavailable,
         };
         Self::new(code, refusal.to_string())

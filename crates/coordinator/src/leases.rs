@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use taskraft_core::{Worker, WorkerId};
+use taskraft_core::{State, Worker, WorkerId};
 use taskraft_proto::storage::{Command, RemoveWorker, Silence, command::Kind};
 
-use crate::{Coordinator, Settings};
+use crate::Coordinator;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Longer than a worker needs to give up on its node and renew through another.
@@ -33,28 +33,56 @@ impl Coordinator {
     }
 }
 
-/// What to log about a worker that has been silent for `silent`.
-fn verdict(worker: &Worker, silent: Duration, settings: &Settings) -> Option<Kind> {
-    let logged = Duration::from_millis(worker.silent_ms);
-    let move_retry_safe = silent >= settings.worker_move_after;
-    if silent >= settings.worker_lost_after || move_retry_safe && !worker.attached && worker.running.is_empty() {
-        return Some(Kind::RemoveWorker(RemoveWorker { worker: worker.id.0, epoch: worker.epoch }));
+/// How long each worker has been silent, as one leader has counted.
+pub(crate) struct Silences {
+    move_after: Duration,
+    lost_after: Duration,
+    /// By worker and epoch.
+    counted: HashMap<(WorkerId, u64), Duration>,
+}
+
+impl Silences {
+    pub(crate) fn new(move_after: Duration, lost_after: Duration) -> Self {
+        Self { move_after, lost_after, counted: HashMap::new() }
     }
-    let is_news = (silent >= SILENT_AFTER || move_retry_safe) && silent >= logged + LOG_EVERY;
-    let is_back = silent < logged;
-    let silent_ms = if is_back { 0 } else { silent.as_millis() as u64 };
-    (is_news || is_back).then_some(Kind::Silence(Silence {
-        worker: worker.id.0,
-        epoch: worker.epoch,
-        silent_ms,
-        move_retry_safe,
-    }))
+
+    /// Counts `elapsed` against the workers that were not `heard`, and gives what to log.
+    pub(crate) fn tick(&mut self, state: &State, heard: &HashSet<WorkerId>, elapsed: Duration) -> Vec<Command> {
+        let (mut commands, before) = (Vec::new(), std::mem::take(&mut self.counted));
+        for worker in state.workers() {
+            let key = (worker.id, worker.epoch);
+            let before = before.get(&key).copied().unwrap_or(Duration::from_millis(worker.silent_ms));
+            let silent = if heard.contains(&worker.id) { Duration::ZERO } else { before + elapsed };
+            self.counted.insert(key, silent);
+            commands.extend(self.verdict(worker, silent).map(Command::from));
+        }
+        commands
+    }
+
+    fn verdict(&self, worker: &Worker, silent: Duration) -> Option<Kind> {
+        let logged = Duration::from_millis(worker.silent_ms);
+        let move_retry_safe = silent >= self.move_after;
+        if silent >= self.lost_after || move_retry_safe && !worker.attached && worker.running.is_empty() {
+            tracing::warn!(worker = %worker.id, name = worker.name, tasks = worker.running.len(), "lost a worker");
+            metrics::counter!("taskraft_workers_lost_total").increment(1);
+            return Some(Kind::RemoveWorker(RemoveWorker { worker: worker.id.0, epoch: worker.epoch }));
+        }
+        let is_news = (silent >= SILENT_AFTER || move_retry_safe) && silent >= logged + LOG_EVERY;
+        let is_back = silent < logged;
+        let silent_ms = if is_back { 0 } else { silent.as_millis() as u64 };
+        (is_news || is_back).then_some(Kind::Silence(Silence {
+            worker: worker.id.0,
+            epoch: worker.epoch,
+            silent_ms,
+            move_retry_safe,
+        }))
+    }
 }
 
 pub(crate) async fn run(coordinator: Arc<Coordinator>) {
-    let group = &coordinator.group;
-    let mut silences: HashMap<(WorkerId, u64), Duration> = HashMap::new();
-    let (mut counted_term, mut last_tick) = (None, Instant::now());
+    let (group, settings) = (&coordinator.group, &coordinator.settings);
+    let afresh = || Silences::new(settings.worker_move_after, settings.worker_lost_after);
+    let (mut silences, mut counted_term, mut last_tick) = (afresh(), None, Instant::now());
     loop {
         tokio::time::sleep(TICK).await;
         // A leader that was stalled has not been listening, so that time does not count.
@@ -65,25 +93,10 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
             if group.read_barrier(Duration::from_secs(1)).await.is_err() {
                 continue;
             }
-            silences.clear();
-            counted_term = Some(term);
+            (silences, counted_term) = (afresh(), Some(term));
         }
         let heard = std::mem::take(&mut *coordinator.renewals.0.lock());
-        let mut commands: Vec<Command> = Vec::new();
-        silences = group.replica().read(|state| {
-            let count = |worker: &Worker| {
-                let key = (worker.id, worker.epoch);
-                let before = silences.get(&key).copied().unwrap_or(Duration::from_millis(worker.silent_ms));
-                let silent = if heard.contains(&worker.id) { Duration::ZERO } else { before + elapsed };
-                let verdict = verdict(worker, silent, &coordinator.settings);
-                if matches!(verdict, Some(Kind::RemoveWorker(_))) {
-                    tracing::warn!(worker = %worker.id, name = worker.name, tasks = worker.running.len(), "lost a worker");
-                }
-                commands.extend(verdict.map(Command::from));
-                (key, silent)
-            };
-            state.workers().map(count).collect()
-        });
+        let commands = group.replica().read(|state| silences.tick(state, &heard, elapsed));
         if !commands.is_empty() {
             group.decide(commands).await;
         }

@@ -3,6 +3,7 @@
 //! Every node serves clients (`tasks`, `direct`) and the workers attached to it (`session`).
 //! The leader also makes the decisions: `dispatch`, `leases` and `sweep`.
 
+mod activity;
 mod admin;
 mod audit;
 mod backpressure;
@@ -21,18 +22,21 @@ mod seal;
 mod session;
 mod settings;
 mod signals;
+#[cfg(test)]
+mod simulation;
 mod sweep;
 mod tasks;
 mod view;
 mod worker_input;
 mod worker_service;
 
+pub use admin::Admin;
 pub use backpressure::Claim;
 pub use catalog::{CatalogWatch, Listed, Tool};
 pub use coordinator::{Coordinator, Starting};
 pub use direct::DirectEnd;
 pub use error::Refusal;
-pub use identity::{Identity, OAuth};
+pub use identity::{Identity, OAuth, mint_token};
 pub use mailbox::Mailbox;
 pub use quotas::Quotas;
 pub use seal::Sealer;

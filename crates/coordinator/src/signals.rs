@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use metrics::Counter;
+use metrics::{Counter, Histogram};
 use parking_lot::Mutex;
-use taskraft_core::{End, Event, TaskId, WorkerId};
+use taskraft_core::{Event, TaskId, WorkerId};
 use taskraft_raft::Observer;
 use tokio::sync::{Notify, mpsc, watch};
 
+use crate::activity::Tally;
 use crate::catalog::CatalogVersions;
 use crate::session::Dispatch;
 
@@ -61,7 +62,13 @@ pub(crate) struct Signals {
     sessions: Mutex<HashMap<WorkerId, SessionHandle>>,
     pub(crate) catalog: watch::Sender<CatalogVersions>,
     created: Counter,
+    /// By [`taskraft_core::End`].
     ended: [Counter; 3],
+    took: Histogram,
+    retried: Counter,
+    timed_out: Counter,
+    expired: Counter,
+    pub(crate) tally: Mutex<Tally>,
 }
 
 impl Signals {
@@ -73,6 +80,11 @@ impl Signals {
             created: metrics::counter!("taskraft_tasks_created_total"),
             ended: ["completed", "failed", "cancelled"]
                 .map(|end| metrics::counter!("taskraft_tasks_ended_total", "status" => end)),
+            took: metrics::histogram!("taskraft_task_seconds"),
+            retried: metrics::counter!("taskraft_tasks_retried_total"),
+            timed_out: metrics::counter!("taskraft_tasks_timed_out_total"),
+            expired: metrics::counter!("taskraft_tasks_expired_total"),
+            tally: Mutex::default(),
         }
     }
 
@@ -100,6 +112,10 @@ impl Signals {
         }
     }
 
+    pub(crate) fn has_sessions(&self) -> bool {
+        !self.sessions.lock().is_empty()
+    }
+
     pub(crate) fn session(&self, worker: WorkerId) -> Option<SessionHandle> {
         self.sessions.lock().get(&worker).cloned()
     }
@@ -107,14 +123,22 @@ impl Signals {
 
 impl Observer for Signals {
     fn applied(&self, events: &[Event]) {
-        let (watchers, sessions) = (self.watchers.lock(), self.sessions.lock());
+        let (watchers, sessions, mut tally) = (self.watchers.lock(), self.sessions.lock(), self.tally.lock());
         let tell = |worker, task| sessions.get(&worker).into_iter().for_each(|session| session.inbox.push(task));
         for event in events {
             match *event {
-                Event::Created => self.created.increment(1),
-                Event::Ended(End::Completed) => self.ended[0].increment(1),
-                Event::Ended(End::Failed) => self.ended[1].increment(1),
-                Event::Ended(End::Cancelled) => self.ended[2].increment(1),
+                Event::Created => {
+                    self.created.increment(1);
+                    tally.created += 1;
+                }
+                Event::Ended(end, took_ms) => {
+                    self.ended[end as usize].increment(1);
+                    self.took.record(took_ms as f64 / 1000.0);
+                    tally.count_end(end, took_ms);
+                }
+                Event::Retried => self.retried.increment(1),
+                Event::TimedOut => self.timed_out.increment(1),
+                Event::Expired => self.expired.increment(1),
                 Event::Task(id) => watchers.get(&id).into_iter().flatten().for_each(|inbox| inbox.push(Some(id))),
                 Event::Attempt(worker, id) => tell(worker, Some(id)),
                 Event::Worker(worker) => tell(worker, None),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskraft_core::{LogTime, TaskId};
+use taskraft_core::{LogTime, State, TaskId};
 use taskraft_proto::storage::{Command, SetSealKey, Sweep, command::Kind};
 use taskraft_raft::Group;
 
@@ -19,16 +19,20 @@ pub(crate) async fn run(group: Group) {
     }
 }
 
+/// The sweep of live tasks that is due, if any.
+pub(crate) fn due(state: &State, now: LogTime) -> Option<Sweep> {
+    let overdue: Vec<_> = state.overdue(now).take(MAX_TASKS).map(Into::into).collect();
+    // A live task's advertised lifetime runs from the last stamp, which must move on before it is half spent.
+    let needs_tick =
+        state.shortest_live_retention_ms().is_some_and(|retention| now.ms_since(state.now()) > retention / 3);
+    (needs_tick || !overdue.is_empty()).then_some(Sweep { overdue, retired: Vec::new() })
+}
+
 /// Returns whether more is due already.
 async fn sweep(group: &Group, retired_through: &mut LogTime) -> bool {
     let now = group.now();
-    let ((overdue, needs_tick, needs_key, has_queue), reader) = group.replica().read_with(|state| {
-        let overdue: Vec<TaskId> = state.overdue(now).take(MAX_TASKS).collect();
-        // A live task's advertised lifetime runs from the last stamp, which must move on before it is half spent.
-        let needs_tick =
-            state.shortest_live_retention_ms().is_some_and(|retention| now.ms_since(state.now()) > retention / 3);
-        (overdue, needs_tick, state.seal_key().is_empty(), !state.queues().is_empty())
-    });
+    let ((mut sweep, needs_key, has_queue), reader) =
+        group.replica().read_with(|state| (due(state, now), state.seal_key().is_empty(), !state.queues().is_empty()));
     if has_queue {
         // A backoff may have run out, which no command announces.
         group.replan();
@@ -38,15 +42,15 @@ async fn sweep(group: &Group, retired_through: &mut LogTime) -> bool {
         (Vec::new(), *retired_through)
     });
     drop(reader);
-    let has_more = overdue.len() == MAX_TASKS || retired.len() == MAX_TASKS;
+    if !retired.is_empty() {
+        sweep.get_or_insert_default().retired = retired.into_iter().map(TaskId::into).collect();
+    }
+    let has_more = sweep.as_ref().is_some_and(|sweep| sweep.overdue.len().max(sweep.retired.len()) == MAX_TASKS);
     let mut commands: Vec<Command> = Vec::new();
     if needs_key {
         commands.push(Kind::SetSealKey(SetSealKey { key: rand::random::<[u8; 32]>().to_vec().into() }).into());
     }
-    if needs_tick || !overdue.is_empty() || !retired.is_empty() {
-        let ids = |ids: Vec<TaskId>| ids.into_iter().map(Into::into).collect();
-        commands.push(Kind::Sweep(Sweep { overdue: ids(overdue), retired: ids(retired) }).into());
-    }
+    commands.extend(sweep.map(|sweep| Kind::Sweep(sweep).into()));
     let is_done = commands.is_empty() || group.decide(commands).await;
     if is_done {
         *retired_through = next_from;

@@ -37,6 +37,7 @@ pub struct NewTask<'a> {
     pub origin: Option<(&'a [u8], String)>,
     /// Gathered before the task existed.
     pub answers: Vec<Answer>,
+    pub retry_of: Option<TaskId>,
 }
 
 /// A short name for `value` that no other owner or purpose shares.
@@ -92,6 +93,15 @@ impl Coordinator {
             ];
             all.into_iter().find(|(_, used, limit)| is_full(*used, *limit))
         };
+        let idempotency = new.idempotency_key.map(|key| Idempotency {
+            key: Bytes::copy_from_slice(&owned_digest("idempotency", new.owner, key.as_bytes())),
+            fingerprint: Bytes::copy_from_slice(json::fingerprint(name, new.arguments).as_bytes()),
+        });
+        if self.group.any_is_short_of_disk() && !self.is_repeat(idempotency.as_ref()).await? {
+            crate::audit::refusal(tenant, "min_free_bytes", &Refusal::DiskFull.to_string());
+            delay_refusal().await;
+            return Err(Refusal::DiskFull);
+        }
         // The log decides, but need not hear of a hopeless create. One with a key may be a repeat, which takes no room.
         if new.idempotency_key.is_none() && full_quota().is_some() {
             self.catch_up().await?;
@@ -112,10 +122,8 @@ impl Coordinator {
             tool: name.clone(),
             policy: Some(self.policy(&new.tool.options, new.retention)),
             call: new.call.encode_to_vec().into(),
-            idempotency: new.idempotency_key.map(|key| Idempotency {
-                key: Bytes::copy_from_slice(&owned_digest("idempotency", new.owner, key.as_bytes())),
-                fingerprint: Bytes::copy_from_slice(json::fingerprint(name, new.arguments).as_bytes()),
-            }),
+            idempotency,
+            retry_of: new.retry_of.map(Into::into).unwrap_or_default(),
             origin: new.origin.map(|(name, request_id)| Origin { scope: scope(new.owner, name), request_id }),
             answers: new.answers,
             own_tool: !new.tool.listed.key().tenant.is_empty(),
@@ -157,6 +165,13 @@ impl Coordinator {
             });
         }
         Err(Refusal::OutcomeUnknown)
+    }
+
+    /// Whether a task has this key already, so that the create takes no room.
+    async fn is_repeat(&self, idempotency: Option<&Idempotency>) -> Result<bool, Refusal> {
+        let Some(idempotency) = idempotency else { return Ok(false) };
+        self.catch_up().await?;
+        Ok(self.group.replica().reader().has_key(&idempotency.key)?)
     }
 
     /// The task's latest state.
@@ -208,6 +223,15 @@ impl Coordinator {
 
     /// Returns the task, now ended, and whether it was this call that ended it.
     pub async fn cancel(&self, owner: &Owner, id: TaskId) -> Result<(TaskView, bool), Refusal> {
+        self.cancel_as(owner, id, false).await
+    }
+
+    pub(crate) async fn cancel_as(
+        &self,
+        owner: &Owner,
+        id: TaskId,
+        by_operator: bool,
+    ) -> Result<(TaskView, bool), Refusal> {
         // An unknown id or an ended task costs no write.
         let view = match self.peek(owner, id)?.filter(|_| !self.is_cut_off()) {
             Some(view) => view,
@@ -216,8 +240,10 @@ impl Coordinator {
         if view.task.end().is_some() {
             return Ok((view, false));
         }
-        let committed =
-            self.group.propose(Kind::Cancel(Cancel { task_id: id.into(), owner: Some(owner.clone()) })).await?;
+        let committed = self
+            .group
+            .propose(Kind::Cancel(Cancel { task_id: id.into(), owner: Some(owner.clone()), by_operator }))
+            .await?;
         let view = self.peek(owner, id)?.ok_or(Refusal::UnknownTask)?;
         let did_it =
             committed.outcome.code() == Code::Done || committed.repeated && view.task.end() == Some(End::Cancelled);

@@ -48,7 +48,7 @@ impl TaskView {
     }
 }
 
-fn describe(task: &Task, state: &State, quotas: Quotas, now: LogTime) -> String {
+pub(crate) fn describe(task: &Task, state: &State, quotas: Quotas, now: LogTime) -> String {
     if let Some((_, question)) = task.open_questions().next() {
         return format!("Waiting for an answer to \"{}\"", question.key);
     }
@@ -56,14 +56,12 @@ fn describe(task: &Task, state: &State, quotas: Quotas, now: LogTime) -> String 
         Phase::Queued { ready_at, .. } if ready_at > now => format!("Queued: waiting to retry. {}", task.note),
         Phase::Queued { .. } => {
             let key = task.tool_key();
-            let options = state.catalog().get(&key).and_then(|entry| entry.listing.as_ref()?.options.as_ref());
-            let mut offering =
-                state.workers().filter(|worker| worker.is_active() && worker.offers.contains(&key)).peekable();
+            let mut offering = state.offering(&key).peekable();
             if offering.peek().is_none() {
                 format!("Queued: no worker offers the tool {}", task.tool)
             } else if is_full(state.tenancy().usage_of(&task.owner.tenant).running, quotas.max_running) {
                 format!("Queued: the tenant is at its quota max_running = {}", quotas.max_running)
-            } else if options.is_some_and(|options| is_full(state.running_with(&key), options.concurrency.into())) {
+            } else if is_full(state.running_with(&key), state.concurrency_of(&key)) {
                 "Queued: the tool is at its concurrency".to_owned()
             } else if offering.all(|worker| worker.free_slots() == 0) {
                 "Queued: all slots are busy".to_owned()

@@ -46,6 +46,8 @@ pub struct Changes {
     pub retirements: Vec<(LogTime, TaskId, bool)>,
     /// Tasks by who may list them, likewise.
     pub scopes: Vec<(Bytes, TaskId, bool)>,
+    /// Ended tasks by their end, tenant and tool, likewise.
+    pub groups: Vec<(Arc<Task>, bool)>,
     pub workers: HashMap<WorkerId, Option<storage::Worker>>,
     pub catalog: HashMap<ListingKey, Option<Arc<CatalogEntry>>>,
     pub tenants: HashMap<String, Option<storage::Tenant>>,
@@ -53,13 +55,19 @@ pub struct Changes {
     /// By tenant: the bytes of its ended tasks. Zero deletes.
     pub ended_bytes: HashMap<String, u64>,
     pub globals: Option<storage::Globals>,
+    /// The state is to be hashed as these changes leave it, so no later entry may join them.
+    pub verify: bool,
 }
 
 /// A hint that something is worth reading again. The state is the truth.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     Created,
-    Ended(End),
+    /// With the milliseconds since its creation.
+    Ended(End, u64),
+    Retried,
+    TimedOut,
+    Expired,
     Task(TaskId),
     /// The worker may be owed an assignment, an answer or a stop for this task.
     Attempt(WorkerId, TaskId),

@@ -22,6 +22,9 @@ impl TaskId {
         Self(bytes)
     }
 
+    /// Sorts after every id.
+    pub const END: Self = Self([u8::MAX; Self::LEN]);
+
     pub fn minted_at(self) -> LogTime {
         LogTime(self.0[2..8].iter().fold(0, |time, byte| time << 8 | u64::from(*byte)))
     }

@@ -6,6 +6,8 @@
 
 mod catalog;
 mod effects;
+mod format;
+mod history;
 mod id;
 mod record;
 mod rules;
@@ -17,6 +19,7 @@ mod worker;
 
 pub use catalog::{Catalog, ListingKey};
 pub use effects::{Archive, Changes, Effects, Event, Payload};
+pub use format::{FORMAT, format_of};
 pub use id::{AttemptId, Fence, NodeId, TaskId, WorkerId};
 pub use rules::{Fault, MAX_INPUT_BYTES, MAX_QUESTIONS};
 pub use state::{Queues, State, TaskCounts, Turn};

@@ -40,6 +40,8 @@ impl Task {
             origin: self.origin.as_deref().cloned(),
             checkpoint_is_retry_safe: self.checkpoint_is_retry_safe,
             idle_suspensions: self.idle_suspensions,
+            history: self.history.clone(),
+            retry_of: self.retry_of.as_deref().copied().map(Into::into).unwrap_or_default(),
         }
     }
 
@@ -83,6 +85,8 @@ impl Task {
             origin: record.origin.map(Box::new),
             checkpoint_is_retry_safe: record.checkpoint_is_retry_safe,
             idle_suspensions: record.idle_suspensions,
+            history: record.history,
+            retry_of: TaskId::from_bytes(&record.retry_of).map(Box::new),
         })
     }
 }

@@ -12,10 +12,12 @@ use crate::{Catalog, ListingKey, LogTime, Phase, Task, TaskId, Tenancy, Worker, 
 pub struct State {
     pub(crate) now: LogTime,
     pub(crate) last_removal: LogTime,
+    pub(crate) verified_at: LogTime,
+    pub(crate) format: u32,
     pub(crate) seal_key: Bytes,
     pub(crate) workers: BTreeMap<WorkerId, Worker>,
     pub(crate) catalog: Catalog,
-    tasks: HashMap<TaskId, Arc<Task>>,
+    tasks: BTreeMap<TaskId, Arc<Task>>,
     pub(crate) tenancy: Tenancy,
     /// By tenant. Nothing in it is empty.
     queues: BTreeMap<String, Queues>,
@@ -58,6 +60,8 @@ impl State {
         Self {
             last_removal: LogTime(globals.last_removal),
             now: LogTime(globals.now),
+            verified_at: LogTime(globals.verified_at),
+            format: globals.format,
             seal_key: globals.seal_key,
             tenancy,
             workers: workers.into_iter().map(|worker| (worker.id, worker)).collect(),
@@ -71,6 +75,26 @@ impl State {
         self.now
     }
 
+    /// The format that every member knows.
+    pub fn format(&self) -> u32 {
+        self.format.max(1)
+    }
+
+    /// When the replicas were last told to compare their states.
+    pub fn verified_at(&self) -> LogTime {
+        self.verified_at
+    }
+
+    pub(crate) fn globals(&self) -> Globals {
+        Globals {
+            now: self.now.0,
+            seal_key: self.seal_key.clone(),
+            last_removal: self.last_removal.0,
+            format: self.format,
+            verified_at: self.verified_at.0,
+        }
+    }
+
     /// Empty until the first leader has set it.
     pub fn seal_key(&self) -> &Bytes {
         &self.seal_key
@@ -78,6 +102,11 @@ impl State {
 
     pub fn task(&self, id: TaskId) -> Option<&Arc<Task>> {
         self.tasks.get(&id)
+    }
+
+    /// The live tasks with ids below `before`, newest first.
+    pub fn tasks_before(&self, before: TaskId) -> impl Iterator<Item = &Arc<Task>> {
+        self.tasks.range(..before).rev().map(|(_, task)| task)
     }
 
     pub fn worker(&self, id: WorkerId) -> Option<&Worker> {
@@ -98,6 +127,17 @@ impl State {
 
     pub fn running_with(&self, tool: &ListingKey) -> u64 {
         self.running_by_tool.get(tool).copied().unwrap_or(0)
+    }
+
+    /// How many of a tool's tasks may run at once. Zero is no limit.
+    pub fn concurrency_of(&self, tool: &ListingKey) -> u64 {
+        let options = self.catalog.get(tool).and_then(|entry| entry.listing.as_ref()?.options.as_ref());
+        options.map_or(0, |options| options.concurrency.into())
+    }
+
+    /// The workers that offer a listing and can take work.
+    pub fn offering<'a>(&'a self, key: &'a ListingKey) -> impl Iterator<Item = &'a Worker> {
+        self.workers().filter(|worker| worker.is_active() && worker.offers.contains(key))
     }
 
     /// By tenant.

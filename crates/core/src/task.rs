@@ -1,3 +1,4 @@
+use taskraft_proto::admin::TaskEvent;
 use taskraft_proto::storage::{Idempotency, Origin, Owner, Policy};
 use taskraft_proto::worker::Progress;
 
@@ -38,6 +39,9 @@ pub struct Task {
     pub checkpoint_bytes: u64,
     pub idempotency: Option<Box<Idempotency>>,
     pub origin: Option<Box<Origin>>,
+    pub history: Vec<TaskEvent>,
+    /// The task that an operator made this one from.
+    pub retry_of: Option<Box<TaskId>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,6 +11,7 @@ use taskraft_coordinator::Identity;
 use taskraft_coordinator::json::check_depth;
 use taskraft_proto::codes;
 use taskraft_proto::storage::Owner;
+use taskraft_wire::trace::{Span, SpanKind, TRACEPARENT};
 use taskraft_wire::{Message, Object, headers, names, response};
 
 use crate::caller::{Caller, Version};
@@ -42,6 +43,11 @@ const METHODS: [&str; 17] = [
     "resources/read",
     "completion/complete",
 ];
+
+/// Bounds the names of metrics and spans.
+fn known_method(method: &str) -> &'static str {
+    METHODS.into_iter().find(|known| *known == method).unwrap_or("other")
+}
 
 pub(crate) fn finish(id: &str, reply: Reply) -> Final {
     match reply {
@@ -136,7 +142,7 @@ pub(crate) async fn get(server: Arc<Server>, identity: Identity, headers: Header
     let post = Post { server: &server, owner: &identity.owner, headers: &headers, outlet: &outlet, is_batched: false };
     let stream = async {
         let (caller, empty) = (post.legacy_caller().await?, Object::new());
-        legacy::stream(post.exchange(&caller, "null", "", ("{}", &empty, &empty)).await?).await
+        legacy::stream(post.exchange(&caller, "null", "", ("{}", &empty, &empty, None)).await?).await
     };
     while_valid(&server, &identity, async { stream.await.unwrap_or_else(|error| finish("null", Err(error))) }).await
 }
@@ -211,7 +217,7 @@ impl<'a> Post<'a> {
         caller: &'e Caller,
         id: &'e str,
         method: &'e str,
-        (params_json, params, meta): (&'e str, &'e Object<'e>, &'e Object<'e>),
+        (params_json, params, meta, traceparent): (&'e str, &'e Object<'e>, &'e Object<'e>, Option<&'e str>),
     ) -> Result<Exchange<'e>, Error>
     where
         'a: 'e,
@@ -229,6 +235,7 @@ impl<'a> Post<'a> {
             params_json,
             params,
             meta,
+            traceparent,
             is_batched,
         };
         exchange.take_turn().await?;
@@ -239,9 +246,13 @@ impl<'a> Post<'a> {
         let taken = match Message::parse(text) {
             Err((id, rpc)) => return finish(id, Err(Error { status: StatusCode::BAD_REQUEST, rpc })),
             Ok(Message::Request { id, method, params }) => {
-                let started = Instant::now();
-                let reply = self.request(id, &method, params).await;
-                let method = METHODS.into_iter().find(|known| *known == method).unwrap_or("other");
+                let (started, mut span) = (Instant::now(), Span::default());
+                let reply = self.request(id, &method, params, &mut span).await;
+                if let Err(error) = &reply {
+                    span.set("rpc.response.status_code", || Some(error.rpc.code.to_string()));
+                    span.fail();
+                }
+                let method = known_method(&method);
                 let outcome = if reply.is_ok() { "ok" } else { "error" };
                 metrics::histogram!("taskraft_mcp_request_seconds", "method" => method, "outcome" => outcome)
                     .record(started.elapsed());
@@ -265,7 +276,7 @@ impl<'a> Post<'a> {
         }
     }
 
-    async fn request(&self, id: &str, method: &str, params_json: &str) -> Reply {
+    async fn request(&self, id: &str, method: &str, params_json: &str, span: &mut Span) -> Reply {
         let params = Object::parse(params_json)
             .ok_or_else(|| Error::invalid_params("Invalid params: a key is not valid Unicode"))?;
         // We check the last of two, and a bridged server might act on the first.
@@ -279,7 +290,17 @@ impl<'a> Post<'a> {
                 format!("An id or a progress token may have {MAX_ID_BYTES} bytes"),
             ));
         }
-        let parts = (params_json, &params, &meta);
+        let in_header = || Some(self.headers.get(TRACEPARENT)?.to_str().ok()?.to_owned());
+        let parent = meta.string(TRACEPARENT).or_else(in_header);
+        // A poll that belongs to no trace would only be noise.
+        if parent.is_some() || method == "tools/call" {
+            *span = Span::start(known_method(method), SpanKind::Server, parent.as_deref());
+            span.set("gen_ai.tool.name", || params.string("name").filter(|_| method == "tools/call"));
+            span.set("taskraft.task.id", || params.string("taskId"));
+            span.set("taskraft.tenant", || Some(self.owner.tenant.clone()));
+        }
+        let traceparent = span.traceparent();
+        let parts = (params_json, &params, &meta, traceparent.as_deref());
         match modern_caller(self.owner, self.headers, method, &params, &meta)? {
             // It must not wait for the cluster: a client that gets no answer drops to 2025, without tasks.
             Some(_) if method == "server/discover" => Ok(modern::discover()),

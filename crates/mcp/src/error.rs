@@ -70,6 +70,9 @@ impl From<Refusal> for Error {
                     .with("limit", limit)
                     .with("retryAfterMs", retry_after.as_millis() as u64),
             ),
+            Refusal::DiskFull => {
+                error.with_data(&Object::new().with("quota", "min_free_bytes").with("retryAfterMs", 10_000))
+            }
             _ if refusal.code() == codes::UNAVAILABLE => error.with_status(StatusCode::SERVICE_UNAVAILABLE),
             _ => error,
         }

@@ -28,6 +28,8 @@ pub(crate) struct Exchange<'a> {
     pub(crate) params_json: &'a str,
     pub(crate) params: &'a Object<'a>,
     pub(crate) meta: &'a Object<'a>,
+    /// Of the span that the request's work continues.
+    pub(crate) traceparent: Option<&'a str>,
     /// Only a response to a request of its own can be taken up on another stream.
     pub(crate) is_batched: bool,
 }
@@ -98,6 +100,7 @@ impl Exchange<'_> {
             client_capabilities: Bytes::copy_from_slice(self.caller.capabilities.as_bytes()),
             protocol_version: self.caller.version.name().to_owned(),
             tenant: self.caller.owner.tenant.clone(),
+            traceparent: self.traceparent.unwrap_or_default().to_owned(),
         }
     }
 

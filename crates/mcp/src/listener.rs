@@ -26,10 +26,12 @@ pub(crate) struct Server {
 }
 
 /// Serves until `closing` is cancelled, and then until open requests have finished.
+/// From `leaving` on, each response closes its connection, so that no client is about to use one when that comes.
 pub async fn serve(
     mut accepted: mpsc::Receiver<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
     coordinator: Starting,
     settings: Settings,
+    leaving: CancellationToken,
     closing: CancellationToken,
 ) {
     let room = Arc::new(Semaphore::new(settings.max_connections));
@@ -40,10 +42,16 @@ pub async fn serve(
     while let Some((permit, Some(stream))) =
         closing.run_until_cancelled(async { (room.clone().acquire_owned().await, accepted.recv().await) }).await
     {
-        let server = server.clone();
-        let service = service_fn(move |request| {
-            let server = server.clone();
-            async { Ok::<_, Infallible>(endpoint::handle(server, request).await) }
+        let (server, leaving) = (server.clone(), leaving.clone());
+        let service = service_fn(move |request: http::Request<_>| {
+            let (server, leaving, version) = (server.clone(), leaving.clone(), request.version());
+            async move {
+                let mut response = endpoint::handle(server, request).await;
+                if version == http::Version::HTTP_11 && leaving.is_cancelled() {
+                    response.headers_mut().insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+                }
+                Ok::<_, Infallible>(response)
+            }
         });
         let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service).into_owned());
         tokio::spawn(async move { drop((connection.await, permit)) });

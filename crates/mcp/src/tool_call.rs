@@ -176,6 +176,7 @@ async fn run(
         origin: caller.listing_scope().map(|scope| (scope, caller.request_name(held_id))),
         priority: priority(exchange)?,
         answers,
+        retry_of: None,
     });
     let mut view = create.await?;
     // Its client can find a task with a key again, so hanging up does not end it.

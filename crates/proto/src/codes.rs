@@ -18,3 +18,4 @@ pub const NO_WORKER: i64 = 7009;
 pub const NOT_READY: i64 = 7010;
 pub const OVER_QUOTA: i64 = 7011;
 pub const UNAUTHORIZED: i64 = 7012;
+pub const OUTCOME_UNKNOWN: i64 = 7013;

@@ -8,6 +8,9 @@ pub use generated::{admin::v1 as admin, peer::v1 as peer, storage::v1 as storage
 /// The most that one gRPC message may hold. Every configurable limit lies well below it.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
+/// The public protocols' descriptors, for gRPC reflection.
+pub const PUBLIC_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.descriptors"));
+
 #[allow(clippy::large_enum_variant, unreachable_pub)]
 mod generated {
     pub mod admin {

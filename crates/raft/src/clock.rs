@@ -6,8 +6,9 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 use taskraft_core::LogTime;
 
-pub(crate) fn wall_time() -> LogTime {
-    LogTime(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64))
+pub fn wall_time() -> LogTime {
+    let ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
+    LogTime(ms.saturating_add_signed(taskraft_store::faults::injected("clock_offset_ms").unwrap_or(0)))
 }
 
 /// This node's estimate of log time.

@@ -2,7 +2,8 @@
 //!
 //! Only the first of the sorted peers founds one, and only when every peer answers that it is empty and
 //! has the same list. The founding names the ids that it collected, and is synced before anyone hears of
-//! it. A node so named adopts it. Silence never founds anything.
+//! it. A node so named adopts it, and any other empty node joins its peers' cluster (`belonging`).
+//! Silence never founds anything.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -14,8 +15,8 @@ use parking_lot::Mutex;
 use taskraft_core::NodeId;
 use taskraft_proto::MAX_MESSAGE_BYTES;
 use taskraft_proto::peer::{Greeting, raft_service_server::RaftServiceServer};
-use taskraft_proto::storage::{Founding, Identity, Member};
-use taskraft_store::{DataDir, LogDb, LogWrite, Replica, StoreError};
+use taskraft_proto::storage::{Applied, Founding, Identity, LogId, Member, Membership, Vote, membership::Voters};
+use taskraft_store::{LogDb, LogWrite, Replica, StoreError};
 use tonic::service::Routes;
 
 use crate::convert::nodes_in;
@@ -27,10 +28,12 @@ pub struct Settings {
     pub data_dir: PathBuf,
     /// This node's address, as its peers dial it.
     pub advertise: String,
-    /// Every founding node's address, this one's included. Empty for a cluster of one.
+    /// Every node's address, this one's included. Empty for a cluster of one.
     pub peers: Vec<String>,
     pub heartbeat: Duration,
     pub snapshot_after_bytes: u64,
+    pub verify_interval: Duration,
+    pub min_free_bytes: u64,
     pub secret: Option<String>,
     /// How to dial peers. It changes when the certificates do.
     pub tls: Option<tokio::sync::watch::Receiver<tonic::transport::ClientTlsConfig>>,
@@ -63,7 +66,7 @@ pub struct Node {
     service: Arc<PeerService>,
 }
 
-fn founding_of(greeting: &Greeting) -> Option<&Founding> {
+pub(crate) fn founding_of(greeting: &Greeting) -> Option<&Founding> {
     greeting.identity.as_ref()?.founding.as_ref()
 }
 
@@ -73,15 +76,15 @@ impl Node {
             settings.peers.push(settings.advertise.clone());
         }
         settings.peers.sort();
-        let dir = DataDir::open(&settings.data_dir)?;
-        let log = Arc::new(LogDb::open(&dir)?);
-        let replica = Arc::new(Replica::open(dir)?);
+        let (log, replica) = taskraft_store::open(&settings.data_dir)?;
+        let (log, replica) = (Arc::new(log), Arc::new(replica));
         let identity =
-            log.identity()?.unwrap_or(Identity { node_id: rand::random_range(1..=u64::MAX), founding: None });
+            log.identity()?.unwrap_or(Identity { node_id: rand::random_range(1..=u64::MAX), ..Identity::default() });
         let (peers, identity) = (settings.peers.clone(), Mutex::new(identity));
         let secret = Secret::new(settings.secret.as_deref());
         let service = Arc::new(PeerService { identity, peers, secret, gate: Gate::default(), group: OnceLock::new() });
         let node = Self { peers: Arc::new(Peers::new(secret, settings.tls.clone())), settings, log, replica, service };
+        node.seat_restored()?;
         node.check_address()?;
         node.save(node.identity())?;
         Ok(node)
@@ -96,11 +99,11 @@ impl Node {
         self.service.gate.clone()
     }
 
-    fn identity(&self) -> Identity {
+    pub(crate) fn identity(&self) -> Identity {
         self.service.identity.lock().clone()
     }
 
-    fn save(&self, identity: Identity) -> Result<(), StoreError> {
+    pub(crate) fn save(&self, identity: Identity) -> Result<(), StoreError> {
         let mut write = LogWrite::default();
         write.set_identity(&identity);
         self.log.write(write)?;
@@ -108,11 +111,28 @@ impl Node {
         Ok(())
     }
 
+    /// Makes a restored node the one voter of its cluster. The log starts out purged, so joiners get a snapshot.
+    fn seat_restored(&self) -> Result<(), StoreError> {
+        let mut identity = self.identity();
+        let id = identity.node_id;
+        let Some(founding) = identity.founding.as_mut().filter(|founding| founding.members.is_empty()) else {
+            return Ok(());
+        };
+        founding.members.push(Member { id, address: self.settings.advertise.clone() });
+        let first = LogId { term: 1, leader: id, index: 1 };
+        let membership = Membership { configs: vec![Voters { ids: vec![id] }], members: founding.members.clone() };
+        self.replica.reseat(Applied { last: Some(first), membership_id: Some(first), membership: Some(membership) })?;
+        let mut write = LogWrite::default();
+        write.purge_through(first);
+        write.set_vote(Vote { term: 1, leader: id, committed: false });
+        self.log.write(write).and_then(|()| self.save(identity))
+    }
+
     /// A node that ran under another's data would vote in its name.
     fn check_address(&self) -> Result<(), StartError> {
-        let Identity { node_id, founding: Some(founding) } = self.identity() else { return Ok(()) };
+        let Identity { node_id, founding: Some(founding), .. } = self.identity() else { return Ok(()) };
         let members = self.replica.applied().membership.map_or(founding.members, |membership| membership.members);
-        let is_alone = members.len() == 1 && self.settings.peers.len() == 1;
+        let is_alone = members.len() == 1;
         match members.iter().find(|member| member.id == node_id) {
             Some(stored) if stored.address != self.settings.advertise && !is_alone => Err(StartError::ForeignNode {
                 dir: self.settings.data_dir.clone(),
@@ -127,12 +147,17 @@ impl Node {
 
     /// Waits until the node belongs to a cluster, and starts Raft.
     pub async fn join(&self, observer: Arc<dyn Observer>, planner: impl Planner) -> Result<Group, StartError> {
-        let Identity { node_id, founding } = self.identity();
+        let Identity { node_id, founding, admitted_at } = self.identity();
         let founding = match founding {
             Some(founding) => founding,
             None => self.await_founding(node_id).await,
         };
-        self.save(Identity { node_id, founding: Some(founding.clone()) })?;
+        let turn = founding.members.iter().position(|member| member.id == node_id);
+        self.save(Identity {
+            node_id,
+            founding: Some(founding.clone()),
+            admitted_at: admitted_at.or(turn.map(|_| 0)),
+        })?;
         self.check_cluster(founding.cluster_id).await?;
         let group = Group::start(self, (NodeId(node_id), founding.cluster_id), observer, planner).await?;
         self.service.group.get_or_init(|| group.clone());
@@ -142,7 +167,7 @@ impl Node {
         // All founding members hold the same list, so any may write the first entry. They go in turn, so that
         // the cluster forms even if the founder never returns. Raft refuses this once there is a log or a vote.
         let (raft, nodes) = (group.raft.clone(), nodes_in(&founding.members));
-        if let Some(turn) = founding.members.iter().position(|member| member.id == node_id) {
+        if let Some(turn) = turn {
             group.spawn(async move {
                 tokio::time::sleep(Duration::from_secs(2 * turn as u64)).await;
                 let _ = raft.initialize(nodes).await;
@@ -173,16 +198,25 @@ impl Node {
 
     /// The founding to adopt or to make, or what is in the way.
     fn try_founding(&self, node_id: u64, greetings: &[(&str, Result<Greeting, String>)]) -> Result<Founding, String> {
-        let mut founded = greetings.iter().filter_map(|(_, greeting)| founding_of(greeting.as_ref().ok()?));
-        if let Some(founding) = founded.find(|founding| founding.members.iter().any(|member| member.id == node_id)) {
-            return Ok(founding.clone());
+        let founded: Vec<_> =
+            greetings.iter().filter_map(|(_, greeting)| founding_of(greeting.as_ref().ok()?)).collect();
+        if let Some(founding) =
+            founded.iter().find(|founding| founding.members.iter().any(|member| member.id == node_id))
+        {
+            return Ok(Founding::clone(founding));
+        }
+        let is_current = |old: &&&Founding| founded.iter().all(|new| new.restored_from != old.cluster_id);
+        let mut current = founded.iter().filter(is_current);
+        match current.next() {
+            Some(first) if current.all(|other| other.cluster_id == first.cluster_id) => {
+                return Ok(Founding::clone(first));
+            }
+            Some(_) => return Err("its peers are in different clusters".to_owned()),
+            None => {}
         }
         let mut members = vec![Member { id: node_id, address: self.settings.advertise.clone() }];
         for (address, greeting) in greetings {
             let greeting = greeting.as_ref().map_err(|why| format!("{address} does not answer: {why}"))?;
-            if founding_of(greeting).is_some() {
-                return Err(format!("{address} is in a cluster that does not have this node as a member"));
-            }
             if greeting.peers != self.settings.peers {
                 return Err(format!("{address} has other --peers: {}", greeting.peers.join(",")));
             }
@@ -197,7 +231,7 @@ impl Node {
         }
         match self.settings.peers.first() {
             Some(first) if *first != self.settings.advertise => Err(format!("{first} has yet to found the cluster")),
-            _ => Ok(Founding { cluster_id: rand::random(), members }),
+            _ => Ok(Founding { cluster_id: rand::random(), members, restored_from: 0 }),
         }
     }
 

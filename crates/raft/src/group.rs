@@ -1,23 +1,20 @@
-use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures::future::join_all;
 use openraft::Instant;
 use openraft::async_runtime::WatchReceiver;
-use parking_lot::Mutex;
 use prost::Message;
 use taskraft_core::{LogTime, NodeId};
-use taskraft_proto::peer::Greeting;
-use taskraft_proto::storage::{Command, Outcome};
-use taskraft_store::Replica;
+use taskraft_proto::storage::{Command, Outcome, command::Kind};
+use taskraft_store::{LogDb, Replica, faults};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::clock::{LogClock, Reading, majority_time, wall_time};
+use crate::clock::LogClock;
 use crate::forwarder::{self, Proposal};
+use crate::greetings::{self, Greetings};
 use crate::log_store::LogStore;
 use crate::network::Network;
 use crate::peers::{Lane, PeerChannel, Peers};
@@ -25,7 +22,7 @@ use crate::read_barrier::{self, ReadBarrier};
 use crate::sequencer::{self, Sequencer};
 use crate::state_machine::StateMachine;
 use crate::types::{self, LogId, Raft, StoredMembership};
-use crate::{Node, Observer, Planner, StartError, compaction};
+use crate::{Node, Observer, Planner, StartError, compaction, upkeep};
 
 const PROPOSE_TIMEOUT: Duration = Duration::from_secs(20);
 const PROPOSED_BYTES: usize = 256 << 20;
@@ -39,17 +36,21 @@ pub struct Group(Arc<Shared>);
 
 pub struct Shared {
     id: NodeId,
-    cluster: u64,
+    pub(crate) cluster: u64,
     replica: Arc<Replica>,
-    clock: Arc<LogClock>,
+    pub(crate) log: Arc<LogDb>,
+    pub(crate) clock: Arc<LogClock>,
     /// Whether a majority's wall clocks have been read since the start.
-    clock_is_set: AtomicBool,
-    peers: Arc<Peers>,
+    pub(crate) clock_is_set: AtomicBool,
+    pub(crate) is_leaving: AtomicBool,
+    pub(crate) peers: Arc<Peers>,
+    /// Held by the leader while it changes the membership.
+    pub(crate) changing: tokio::sync::Mutex<()>,
     leader: watch::Sender<Option<NodeId>>,
     visible: watch::Receiver<Option<LogId>>,
     proposals: mpsc::Sender<Proposal>,
     proposed_bytes: Semaphore,
-    greetings: Mutex<HashMap<NodeId, Greeting>>,
+    pub(crate) greetings: Greetings,
     stop: CancellationToken,
     pub(crate) raft: Raft,
     pub(crate) sequencer: Sequencer,
@@ -76,20 +77,6 @@ pub struct Committed {
 #[error("no quorum answered within {PROPOSE_TIMEOUT:?}")]
 pub struct Unavailable;
 
-pub struct Status {
-    pub cluster_id: u64,
-    pub term: u64,
-    pub members: Vec<MemberStatus>,
-}
-
-pub struct MemberStatus {
-    pub id: NodeId,
-    pub address: String,
-    pub voter: bool,
-    /// Its applied index and whether it is ready, if it answered.
-    pub progress: Option<(u64, bool)>,
-}
-
 impl Group {
     pub(crate) async fn start(
         node: &Node,
@@ -104,8 +91,10 @@ impl Group {
         let (bytes_appended, visible) = (log.bytes_appended(), machine.visible());
         let config =
             types::config(node.settings.heartbeat.as_millis() as u64).validate().map_err(|error| failed(&error))?;
-        let network = Network { cluster, peers: peers.clone() };
-        let raft = Raft::new(id.0, Arc::new(config), network, log, machine).await.map_err(|error| failed(&error))?;
+        let network = Network::new(cluster, peers.clone());
+        let pins = network.pins.clone();
+        let raft = Raft::new(id.0, Arc::new(config), network, log, machine).await;
+        let raft = raft.map_err(|error| replica.dir().damage().found().map_or_else(|| failed(&error), Into::into))?;
         let (proposals, proposed) = mpsc::channel(QUEUED_PROPOSALS);
         let (sequencer, submissions) = Sequencer::new();
         let group = Self(Arc::new(Shared {
@@ -113,24 +102,28 @@ impl Group {
             cluster,
             replica,
             clock,
+            log: node.log.clone(),
             clock_is_set: AtomicBool::new(false),
+            is_leaving: AtomicBool::new(false),
+            changing: tokio::sync::Mutex::default(),
             peers,
             leader: watch::Sender::new(None),
             visible,
             proposals,
             proposed_bytes: Semaphore::new(PROPOSED_BYTES),
-            greetings: Mutex::default(),
+            greetings: Greetings::default(),
             stop: CancellationToken::new(),
-            raft: raft.clone(),
+            raft,
             sequencer,
             barrier: ReadBarrier::default(),
         }));
         group.spawn(group.clone().follow_leader());
-        group.spawn(group.clone().keep_greeting());
+        group.spawn(greetings::run(group.clone(), node.settings.min_free_bytes));
+        group.spawn(upkeep::run(group.clone(), node.settings.advertise.clone(), node.settings.verify_interval));
         group.spawn(forwarder::run(group.clone(), proposed));
         group.spawn(sequencer::run(group.clone(), submissions, planner));
         group.spawn(read_barrier::run(group.clone()));
-        group.spawn(compaction::run(raft, bytes_appended, node.settings.snapshot_after_bytes));
+        group.spawn(compaction::run(group.clone(), pins, bytes_appended, node.settings.snapshot_after_bytes));
         Ok(group)
     }
 
@@ -141,6 +134,10 @@ impl Group {
 
     pub fn id(&self) -> NodeId {
         self.id
+    }
+
+    pub fn cluster_id(&self) -> u64 {
+        self.cluster
     }
 
     pub fn replica(&self) -> &Replica {
@@ -166,6 +163,9 @@ impl Group {
         let commit = async {
             let _room =
                 self.proposed_bytes.acquire_many(command.encoded_len().min(PROPOSED_BYTES) as u32).await.ok()?;
+            while !self.may_propose(&command) {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
             let mut repeated = false;
             loop {
                 // With no leader nothing drains the queue, and commands that time out would pile up in it.
@@ -183,7 +183,16 @@ impl Group {
 
     /// Commits decisions that only a leader may make. They are never forwarded: the next leader makes its own.
     pub async fn decide(&self, commands: Vec<Command>) -> bool {
-        self.sequencer.submit(commands).await.is_some()
+        commands.iter().all(|command| self.may_propose(command)) && self.sequencer.submit(commands).await.is_some()
+    }
+
+    /// Whether every member can apply the command.
+    fn may_propose(&self, command: &Command) -> bool {
+        let needed = match &command.kind {
+            Some(Kind::Cancel(_)) if faults::is_injected("cancel_is_new") => taskraft_core::FORMAT + 1,
+            kind => kind.as_ref().map_or(1, taskraft_core::format_of),
+        };
+        needed == 1 || needed <= self.replica.read(|state| state.format())
     }
 
     /// From 0 to 1: how much of the room for proposals is taken.
@@ -199,6 +208,9 @@ impl Group {
 
     /// Waits until this node shows every write that was acknowledged before the call.
     pub async fn read_barrier(&self, patience: Duration) -> Result<(), Unavailable> {
+        if faults::is_injected("bug_no_read_barrier") {
+            return Ok(());
+        }
         tokio::time::timeout(patience, self.barrier.pass()).await.map_err(|_| Unavailable)
     }
 
@@ -241,22 +253,6 @@ impl Group {
         self.peers.channel(self.cluster, node, &member.addr, lane)
     }
 
-    pub async fn status(&self) -> Status {
-        self.greet_members().await;
-        let (membership, greetings) = (self.membership(), self.greetings.lock().clone());
-        let member = |(id, node): (&u64, &openraft::BasicNode)| MemberStatus {
-            id: NodeId(*id),
-            address: node.addr.clone(),
-            voter: membership.voter_ids().any(|voter| voter == *id),
-            progress: match greetings.get(&NodeId(*id)) {
-                _ if *id == self.id.0 => Some((self.applied_index(), self.is_ready())),
-                greeting => greeting.map(|greeting| (greeting.applied_index, greeting.ready)),
-            },
-        };
-        let term = self.raft.metrics().borrow_watched().current_term;
-        Status { cluster_id: self.cluster, term, members: membership.nodes().map(member).collect() }
-    }
-
     /// Sets the gauges that are read from Raft.
     pub fn record_metrics(&self) {
         let raft = self.raft.metrics().borrow_watched().clone();
@@ -265,14 +261,28 @@ impl Group {
         metrics::gauge!("taskraft_raft_last_index").set(raft.last_log_index.unwrap_or(0) as f64);
         metrics::gauge!("taskraft_raft_applied_index").set(self.applied_index() as f64);
         metrics::gauge!("taskraft_raft_purged_index").set(raft.purged.map_or(0, |id| id.index) as f64);
+        metrics::gauge!("taskraft_format").set(self.replica.read(|state| state.format()));
+        self.record_member_metrics();
+        for (metric, property) in [
+            ("taskraft_rocksdb_table_bytes", "rocksdb.total-sst-files-size"),
+            ("taskraft_rocksdb_memtable_bytes", "rocksdb.size-all-mem-tables"),
+            ("taskraft_rocksdb_pending_compaction_bytes", "rocksdb.estimate-pending-compaction-bytes"),
+            ("taskraft_rocksdb_writes_stopped", "rocksdb.is-write-stopped"),
+        ] {
+            metrics::gauge!(metric, "db" => "log").set(self.log.property(property) as f64);
+            metrics::gauge!(metric, "db" => "state").set(self.replica.property(property) as f64);
+        }
     }
 
-    /// Waits for a fault that stops Raft, such as a failed sync, and says what it was.
+    /// Waits for a fault that this node must not serve past, such as a failed sync, and says what it was.
     pub async fn failed(&self) -> String {
-        let mut server = self.raft.server_metrics();
-        while server.changed().await.is_ok() {}
+        let (mut server, damage) = (self.raft.server_metrics(), self.replica.dir().damage());
+        while damage.found().is_none()
+            && !matches!(tokio::time::timeout(Duration::from_millis(100), server.changed()).await, Ok(Err(_)))
+        {}
         let state = self.raft.metrics().borrow_watched().running_state.clone();
-        state.map_or_else(|fatal| fatal.to_string(), |()| "Raft stopped".to_owned())
+        let stopped = || state.map_or_else(|fatal| fatal.to_string(), |()| "Raft stopped".to_owned());
+        damage.found().map_or_else(stopped, |damage| damage.to_string())
     }
 
     pub async fn shutdown(&self) {
@@ -321,34 +331,5 @@ impl Group {
                 return;
             }
         }
-    }
-
-    async fn keep_greeting(self) {
-        loop {
-            self.greet_members().await;
-            let is_set = self.clock_is_set.load(Ordering::Relaxed);
-            tokio::time::sleep(Duration::from_millis(if is_set { 1000 } else { 50 })).await;
-        }
-    }
-
-    /// Learns how the other members are, and what time a majority of the voters has reached.
-    async fn greet_members(&self) {
-        let membership = self.membership();
-        let others = membership.nodes().filter(|(id, _)| **id != self.id.0).map(|(id, node)| async move {
-            let greeting = self.peers.greet(&node.addr).await.ok()?;
-            let is_that_member = greeting.identity.as_ref()?.node_id == *id;
-            is_that_member.then(|| (NodeId(*id), Reading::new(LogTime(greeting.wall_time_ms)), greeting))
-        });
-        let heard: Vec<_> = join_all(others).await.into_iter().flatten().collect();
-        let time_of = |voter: u64| match heard.iter().find(|(id, ..)| id.0 == voter) {
-            _ if voter == self.id.0 => Some(wall_time()),
-            found => found.map(|(_, reading, _)| reading.now()),
-        };
-        let times = membership.voter_ids().filter_map(time_of).collect();
-        if let Some(time) = majority_time(times, membership.voter_ids().count()) {
-            self.clock.observe(time);
-            self.clock_is_set.store(true, Ordering::Relaxed);
-        }
-        *self.greetings.lock() = heard.into_iter().map(|(id, _, greeting)| (id, greeting)).collect();
     }
 }

@@ -4,14 +4,17 @@
 //! for many commands) → `log_store` (one fsync for many entries) → `state_machine`.
 //! A linearizable read waits in `read_barrier`.
 
+mod belonging;
 mod clock;
 mod compaction;
 mod convert;
 mod forwarder;
 mod founding;
+mod greetings;
 mod group;
 mod hooks;
 mod log_store;
+mod membership;
 mod network;
 mod peers;
 mod read_barrier;
@@ -20,8 +23,12 @@ mod service;
 mod snapshot_stream;
 mod state_machine;
 mod types;
+mod upkeep;
 
+pub use clock::wall_time;
 pub use founding::{Node, Settings, StartError};
-pub use group::{Committed, Group, MemberStatus, Status, Unavailable};
+pub use greetings::{MemberStatus, Status};
+pub use group::{Committed, Group, Unavailable};
 pub use hooks::{Observer, Planner};
+pub use membership::ChangeError;
 pub use peers::{Gate, Lane, PeerChannel};

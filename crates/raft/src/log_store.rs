@@ -13,7 +13,7 @@ use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
 use taskraft_proto::storage;
-use taskraft_store::{LogDb, LogWrite};
+use taskraft_store::{LogDb, LogWrite, faults};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::convert::{entry_in, entry_out, log_id_in, log_id_out, vote_in, vote_out};
@@ -260,7 +260,9 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
+        faults::crash_point("crash_before_purge");
         self.sync(Change::PurgeThrough(through)).await?;
+        faults::crash_point("crash_after_purge");
         self.reader.tail.lock().drop_front_while(|index, _| index <= through.index);
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! The sending side of Raft's own messages.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::future::{BoxFuture, ready};
 use futures::stream::{BoxStream, Stream, StreamExt};
@@ -11,25 +13,46 @@ use openraft::raft::{
     TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use taskraft_core::NodeId;
 use taskraft_proto::peer::{self, append_response, raft_service_client::RaftServiceClient};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
+use crate::compaction::Pins;
 use crate::convert::{entry_out, log_id_in, log_id_out, vote_in, vote_out};
 use crate::peers::{Lane, PeerChannel, Peers, raft_client};
 use crate::snapshot_stream;
 use crate::types::{Snapshot, SnapshotData, Types, Vote};
 
+#[derive(Clone)]
 pub(crate) struct Network {
-    pub(crate) cluster: u64,
-    pub(crate) peers: Arc<Peers>,
+    cluster: u64,
+    peers: Arc<Peers>,
+    pub(crate) pins: Pins,
+    acknowledged: Arc<Mutex<Acknowledged>>,
+}
+
+/// How many entries each follower has told the leader of this vote that it holds.
+type Acknowledged = (Option<Vote>, HashMap<NodeId, Arc<AtomicU64>>);
+
+impl Network {
+    pub(crate) fn new(cluster: u64, peers: Arc<Peers>) -> Self {
+        Self { cluster, peers, pins: Pins::default(), acknowledged: Arc::default() }
+    }
+
+    fn acknowledged_by(&self, follower: NodeId, vote: Vote) -> Arc<AtomicU64> {
+        let (known_vote, followers) = &mut *self.acknowledged.lock();
+        if known_vote.replace(vote) != Some(vote) {
+            followers.clear();
+        }
+        followers.entry(follower).or_default().clone()
+    }
 }
 
 pub(crate) struct Link {
-    cluster: u64,
-    peers: Arc<Peers>,
+    network: Network,
     target: NodeId,
     address: String,
     append_lane: Lane,
@@ -39,8 +62,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, target: u64, node: &BasicNode) -> Link {
-        let (peers, address) = (self.peers.clone(), node.addr.clone());
-        Link { cluster: self.cluster, peers, target: NodeId(target), address, append_lane: Lane::Bulk }
+        Link { network: self.clone(), target: NodeId(target), address: node.addr.clone(), append_lane: Lane::Bulk }
     }
 
     async fn new_heartbeat_client(&mut self, target: u64, node: &BasicNode) -> Link {
@@ -58,6 +80,7 @@ fn append_out(request: AppendEntriesRequest<Types>) -> peer::AppendRequest {
         previous: request.prev_log_id.map(log_id_out),
         entries: request.entries.into_iter().map(entry_out).collect(),
         committed: request.leader_commit.map(log_id_out),
+        acknowledged: 0,
     }
 }
 
@@ -72,7 +95,7 @@ fn append_in(response: peer::AppendResponse) -> StreamAppendResult<Types> {
 
 impl Link {
     fn client(&self, lane: Lane) -> Result<RaftServiceClient<PeerChannel>, Status> {
-        self.peers.channel(self.cluster, self.target, &self.address, lane).map(raft_client)
+        self.network.peers.channel(self.network.cluster, self.target, &self.address, lane).map(raft_client)
     }
 
     async fn ask_vote(&self, request: VoteRequest<Types>, pre_vote: bool) -> Result<VoteResponse<Types>, Status> {
@@ -115,7 +138,11 @@ impl RaftNetworkV2<Types> for Link {
             // Its first request is awaited here, since that is where openraft backs off.
             let (requests, outgoing) = mpsc::channel(2);
             let Some(first) = input.next().await else { return Ok(futures::stream::empty().boxed()) };
-            let _ = requests.try_send(append_out(first));
+            let acknowledged = self.network.acknowledged_by(self.target, first.vote);
+            let _ = requests.try_send(peer::AppendRequest {
+                acknowledged: acknowledged.load(Ordering::Relaxed),
+                ..append_out(first)
+            });
             let pump = async move {
                 while let Some(request) = input.next().await {
                     if requests.send(append_out(request)).await.is_err() {
@@ -131,7 +158,13 @@ impl RaftNetworkV2<Types> for Link {
                 Ok(responses) => responses.into_inner().left_stream(),
                 Err(status) => futures::stream::once(ready(Err(status))).right_stream(),
             });
-            Ok(responses.map(|response| response.map(append_in).map_err(unreachable)).take_until(pump).boxed())
+            let responses =
+                responses.map(|response| response.map(append_in).map_err(unreachable)).inspect(move |response| {
+                    if let Ok(Ok(Some(matched))) = response {
+                        acknowledged.fetch_max(matched.index + 1, Ordering::Relaxed);
+                    }
+                });
+            Ok(responses.take_until(pump).boxed())
         })
     }
 
@@ -158,9 +191,10 @@ impl RaftNetworkV2<Types> for Link {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let pin = self.network.pins.pin(self.target, snapshot.meta.last_log_id.map_or(0, |id| id.index));
         let send = async {
             let chunks = snapshot_stream::send(snapshot.snapshot, vote_out(vote));
-            self.client(Lane::Snapshot)?.install_snapshot(chunks).await
+            self.client(Lane::Snapshot)?.install_snapshot(chunks).await.inspect(|_| pin.arrived())
         };
         tokio::select! {
             closed = cancel => Err(closed.into()),

@@ -96,6 +96,11 @@ impl Gate {
     }
 }
 
+/// Tests put a proxy on each link, by having an address stand for another port.
+fn detour(address: &str) -> String {
+    taskraft_store::faults::injected(address).map_or_else(|| address.to_owned(), |port| format!("127.0.0.1:{port}"))
+}
+
 pub(crate) struct Peers {
     channels: Mutex<HashMap<(String, Lane), Channel>>,
     tls: Option<Mutex<watch::Receiver<ClientTlsConfig>>>,
@@ -117,10 +122,11 @@ impl Peers {
         if let Some(channel) = channels.get(&(address.to_owned(), lane)) {
             return Ok(channel.clone());
         }
+        let dialled = detour(address);
         let endpoint = match tls {
-            Some(tls) => Endpoint::from_shared(format!("https://{address}"))
+            Some(tls) => Endpoint::from_shared(format!("https://{dialled}"))
                 .and_then(|endpoint| endpoint.tls_config(tls.borrow().clone())),
-            None => Endpoint::from_shared(format!("http://{address}")),
+            None => Endpoint::from_shared(format!("http://{dialled}")),
         };
         let channel = endpoint
             .map_err(|error| Status::invalid_argument(format!("the peer address {address}: {error}")))?
@@ -136,6 +142,11 @@ impl Peers {
 
     pub(crate) fn channel(&self, cluster: u64, node: NodeId, address: &str, lane: Lane) -> Result<PeerChannel, Status> {
         Ok(InterceptedService::new(self.connection(address, lane)?, Addressee::new(cluster, node, self.secret)))
+    }
+
+    /// `None` unless it is that node that answers.
+    pub(crate) async fn greet_member(&self, id: u64, address: &str) -> Option<Greeting> {
+        self.greet(address).await.ok().filter(|greeting| greeting.identity.as_ref().is_some_and(|is| is.node_id == id))
     }
 
     /// Asks whoever is at `address` who it is. An error says why it gave no answer that can be believed.

@@ -1,5 +1,6 @@
 //! The receiving side of calls between nodes.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures::stream::{BoxStream, StreamExt};
@@ -9,8 +10,8 @@ use taskraft_proto::peer::{self, append_response, raft_service_server::RaftServi
 use taskraft_proto::storage::{self, Identity};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::clock::wall_time;
 use crate::convert::{entry_in, log_id_in, log_id_out, snapshot_in, vote_in, vote_out};
+use crate::greetings::bare_greeting;
 use crate::types::Types;
 use crate::{Gate, Group, snapshot_stream};
 
@@ -67,17 +68,27 @@ impl RaftService for PeerService {
             proof: self.secret.prove(&format!("answer {challenge}")).into(),
             identity: Some(self.identity.lock().clone()),
             peers: self.peers.clone(),
-            wall_time_ms: wall_time().0,
-            format: taskraft_store::FORMAT,
-            applied_index: self.group.get().map_or(0, Group::applied_index),
-            ready: self.group.get().is_some_and(Group::is_ready),
+            ..self.group.get().map_or_else(bare_greeting, Group::own_greeting)
         }))
     }
 
     async fn append(&self, request: Request<Streaming<peer::AppendRequest>>) -> Reply<Self::AppendStream> {
         let (group, requests) = self.admit(request)?;
-        let requests = tokio_stream::StreamExt::map_while(requests, |request| request.ok().map(append_in));
-        let responses = group.raft.stream_append(requests).map(|result| result.map(append_out).map_err(failed));
+        let (acknowledged, damage) = (Arc::<AtomicU64>::default(), group.replica().dir().damage().clone());
+        let stated = acknowledged.clone();
+        let requests = tokio_stream::StreamExt::map_while(requests, move |request| {
+            let request = request.ok()?;
+            stated.fetch_max(request.acknowledged, Ordering::Relaxed);
+            Some(append_in(request))
+        });
+        let responses = group.raft.stream_append(requests).map(move |result| match result.map_err(failed)? {
+            // Its votes could now elect a leader that lacks committed entries, and openraft cannot take it back.
+            Err(StreamAppendError::Conflict(at)) if at.index < acknowledged.load(Ordering::Relaxed) => {
+                damage.report("it lacks log entries that it had acknowledged, as an old copy of the directory would");
+                Err(failed("this node has lost entries"))
+            }
+            result => Ok(append_out(result)),
+        });
         Ok(Response::new(responses.boxed()))
     }
 
@@ -123,6 +134,12 @@ impl RaftService for PeerService {
         let (entry, outcomes) =
             group.sequencer.submit(request.commands).await.ok_or_else(|| failed("not the leader"))?;
         Ok(Response::new(peer::ProposeResponse { entry: Some(log_id_out(entry)), outcomes }))
+    }
+
+    async fn change(&self, request: Request<peer::ChangeRequest>) -> Reply<peer::ChangeResponse> {
+        let (group, request) = self.admit(request)?;
+        let kind = request.kind.ok_or_else(|| Status::failed_precondition("the leader is too old for this change"))?;
+        Ok(Response::new(peer::ChangeResponse { index: group.change_as_leader(kind).await? }))
     }
 
     async fn read_index(&self, request: Request<peer::ReadIndexRequest>) -> Reply<storage::LogId> {

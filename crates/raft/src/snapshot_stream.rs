@@ -36,6 +36,7 @@ fn read_chunks(snapshot: &Snapshot, vote: Vote, mut send: impl FnMut(SnapshotChu
             let mut data = Vec::with_capacity(CHUNK_BYTES as usize);
             more = file.by_ref().take(CHUNK_BYTES).read_to_end(&mut data)? as u64 == CHUNK_BYTES;
             digest.update(name.as_bytes()).update(&data);
+            taskraft_store::faults::delay_point("slow_snapshot_ms");
             if !send(SnapshotChunk { file: name.to_owned(), data: data.into(), end: None }) {
                 return Ok(());
             }

@@ -72,25 +72,28 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         let mut stream = futures::StreamExt::fuse(&mut stream);
         while let Some(first) = stream.try_next().await? {
-            let (mut entries, mut responders, mut bytes, mut last) = (Vec::new(), Vec::new(), 0, None);
+            let (mut entries, mut responders, mut bytes) = (Vec::new(), Vec::new(), 0);
             let mut next = Some(first);
             while let Some((entry, responder)) = next {
-                last = Some(entry.log_id);
+                responders.push((entry.log_id, responder));
                 let entry = entry_out(entry);
                 bytes += entry.encoded_len();
                 entries.push(entry);
-                responders.push(responder);
                 next = if bytes < APPLY_BYTES { stream.try_next().now_or_never().unwrap_or(Ok(None))? } else { None };
             }
-            let applied = self.replica.apply(entries)?;
-            self.publish(last);
-            self.observer.applied(&applied.events);
-            for (responder, outcomes) in responders.into_iter().zip(applied.outcomes) {
-                if let Some(responder) = responder {
-                    responder.send(outcomes);
+            let mut entries = entries.into_iter();
+            while entries.len() > 0 {
+                let applied = self.replica.apply(&mut entries)?;
+                let done = responders.drain(..applied.outcomes.len());
+                self.publish(done.as_slice().last().map(|(id, _)| *id));
+                self.observer.applied(&applied.events);
+                for ((_, responder), outcomes) in done.zip(applied.outcomes) {
+                    if let Some(responder) = responder {
+                        responder.send(outcomes);
+                    }
                 }
+                spawn_blocking(move || applied.unwritten.write()).await??;
             }
-            spawn_blocking(move || applied.unwritten.write()).await??;
         }
         Ok(())
     }

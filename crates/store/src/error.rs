@@ -15,15 +15,47 @@ pub enum StoreError {
     InUse(PathBuf),
     #[error("{} holds other files and is not a Taskraft data directory; choose an empty one", .0.display())]
     NotOurs(PathBuf),
-    #[error("{} has format {found}, and this Taskraft reads up to {}; upgrade it", path.display(), crate::FORMAT)]
+    #[error("{} has format {found}, and this Taskraft reads up to {}; upgrade it", path.display(), crate::known_format())]
     NewerFormat { path: PathBuf, found: u32 },
     #[error("the log holds a command from a newer Taskraft; upgrade this node")]
     UnknownCommand,
+    #[error("{0}")]
+    Incomplete(&'static str),
+    #[error(
+        "the data in {0} is damaged: {why}. To replace this node, empty {0} and start it again: it copies the data \
+         from its peers. If it has none, use `taskraft restore`", path.display()
+    )]
+    Unusable { path: PathBuf, why: String },
+    #[error("{} is not a whole Taskraft backup: {why}", path.display())]
+    BadBackup { path: PathBuf, why: &'static str },
+    #[error("{} holds data, and a restore overwrites nothing; choose an empty directory", .0.display())]
+    NotEmpty(PathBuf),
+    #[error("{} holds no cluster's data", .0.display())]
+    Empty(PathBuf),
+}
+
+impl StoreError {
+    /// Whether what is stored is wrong, as opposed to out of reach for now.
+    pub(crate) fn is_damage(&self) -> bool {
+        match self {
+            Self::Rocks(error) => error.kind() == rocksdb::ErrorKind::Corruption,
+            _ => matches!(self, Self::Damaged(_) | Self::Incomplete(_)),
+        }
+    }
 }
 
 impl From<rocksdb::Error> for StoreError {
     fn from(error: rocksdb::Error) -> Self {
         Self::Rocks(error)
+    }
+}
+
+impl From<taskraft_core::Fault<Self>> for StoreError {
+    fn from(fault: taskraft_core::Fault<Self>) -> Self {
+        match fault {
+            taskraft_core::Fault::Archive(error) => error,
+            taskraft_core::Fault::UnknownCommand => Self::UnknownCommand,
+        }
     }
 }
 

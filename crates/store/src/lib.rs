@@ -1,21 +1,52 @@
 //! A node's data directory: the log and the state, in a RocksDB each.
 //!
 //! ```text
-//! FORMAT        the format version, read before anything else is opened
-//! log/          Raft's entries and vote, and the node's identity; synced before anything is acknowledged
-//! state-N/      the applied state; never synced, as the log is purged only up to a snapshot of it
-//! snapshots/    checkpoints being sent or received; emptied at start
+//! FORMAT         the format version, read before anything else is opened
+//! log/           Raft's entries and vote, and the node's identity; synced before anything is acknowledged
+//! SYNCED         how far the log was synced, which shows a log that has been cut short
+//! state-N/       the applied state; never synced, as the log is purged only up to a snapshot of it
+//! snapshots/     checkpoints being sent or received; emptied at start
+//! DAMAGED        why this copy must not serve again
+//! REMOVED        the node is no member any more, so the next start sets its data aside
+//! set-aside-ID/  the data of the node that was last here
 //! ```
 
+pub mod backup;
+mod damage;
 mod data_dir;
+mod digest;
 mod error;
+pub mod faults;
+mod groups;
 mod log;
+mod refounding;
 mod replica;
 mod snapshot;
 mod state_db;
 
-pub use data_dir::{DataDir, FORMAT};
+pub use damage::Damage;
+pub use data_dir::{DataDir, known_format};
 pub use error::{Result, StoreError};
+pub use groups::Group;
 pub use log::{LogDb, LogWrite};
+pub use refounding::{Refounded, recover, restore};
 pub use replica::{Applied, Reader, Replica, Unwritten};
 pub use snapshot::{IncomingSnapshot, Snapshot};
+
+/// Opens both databases, and checks that they go together.
+pub fn open(root: &std::path::Path) -> Result<(LogDb, Replica)> {
+    let dir = DataDir::open(root)?;
+    let damage = dir.damage().clone();
+    let open = || {
+        let (log, replica) = (LogDb::open(&dir)?, Replica::open(dir)?);
+        let applied = replica.applied().last.map(|id| id.index);
+        if applied.is_some() && log.identity()?.is_none() {
+            return Err(StoreError::Incomplete("the log is missing"));
+        }
+        if log.purged()?.map(|id| id.index) > applied {
+            return Err(StoreError::Incomplete("the state lacks entries that the log has dropped"));
+        }
+        Ok((log, replica))
+    };
+    damage.note(open()).map_err(|error| damage.found().unwrap_or(error))
+}

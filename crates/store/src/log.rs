@@ -1,4 +1,6 @@
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use prost::Message;
@@ -6,7 +8,8 @@ use rocksdb::{DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOpti
 use taskraft_proto::storage::{Entry, Identity, LogId, Vote};
 
 use crate::data_dir::{DataDir, sync_dir};
-use crate::error::{Result, decode};
+use crate::error::{AtPath, Result, StoreError, decode};
+use crate::{Damage, faults};
 
 const COMMITTED: &[u8] = b"committed";
 const IDENTITY: &[u8] = b"identity";
@@ -23,6 +26,9 @@ fn entry_key(index: u64) -> [u8; 9] {
 /// Raft's log, and what else must be synced.
 pub struct LogDb {
     db: DB,
+    /// Holds the number of the last synced write, and its complement. It is not synced itself, so it may lag.
+    synced: File,
+    damage: Damage,
 }
 
 /// Changes to the log, which reach the disk together and in order.
@@ -80,16 +86,46 @@ impl LogDb {
         options.set_write_buffer_size(16 << 20);
         // The default would quietly drop acknowledged entries that follow a damaged one.
         options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
+        // What is not synced then stays in this process, so that killing it is as bad as cutting the power.
+        options.set_manual_wal_flush(faults::is_injected("power_cuts"));
         let db = DB::open(&options, dir.log())?;
+        let path = dir.synced();
+        let synced = File::options().read(true).write(true).create(true).truncate(false).open(&path).at(&path)?;
         sync_dir(dir.path())?;
-        Ok(Self { db })
+        let mut mark = [0; 16];
+        let _ = synced.read_exact_at(&mut mark, 0);
+        let (number, complement) = ((u128::from_be_bytes(mark) >> 64) as u64, u128::from_be_bytes(mark) as u64);
+        // To RocksDB a log that was cut short looks like one whose last write was interrupted.
+        if number == !complement && number > db.latest_sequence_number() {
+            return Err(StoreError::Incomplete("the log has lost writes that were synced"));
+        }
+        Ok(Self { db, synced, damage: dir.damage().clone() })
     }
 
     /// Returns once the changes are synced.
     pub fn write(&self, write: LogWrite) -> Result<()> {
+        faults::delay_point("slow_sync_ms");
+        if faults::is_injected("failed_sync") {
+            return Err(std::io::Error::other("fsync failed")).at(self.db.path());
+        }
+        if faults::is_injected("bug_ack_before_sync") {
+            return Ok(self.db.write(write.0)?);
+        }
         let mut options = WriteOptions::new();
         options.set_sync(true);
-        Ok(self.db.write_opt(write.0, &options)?)
+        self.db.write_opt(write.0, &options)?;
+        let number = self.db.latest_sequence_number();
+        self.synced.write_all_at(&(u128::from(number) << 64 | u128::from(!number)).to_be_bytes(), 0).at(self.db.path())
+    }
+
+    /// Gives back the space of purged entries now, which would otherwise wait for later writes.
+    pub fn reclaim(&self) {
+        self.db.compact_range(None::<&[u8]>, None::<&[u8]>);
+    }
+
+    /// One of RocksDB's numeric properties.
+    pub fn property(&self, name: &str) -> u64 {
+        self.db.property_int_value(name).ok().flatten().unwrap_or(0)
     }
 
     fn named<M: Message + Default>(&self, key: &[u8], what: &'static str) -> Result<Option<M>> {
@@ -129,6 +165,10 @@ impl LogDb {
 
     /// The entries in `range`, until `max_bytes` is passed.
     pub fn entries(&self, range: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
+        self.damage.note(self.read_entries(range, max_bytes))
+    }
+
+    fn read_entries(&self, range: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
         let (mut scan, mut entries, mut bytes) = (self.scan(range), Vec::new(), 0);
         scan.seek_to_first();
         while let Some(value) = scan.value().filter(|_| bytes < max_bytes) {

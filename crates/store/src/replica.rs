@@ -1,20 +1,26 @@
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::RwLock;
 use prost::Message;
-use taskraft_core::{Archive, Changes, Effects, Event, Fault, LogTime, Payload, State, Task, TaskId};
+use taskraft_core::{Archive, Changes, Effects, Event, LogTime, Payload, State, Task, TaskId};
+use taskraft_proto::peer::StateDigest;
 use taskraft_proto::storage::{self, Entry, Outcome, entry};
 
 use crate::data_dir::{DataDir, rename_durably};
-use crate::error::{Result, StoreError, decode};
+use crate::digest::Digests;
+use crate::error::{Result, decode};
 use crate::snapshot::{IncomingSnapshot, Scratch, Snapshot};
 use crate::state_db::StateDb;
+use crate::{Group, backup, faults};
 
 /// This node's copy of the state: what is live in memory, and all of it in RocksDB.
 pub struct Replica {
     current: RwLock<Current>,
     dir: DataDir,
+    digests: Arc<Digests>,
 }
 
 struct Current {
@@ -44,25 +50,77 @@ pub struct Applied {
 pub struct Unwritten {
     reader: Reader,
     applied: storage::Applied,
+    digests: Arc<Digests>,
 }
 
 impl Unwritten {
     pub fn write(self) -> Result<()> {
-        self.reader.db.write(&self.reader.recent, &self.applied)
+        faults::crash_point("crash_before_state_write");
+        self.reader.db.write(&self.reader.recent, &self.applied)?;
+        faults::crash_point("crash_after_state_write");
+        if self.reader.recent.verify {
+            self.digests.start(self.reader.db);
+        }
+        Ok(())
     }
 }
 
 impl Current {
     fn open(dir: &DataDir, generation: u64) -> Result<Self> {
-        let db = Arc::new(StateDb::open(&dir.state(generation))?);
+        let db = Arc::new(StateDb::open(&dir.state(generation), dir.damage())?);
         let (state, applied) = (db.load()?, db.applied()?);
+        dir.raise_format(state.format())?;
         Ok(Self { state, applied, reader: Reader { recent: Arc::default(), db }, generation })
     }
 }
 
 impl Replica {
     pub fn open(dir: DataDir) -> Result<Self> {
-        Ok(Self { current: RwLock::new(Current::open(&dir, dir.settle_state_generation()?)?), dir })
+        let current = RwLock::new(Current::open(&dir, dir.settle_state_generation()?)?);
+        Ok(Self { current, dir, digests: Arc::default() })
+    }
+
+    pub(crate) fn close(self) -> DataDir {
+        self.dir
+    }
+
+    pub fn dir(&self) -> &DataDir {
+        &self.dir
+    }
+
+    /// The latest hashes of the state, oldest first.
+    pub fn digests(&self) -> Vec<StateDigest> {
+        self.digests.latest.lock().iter().cloned().collect()
+    }
+
+    /// One of RocksDB's numeric properties.
+    pub fn property(&self, name: &str) -> u64 {
+        self.reader().db.property(name)
+    }
+
+    /// Gives a restored state its place in the new cluster's log, durably.
+    pub fn reseat(&self, applied: storage::Applied) -> Result<()> {
+        let mut current = self.current.write();
+        current.reader.db.write(&Changes::default(), &applied).and_then(|()| current.reader.db.flush())?;
+        current.applied = applied;
+        Ok(())
+    }
+
+    /// Sends the bytes of a backup file that holds all that can be read now.
+    pub fn back_up(&self, cluster_id: u64, send: impl FnMut(Vec<u8>) -> std::io::Result<()>) -> Result<()> {
+        let index = |applied: storage::Applied| applied.last.map(|id| id.index);
+        let visible = index(self.applied());
+        // The last changes applied may still be on their way to RocksDB.
+        for _ in 0..10_000 {
+            let db = self.reader().db;
+            let state = db.freeze();
+            if index(state.position()?.0) >= visible {
+                return backup::write(&state, cluster_id, send);
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        let error = std::io::Error::new(std::io::ErrorKind::TimedOut, "the state is not being written");
+        Err(crate::StoreError::Io { path: self.dir.path().to_owned(), error })
     }
 
     /// Looks at the live state. It holds up apply, so be quick, and do not read again from inside.
@@ -84,8 +142,8 @@ impl Replica {
         self.current.read().applied.clone()
     }
 
-    /// Applies committed entries in memory.
-    pub fn apply(&self, entries: Vec<Entry>) -> Result<Applied> {
+    /// Applies committed entries in memory. It leaves those that follow one at which the state is to be hashed.
+    pub fn apply(&self, entries: &mut impl ExactSizeIterator<Item = Entry>) -> Result<Applied> {
         let mut effects = Effects::default();
         let mut outcomes = Vec::with_capacity(entries.len());
         let mut guard = self.current.write();
@@ -98,17 +156,21 @@ impl Replica {
                     Vec::new()
                 }
                 Some(entry::Payload::Batch(batch)) => {
-                    let applied = current.state.apply(decode(batch, "log entry")?, &*current.reader.db, &mut effects);
-                    applied.map_err(|fault| match fault {
-                        Fault::Archive(error) => error,
-                        Fault::UnknownCommand => StoreError::UnknownCommand,
-                    })?
+                    current.state.apply(decode(batch, "log entry")?, &*current.reader.db, &mut effects)?
                 }
             });
+            self.dir.raise_format(current.state.format())?;
             current.applied.last = entry.id;
+            if effects.changes.verify {
+                break;
+            }
         }
         let written = std::mem::replace(&mut current.reader.recent, Arc::new(effects.changes));
-        let unwritten = Unwritten { reader: current.reader.clone(), applied: current.applied.clone() };
+        let unwritten = Unwritten {
+            reader: current.reader.clone(),
+            applied: current.applied.clone(),
+            digests: self.digests.clone(),
+        };
         drop((guard, written));
         Ok(Applied { outcomes, events: effects.events, unwritten })
     }
@@ -116,7 +178,9 @@ impl Replica {
     /// Flushes the state and keeps that version of it, so the log up to there may be purged.
     pub fn snapshot(&self) -> Result<Snapshot> {
         let dir = Scratch(self.dir.scratch());
+        faults::crash_point("crash_before_snapshot");
         self.reader().db.checkpoint(&dir.0)?;
+        faults::crash_point("crash_after_snapshot");
         Snapshot::read(dir)
     }
 
@@ -129,21 +193,22 @@ impl Replica {
         let copy = Scratch(self.dir.scratch());
         snapshot.copy_to(&copy.0)?;
         let generation = self.current.read().generation + 1;
+        faults::crash_point("crash_before_install");
         rename_durably(&copy.0, &self.dir.state(generation))?;
+        faults::crash_point("crash_after_install");
         let installed = Current::open(&self.dir, generation)?;
         let replaced = std::mem::replace(&mut *self.current.write(), installed);
-        // Readers hold the old database for moments. If one outlasts this, the next start removes its files.
-        let mut db = replaced.reader.db;
-        for _ in 0..100 {
-            match Arc::try_unwrap(db) {
-                Ok(closed) => {
-                    drop((closed, Scratch(self.dir.state(replaced.generation))));
-                    break;
+        // A backup or a digest may hold the old database for long. If it outlasts this, the next start removes it.
+        let (mut db, path) = (replaced.reader.db, self.dir.state(replaced.generation));
+        std::thread::spawn(move || {
+            for _ in 0..36_000 {
+                match Arc::try_unwrap(db) {
+                    Ok(closed) => return drop((closed, Scratch(path))),
+                    Err(shared) => db = shared,
                 }
-                Err(shared) => db = shared,
+                std::thread::sleep(Duration::from_millis(100));
             }
-            std::thread::sleep(std::time::Duration::from_millis(10));
-        }
+        });
         Ok(())
     }
 }
@@ -154,6 +219,11 @@ impl Reader {
             Some(task) => Ok(task.clone()),
             None => Ok(self.db.ended_task(id)?.map(Arc::new)),
         }
+    }
+
+    /// Whether a task has this idempotency key.
+    pub fn has_key(&self, key: &[u8]) -> Result<bool> {
+        Ok(self.recent.keys.get(key).copied().map_or_else(|| self.db.task_with_key(key), Ok)?.is_some())
     }
 
     pub fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>> {
@@ -176,6 +246,18 @@ impl Reader {
         let found = self.db.retirements(from, through, limit)?;
         let seen_through = found.last().filter(|_| found.len() == limit).map_or(through, |(time, _)| *time);
         Ok((found.into_iter().map(|(_, id)| id).collect(), seen_through.min(written_through).max(from)))
+    }
+
+    /// Ended tasks among which are the newest `limit` of a group. Some may have expired since.
+    pub fn newest_in(&self, group: Group<'_>, ids: Range<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
+        let is_wanted = |task: &Task| {
+            task.end() == Some(group.end)
+                && ids.contains(&task.id)
+                && group.tenant.is_none_or(|tenant| tenant == task.owner.tenant)
+                && group.tool.is_none_or(|tool| tool == task.tool)
+        };
+        let added = self.recent.groups.iter().filter(|(task, present)| *present && is_wanted(task));
+        Ok(added.map(|(task, _)| task.id).chain(self.db.newest_in(group, ids.clone(), limit)?).collect())
     }
 
     /// Up to `limit` of a scope's tasks below `before`, newest first. Some may have expired since.

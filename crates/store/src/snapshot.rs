@@ -30,7 +30,7 @@ pub struct Snapshot {
 impl Snapshot {
     pub(crate) fn read(dir: Scratch) -> Result<Self> {
         let files = file_names(&dir.0)?;
-        let applied = StateDb::open_read_only(&dir.0)?.applied()?;
+        let applied = StateDb::applied_in(&dir.0)?;
         Ok(Self { dir, files, applied })
     }
 

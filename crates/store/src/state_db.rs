@@ -12,9 +12,10 @@ use taskraft_proto::storage::{Applied, Globals};
 
 use crate::error::{Result, StoreError, decode};
 use crate::log::base_options;
+use crate::{Damage, faults, groups};
 
 #[derive(Clone, Copy)]
-enum Table {
+pub(crate) enum Table {
     /// `applied`, `globals`, `w` + worker id, `c` + tenant + 0 + kind + name, `t` + tenant, `k` + key id,
     /// and `u` + tenant for the bytes of its ended tasks.
     Meta,
@@ -30,9 +31,11 @@ enum Table {
     Retirements,
     /// Scope + task id.
     Scopes,
+    /// End + tenant + tool + task id.
+    Groups,
 }
 
-const TABLE_NAMES: [&str; 7] = ["default", "live", "ended", "payloads", "keys", "retirements", "scopes"];
+const TABLE_NAMES: [&str; 8] = ["default", "live", "ended", "payloads", "keys", "retirements", "scopes", "groups"];
 const APPLIED: &[u8] = b"applied";
 const GLOBALS: &[u8] = b"globals";
 
@@ -55,7 +58,7 @@ fn named_key(prefix: u8, name: &str) -> Vec<u8> {
     [&[prefix], name.as_bytes()].concat()
 }
 
-fn task_id(bytes: &[u8]) -> Result<TaskId> {
+pub(crate) fn task_id(bytes: &[u8]) -> Result<TaskId> {
     TaskId::from_bytes(bytes).ok_or(StoreError::Damaged("task id"))
 }
 
@@ -65,10 +68,43 @@ fn task(id: TaskId, bytes: &[u8]) -> Result<Task> {
 
 pub(crate) struct StateDb {
     db: DB,
+    damage: Damage,
+}
+
+/// The state as of one moment, whatever is written meanwhile.
+pub(crate) struct Frozen<'a> {
+    of: &'a StateDb,
+    snapshot: rocksdb::Snapshot<'a>,
+}
+
+impl Frozen<'_> {
+    fn meta<M: Message + Default>(&self, key: &[u8]) -> Result<M> {
+        self.snapshot.get(key)?.map_or_else(|| Ok(M::default()), |bytes| decode(&bytes[..], "record"))
+    }
+
+    pub(crate) fn position(&self) -> Result<(Applied, Globals)> {
+        Ok((self.meta(APPLIED)?, self.meta(GLOBALS)?))
+    }
+
+    /// Visits every record's table, key and value, in order. RocksDB checks each block's checksum on the way.
+    pub(crate) fn each_record(&self, mut visit: impl FnMut(&'static str, &[u8], &[u8]) -> Result<()>) -> Result<()> {
+        for name in TABLE_NAMES {
+            let mut options = ReadOptions::default();
+            options.fill_cache(false);
+            let mut scan = self.snapshot.raw_iterator_cf_opt(self.of.table_named(name)?, options);
+            scan.seek_to_first();
+            while let Some((key, value)) = scan.item() {
+                visit(name, key, value)?;
+                scan.next();
+            }
+            self.of.damage.note(scan.status().map_err(Into::into))?;
+        }
+        Ok(())
+    }
 }
 
 impl StateDb {
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+    pub(crate) fn open(path: &Path, damage: &Damage) -> Result<Self> {
         let mut blocks = BlockBasedOptions::default();
         blocks.set_block_cache(&Cache::new_lru_cache(64 << 20));
         blocks.set_bloom_filter(10.0, false);
@@ -81,12 +117,54 @@ impl StateDb {
         options.set_db_write_buffer_size(48 << 20);
         // There is no write-ahead log here, so all tables must reach the disk as of one batch.
         options.set_atomic_flush(true);
-        let tables = TABLE_NAMES.map(|name| ColumnFamilyDescriptor::new(name, options.clone()));
-        Ok(Self { db: DB::open_cf_descriptors(&options, path, tables)? })
+        let tables = TABLE_NAMES.map(|name| {
+            let mut options = options.clone();
+            if name == TABLE_NAMES[Table::Payloads as usize] {
+                // When a full disk has stopped new tasks, no other write would get expired ones compacted away.
+                options.add_compact_on_deletion_collector_factory(0, 0, 0.9);
+            }
+            ColumnFamilyDescriptor::new(name, options)
+        });
+        Ok(Self { db: DB::open_cf_descriptors(&options, path, tables)?, damage: damage.clone() })
     }
 
-    pub(crate) fn open_read_only(path: &Path) -> Result<Self> {
-        Ok(Self { db: DB::open_cf_for_read_only(&base_options(), path, TABLE_NAMES, false)? })
+    /// How far the state in a checkpoint has come.
+    pub(crate) fn applied_in(path: &Path) -> Result<Applied> {
+        let db = DB::open_for_read_only(&base_options(), path, false)?;
+        db.get(APPLIED)?.map_or_else(|| Ok(Applied::default()), |bytes| decode(&bytes[..], "applied index"))
+    }
+
+    pub(crate) fn freeze(&self) -> Frozen<'_> {
+        Frozen { of: self, snapshot: self.db.snapshot() }
+    }
+
+    /// Stores a record as [`Frozen::each_record`] gave it.
+    pub(crate) fn import(&self, table: &str, key: &[u8], value: &[u8]) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        batch.put_cf(self.table_named(table)?, key, value);
+        Ok(self.db.write_without_wal(batch)?)
+    }
+
+    pub(crate) fn flush(&self) -> Result<()> {
+        let tables = TABLE_NAMES.iter().map(|name| self.table_named(name)).collect::<Result<Vec<_>>>()?;
+        Ok(self.db.flush_cfs_opt(&tables, &rocksdb::FlushOptions::default())?)
+    }
+
+    /// One of RocksDB's numeric properties, summed over the tables.
+    pub(crate) fn property(&self, name: &str) -> u64 {
+        let of = |table| self.db.property_int_value_cf(self.table_named(table).ok()?, name).ok()?;
+        TABLE_NAMES.into_iter().filter_map(of).sum()
+    }
+
+    fn table_named(&self, name: &str) -> Result<&ColumnFamily> {
+        self.db.cf_handle(name).ok_or(StoreError::Damaged("table's name"))
+    }
+
+    pub(crate) fn cursor(&self, table: Table, (from, to): (&[u8], &[u8])) -> rocksdb::DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_lower_bound(from);
+        options.set_iterate_upper_bound(to);
+        self.db.raw_iterator_cf_opt(self.table(table), options)
     }
 
     fn table(&self, table: Table) -> &ColumnFamily {
@@ -94,7 +172,8 @@ impl StateDb {
     }
 
     fn get<T>(&self, table: Table, key: &[u8], read: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
-        self.db.get_pinned_cf(self.table(table), key)?.map(|bytes| read(&bytes)).transpose()
+        let found = self.db.get_pinned_cf(self.table(table), key).map_err(Into::into);
+        self.damage.note(found.and_then(|found| found.map(|bytes| read(&bytes)).transpose()))
     }
 
     /// Visits the keys in `from..to`, until `visit` breaks.
@@ -108,10 +187,7 @@ impl StateDb {
         if from >= to {
             return Ok(());
         }
-        let mut options = ReadOptions::default();
-        options.set_iterate_lower_bound(from);
-        options.set_iterate_upper_bound(to);
-        let mut scan = self.db.raw_iterator_cf_opt(self.table(table), options);
+        let mut scan = self.cursor(table, (from, to));
         if newest_first {
             scan.seek_to_last()
         } else {
@@ -123,7 +199,7 @@ impl StateDb {
             }
             if newest_first { scan.prev() } else { scan.next() }
         }
-        Ok(scan.status()?)
+        self.damage.note(scan.status().map_err(Into::into))
     }
 
     fn each(
@@ -223,6 +299,12 @@ impl StateDb {
         for (scope, id, present) in &changes.scopes {
             set(Table::Scopes, &[&scope[..], id.as_bytes()].concat(), present.then_some(&[]));
         }
+        for (task, present) in &changes.groups {
+            set(Table::Groups, &groups::key(task), present.then_some(&[]));
+        }
+        if faults::is_injected("diverge") {
+            set(Table::Keys, b"astray", Some(&[]));
+        }
         for (id, worker) in &changes.workers {
             let key = [&b"w"[..], &id.0.to_be_bytes()].concat();
             set(Table::Meta, &key, worker.as_ref().map(Message::encode_to_vec).as_deref());
@@ -243,7 +325,7 @@ impl StateDb {
             set(Table::Meta, GLOBALS, Some(&globals.encode_to_vec()));
         }
         set(Table::Meta, APPLIED, Some(&applied.encode_to_vec()));
-        Ok(self.db.write_without_wal(batch)?)
+        self.damage.note(self.db.write_without_wal(batch).map_err(Into::into))
     }
 
     /// Flushes, then links the files into `path`.

@@ -10,12 +10,20 @@ use tonic::Status;
 use tonic::metadata::MetadataMap;
 use tonic::service::Routes;
 
-const MAX_GREETING_BYTES: usize = 1024;
+const MAX_OPEN_BYTES: usize = 1024;
+
+/// For the calls that anyone may make.
+fn limited(request: Request) -> Request {
+    request.map(|body| Body::new(http_body_util::Limited::new(body, MAX_OPEN_BYTES)))
+}
 
 pub(crate) fn by_token(routes: Routes, starting: Starting) -> Routes {
     let check = move |request: Request, next: Next| {
         let starting = starting.clone();
         async move {
+            if request.uri().path().starts_with("/grpc.health.") {
+                return next.run(limited(request)).await;
+            }
             let role = if request.uri().path().starts_with("/taskraft.worker.") { Role::Worker } else { Role::Admin };
             let token = request.headers().get(http::header::AUTHORIZATION).cloned();
             let checked = async {
@@ -37,9 +45,7 @@ pub(crate) fn by_secret(routes: Routes, gate: Gate) -> Routes {
         async move {
             // It comes before there is a cluster to address, and has its proof inside.
             if request.uri().path().ends_with("/Greet") {
-                return next
-                    .run(request.map(|body| Body::new(http_body_util::Limited::new(body, MAX_GREETING_BYTES))))
-                    .await;
+                return next.run(limited(request)).await;
             }
             let headers = MetadataMap::from_headers(request.headers().clone());
             match gate.check(&tonic::Request::from_parts(headers, Default::default(), ())) {

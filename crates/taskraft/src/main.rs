@@ -2,23 +2,24 @@
 
 mod commands;
 mod config;
+mod dashboard;
 mod demo;
+mod grpc;
 mod guard;
 mod listener;
+mod logging;
 mod ops;
+mod prometheus;
 mod shutdown;
 mod terminal;
 mod tls;
+mod traces;
+mod views;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use tracing_subscriber::prelude::*;
-use tracing_subscriber::{EnvFilter, fmt};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// openraft logs each failed heartbeat. What an operator needs of that, Taskraft says itself.
-const DEFAULT_LOG: &str = "info,audit=info,openraft=off";
 
 /// Makes MCP tool calls durable.
 #[derive(Parser)]
@@ -40,12 +41,32 @@ enum Command {
     Call(commands::call::Args),
     /// Show the cluster's nodes, workers and tasks
     Status(commands::status::Args),
+    /// Find, inspect, cancel and retry tasks
+    Task(commands::task::Args),
+    /// List and remove tools
+    Tool(commands::tool::Args),
     /// Manage tenants and their quotas
     Tenant(commands::tenant::Args),
     /// Manage API keys
     Key(commands::key::Args),
     /// Serve a cluster on stdio, for hosts that only launch commands
     Connect(commands::connect::Args),
+    /// List and remove nodes, and move the lead
+    Member(commands::member::Args),
+    /// Copy the cluster's data to a file, while it serves
+    Backup(commands::backup::Args),
+    /// Make the first node of a new cluster from a backup
+    Restore(commands::refound::Restore),
+    /// Make the first node of a new cluster from a survivor's data, when the majority is lost for good
+    Recover(commands::refound::Recover),
+    /// Work with a node's settings
+    #[command(subcommand)]
+    Config(commands::config::Action),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Steps that the Helm chart runs
+    #[command(subcommand, hide = true)]
+    Kubernetes(commands::kubernetes::Action),
 }
 
 enum Exit {
@@ -54,23 +75,17 @@ enum Exit {
     Interrupted = 130,
 }
 
-fn parse() -> anyhow::Result<Cli> {
-    let command = config::file::with_defaults_from_file(Cli::command())?;
-    Ok(Cli::from_arg_matches(&command.get_matches())?)
+fn print_completions(shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "taskraft", &mut script);
+    terminal::say(String::from_utf8_lossy(&script));
+    Exit::Success
 }
 
 fn run() -> anyhow::Result<Exit> {
-    let cli = parse()?;
-    let filter =
-        std::env::var("TASKRAFT_LOG").map_or_else(|_| DEFAULT_LOG.to_owned(), |asked| format!("{DEFAULT_LOG},{asked}"));
-    let filter = EnvFilter::try_new(filter).map_err(|error| anyhow::anyhow!("TASKRAFT_LOG: {error}"))?;
-    let colors = std::io::IsTerminal::is_terminal(&std::io::stderr());
-    let audit_log = if let Command::Serve(settings) = &cli.command { settings.open_audit_log()? } else { None };
-    let to_file = audit_log
-        .map(|file| fmt::layer().with_ansi(false).with_writer(file).with_filter(EnvFilter::new("off,audit=info")));
-    let filter = if to_file.is_some() { filter.add_directive("audit=off".parse()?) } else { filter };
-    let to_stderr = fmt::layer().with_ansi(colors).with_writer(std::io::stderr).with_filter(filter);
-    tracing_subscriber::registry().with(to_stderr).with(to_file).init();
+    let given = config::file::with_defaults_from_file(Cli::command())?.get_matches();
+    let cli = Cli::from_arg_matches(&given)?;
+    logging::start(if let Command::Serve(settings) = &cli.command { settings.open_audit_log()? } else { None })?;
     let runtime = tokio::runtime::Runtime::new()?;
     let done = runtime.block_on(async {
         match cli.command {
@@ -82,6 +97,15 @@ fn run() -> anyhow::Result<Exit> {
             Command::Tenant(args) => commands::tenant::run(args).await,
             Command::Key(args) => commands::key::run(args).await,
             Command::Connect(args) => commands::connect::run(args).await,
+            Command::Task(args) => commands::task::run(args).await,
+            Command::Tool(args) => commands::tool::run(args).await,
+            Command::Member(args) => commands::member::run(args).await,
+            Command::Backup(args) => commands::backup::run(args).await,
+            Command::Restore(args) => args.run(),
+            Command::Recover(args) => args.run(),
+            Command::Config(action) => commands::config::run(action, &given),
+            Command::Completions { shell } => Ok(print_completions(shell)),
+            Command::Kubernetes(action) => commands::kubernetes::run(action).await,
         }
     });
     // A thread that waits on standard input would hold up an orderly end for ever.
@@ -91,7 +115,7 @@ fn run() -> anyhow::Result<Exit> {
 
 fn main() {
     let code = run().unwrap_or_else(|error| {
-        eprintln!("taskraft: {error:#}");
+        logging::last_words(&terminal::inert(&format!("{error:#}")));
         Exit::Failure
     });
     // Exit handlers would tear down RocksDB's statics under its running threads. Nothing needs them: the log is synced.

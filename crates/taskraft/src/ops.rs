@@ -1,45 +1,39 @@
-//! The ops port: health and metrics.
-
-use std::time::Duration;
+//! Health and metrics, on the ops port.
 
 use axum::Router;
 use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::routing::get;
-use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::PrometheusHandle;
 use taskraft_coordinator::Starting;
 use tokio_util::sync::CancellationToken;
 
-const SECONDS: [f64; 14] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
-const COUNTS: [f64; 6] = [1.0, 4.0, 16.0, 64.0, 256.0, 1024.0];
-
-pub(crate) fn install_metrics() -> anyhow::Result<PrometheusHandle> {
-    let builder = PrometheusBuilder::new()
-        .set_buckets(&COUNTS)?
-        .set_buckets_for_metric(Matcher::Suffix("_seconds".to_owned()), &SECONDS)?;
-    let handle = builder.install_recorder()?;
-    metrics::gauge!("taskraft_raft_is_leader").set(0);
-    let upkept = handle.clone();
-    // Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            upkept.run_upkeep();
-        }
-    });
-    Ok(handle)
+#[derive(Clone, Default)]
+pub(crate) struct Health {
+    pub(crate) coordinator: Starting,
+    pub(crate) leaving: CancellationToken,
 }
 
-pub(crate) fn router(coordinator: Starting, metrics: PrometheusHandle, closing: CancellationToken) -> Router {
-    let measured = coordinator.clone();
+impl Health {
+    /// Why the node is not ready, if it is not.
+    pub(crate) fn unready(&self) -> Option<&'static str> {
+        match self.coordinator.get() {
+            _ if self.leaving.is_cancelled() => Some("shutting down, or removed from its cluster\n"),
+            None => Some("waiting for its data or its peers\n"),
+            Some(coordinator) if coordinator.group().is_ready() => None,
+            Some(_) => Some("catching up, or out of touch with a leader\n"),
+        }
+    }
+}
+
+pub(crate) fn router(health: Health, metrics: PrometheusHandle) -> Router {
+    let measured = health.clone();
     let render = async move || {
-        measured.get().inspect(|coordinator| coordinator.record_metrics());
+        measured.coordinator.get().inspect(|coordinator| coordinator.record_metrics());
+        metrics::gauge!("taskraft_ready").set(u8::from(measured.unready().is_none()));
         ([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.render())
     };
-    let readiness = async move || match coordinator.get() {
-        _ if closing.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
-        None => (StatusCode::SERVICE_UNAVAILABLE, "waiting for its data or its peers\n"),
-        Some(coordinator) if coordinator.group().is_ready() => (StatusCode::OK, "ready\n"),
-        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "catching up, or out of touch with a leader\n"),
+    let readiness = async move || {
+        health.unready().map_or((StatusCode::OK, "ready\n"), |why| (StatusCode::SERVICE_UNAVAILABLE, why))
     };
     Router::new()
         .route("/healthz", get(async || "ok\n"))

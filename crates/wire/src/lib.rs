@@ -9,6 +9,7 @@ mod message;
 pub mod names;
 mod object;
 mod sse;
+pub mod trace;
 
 pub use message::{Message, RpcError, notification, request, response};
 pub use object::{Object, quote};

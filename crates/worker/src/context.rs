@@ -101,6 +101,11 @@ impl Context {
         &self.0.start.call.tenant
     }
 
+    /// The W3C trace context that the handler's own spans should continue, if the request belongs to a trace.
+    pub fn traceparent(&self) -> Option<&str> {
+        Some(self.0.start.call.traceparent.as_str()).filter(|parent| !parent.is_empty())
+    }
+
     /// The request's `params`, as the client wrote them.
     pub fn params(&self) -> &RawValue {
         object_or_empty(&self.0.start.call.params)

@@ -1,70 +1,73 @@
 //! The gRPC service for operators.
 
+mod cluster;
+mod search;
+mod tasks;
 mod tenants;
+mod tools;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use taskraft_core::{State, Worker};
-use taskraft_proto::admin::{self, admin_service_server::AdminService, worker::State as WorkerState};
-use taskraft_proto::worker::listing::Kind;
+use futures::stream::BoxStream;
+use taskraft_core::State;
+use taskraft_proto::admin::{self, admin_service_server::AdminService};
+use taskraft_proto::storage::{command::Kind, outcome::Code};
 use tonic::{Request, Response, Status};
 
-use self::tenants::Acts;
-use crate::Starting;
+pub(crate) use self::cluster::task_counts;
+use crate::{Coordinator, Identity, Refusal, Starting};
 
+const PAGE: usize = 1000;
 const QUORUM_PATIENCE: Duration = Duration::from_millis(1500);
 
-pub(crate) struct Admin(pub(crate) Starting);
+pub struct Admin(pub(crate) Starting);
 
-fn worker_status(worker: &Worker) -> admin::Worker {
-    let state = match worker {
-        Worker { attached: false, .. } => WorkerState::Detached,
-        Worker { silent_ms: 1.., .. } => WorkerState::Silent,
-        Worker { slots: 0, .. } => WorkerState::Draining,
-        _ => WorkerState::Active,
-    };
-    admin::Worker {
-        id: worker.id.to_string(),
-        name: worker.name.clone(),
-        node_id: worker.node.to_string(),
-        state: state.into(),
-        slots: worker.slots,
-        busy_slots: worker.busy_slots() as u32,
-        tools: worker.offers.iter().filter(|key| key.kind == Kind::Tool).map(|key| key.name.clone()).collect(),
+/// One administrator's acts.
+#[derive(Clone)]
+struct Acts {
+    coordinator: Arc<Coordinator>,
+    by: Identity,
+}
+
+impl Acts {
+    async fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T, Status> {
+        self.coordinator.catch_up().await?;
+        Ok(self.coordinator.group.replica().read(look))
+    }
+
+    /// Catches up if a quorum lets it. Operators need answers most when there is none.
+    async fn has_quorum(&self) -> bool {
+        self.coordinator.group.read_barrier(QUORUM_PATIENCE).await.is_ok()
+    }
+
+    async fn commit(&self, command: Kind) -> Result<Code, Status> {
+        Ok(self.coordinator.group.propose(command).await.map_err(Refusal::from)?.outcome.code())
     }
 }
 
-fn state_status(state: &State) -> admin::GetStatusResponse {
-    let counts = state.counts();
-    admin::GetStatusResponse {
-        workers: state.workers().map(worker_status).collect(),
-        tools: state
-            .catalog()
-            .keys()
-            .filter(|key| key.kind == Kind::Tool && key.tenant.is_empty())
-            .map(|key| key.name.clone())
-            .collect(),
-        tasks: Some(admin::TaskCounts {
-            queued: counts.queued as u64,
-            running: counts.running as u64,
-            suspended: counts.suspended as u64,
-        }),
-        ..Default::default()
-    }
-}
-
+type Stream<T> = BoxStream<'static, Result<T, Status>>;
 type Reply<T> = Result<Response<T>, Status>;
 
 impl Admin {
     /// Every call starts here.
-    async fn admit<T>(&self, request: Request<T>) -> Result<(Acts<'_>, T), Status> {
+    async fn admit<T>(&self, request: Request<T>) -> Result<(Acts, T), Status> {
         let (coordinator, (metadata, _, asked)) = (self.0.for_grpc()?, request.into_parts());
-        Ok((Acts { coordinator, by: coordinator.authenticate_grpc(&metadata, admin::Role::Admin).await? }, asked))
+        Ok((
+            Acts {
+                coordinator: coordinator.clone(),
+                by: coordinator.authenticate_grpc(&metadata, admin::Role::Admin).await?,
+            },
+            asked,
+        ))
     }
 }
 
 #[tonic::async_trait]
 impl AdminService for Admin {
+    type BackupStream = Stream<admin::BackupChunk>;
+    type WatchTaskStream = Stream<admin::TaskDetail>;
+
     async fn create_tenant(&self, request: Request<admin::CreateTenantRequest>) -> Reply<admin::Tenant> {
         let (acts, asked) = self.admit(request).await?;
         acts.set_tenant(asked.name, asked.quotas, asked.tools, true).await.map(Response::new)
@@ -101,26 +104,63 @@ impl AdminService for Admin {
     }
 
     async fn get_status(&self, request: Request<admin::GetStatusRequest>) -> Reply<admin::GetStatusResponse> {
-        let coordinator = self.admit(request).await?.0.coordinator;
-        let group = &coordinator.group;
-        let (barrier, status) = tokio::join!(group.read_barrier(QUORUM_PATIENCE), group.status());
-        let members = status.members.into_iter().map(|member| admin::Member {
-            id: member.id.to_string(),
-            address: member.address,
-            leader: group.leader() == Some(member.id),
-            voter: member.voter,
-            reachable: member.progress.is_some(),
-            ready: member.progress.is_some_and(|(_, ready)| ready),
-            applied_index: member.progress.map_or(0, |(index, _)| index),
-        });
-        Ok(Response::new(admin::GetStatusResponse {
-            cluster_id: format!("{:016x}", status.cluster_id),
-            node_id: group.id().to_string(),
-            has_quorum: barrier.is_ok(),
-            term: status.term,
-            pressure: coordinator.shares.pressure(),
-            members: members.collect(),
-            ..group.replica().read(state_status)
-        }))
+        Ok(Response::new(self.admit(request).await?.0.status().await))
+    }
+
+    async fn get_activity(&self, request: Request<admin::GetActivityRequest>) -> Reply<admin::GetActivityResponse> {
+        let samples = self.admit(request).await?.0.coordinator.activity.lock().iter().copied().collect();
+        Ok(Response::new(admin::GetActivityResponse { samples }))
+    }
+
+    async fn backup(&self, request: Request<admin::BackupRequest>) -> Reply<Self::BackupStream> {
+        self.admit(request).await?.0.backup().await.map(Response::new)
+    }
+
+    async fn remove_member(&self, request: Request<admin::RemoveMemberRequest>) -> Reply<admin::RemoveMemberResponse> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.remove_member(&asked.member).await.map(Response::new)
+    }
+
+    async fn transfer_leader(
+        &self,
+        request: Request<admin::TransferLeaderRequest>,
+    ) -> Reply<admin::TransferLeaderResponse> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.transfer_leader(&asked.member).await.map(Response::new)
+    }
+
+    async fn list_tasks(&self, request: Request<admin::ListTasksRequest>) -> Reply<admin::ListTasksResponse> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.list_tasks(asked).await.map(Response::new)
+    }
+
+    async fn get_task(&self, request: Request<admin::GetTaskRequest>) -> Reply<admin::TaskDetail> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.get_task(&asked).await.map(Response::new)
+    }
+
+    async fn watch_task(&self, request: Request<admin::GetTaskRequest>) -> Reply<Self::WatchTaskStream> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.watch_task(asked).await.map(Response::new)
+    }
+
+    async fn cancel_task(&self, request: Request<admin::CancelTaskRequest>) -> Reply<admin::Task> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.cancel_task(&asked.id).await.map(Response::new)
+    }
+
+    async fn retry_task(&self, request: Request<admin::RetryTaskRequest>) -> Reply<admin::Task> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.retry_task(&asked.id).await.map(Response::new)
+    }
+
+    async fn list_tools(&self, request: Request<admin::ListToolsRequest>) -> Reply<admin::ListToolsResponse> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.list_tools(&asked.page_token).await.map(Response::new)
+    }
+
+    async fn remove_tool(&self, request: Request<admin::RemoveToolRequest>) -> Reply<admin::RemoveToolResponse> {
+        let (acts, asked) = self.admit(request).await?;
+        acts.remove_tool(asked).await.map(Response::new)
     }
 }

@@ -7,32 +7,17 @@ use taskraft_proto::admin::{self, Key, Quotas, Role, ToolFilter};
 use taskraft_proto::storage::{self, ApiKey, RevokeKey, SetTenant, command::Kind, outcome::Code};
 use tonic::Status;
 
-use crate::identity::{is_valid_name, mint_key};
-use crate::{Coordinator, Identity, Refusal, audit};
+use super::{Acts, PAGE};
+use crate::audit;
+use crate::identity::{is_valid_name, key_id, mint_token};
 
-const PAGE: usize = 1000;
 const MAX_PATTERNS: usize = 1000;
-
-/// One administrator's acts.
-pub(super) struct Acts<'a> {
-    pub(super) coordinator: &'a Coordinator,
-    pub(super) by: Identity,
-}
 
 fn unknown_tenant(name: &str) -> Status {
     Status::not_found(format!("there is no tenant {name:?}"))
 }
 
-impl Acts<'_> {
-    async fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T, Status> {
-        self.coordinator.catch_up().await?;
-        Ok(self.coordinator.group.replica().read(look))
-    }
-
-    async fn commit(&self, command: Kind) -> Result<Code, Status> {
-        Ok(self.coordinator.group.propose(command).await.map_err(Refusal::from)?.outcome.code())
-    }
-
+impl Acts {
     fn describe(&self, state: &State, name: &str) -> admin::Tenant {
         let usage = state.tenancy().usage_of(name);
         admin::Tenant {
@@ -141,7 +126,10 @@ impl Acts<'_> {
                 "a key is for a tenant, with a subject or none; for a worker, with a tenant or none; or for an administrator",
             ));
         }
-        let ((id, token, digest), admin::CreateKeyRequest { role, tenant, subject, description }) = (mint_key(), asked);
+        let admin::CreateKeyRequest { role, tenant, subject, description, token } = asked;
+        let token = if token.is_empty() { mint_token() } else { token };
+        let malformed = || Status::invalid_argument("a token is tk_, 16 hexadecimal digits, _ and 64 more");
+        let (id, digest) = (key_id(&token).ok_or_else(malformed)?.to_owned(), blake3::hash(token.as_bytes()));
         let key = Key {
             id,
             role,
@@ -158,6 +146,14 @@ impl Acts<'_> {
         {
             return Err(unknown_tenant(&key.tenant));
         }
+        // The first key with an id stands, so a token that is given again must be that same key.
+        let stored = self.coordinator.group.replica().read(|state| state.tenancy().keys.get(&key.id).cloned());
+        let is_same = |old: &Key| {
+            (old.role, &old.tenant, &old.subject, old.revoked) == (key.role, &key.tenant, &key.subject, false)
+        };
+        let key = stored.filter(|stored| digest == stored.digest[..]).and_then(|stored| stored.key).filter(is_same);
+        let key =
+            key.ok_or_else(|| Status::already_exists("the token's key has been revoked, or is for something else"))?;
         audit::act(&self.by.name(), "create key", &key.id, &format!("{:?} {} {}", key.role(), key.tenant, key.subject));
         Ok(admin::CreateKeyResponse { key: Some(key), token })
     }

@@ -77,16 +77,11 @@ impl<'a> Plan<'a> {
             .saturating_add_signed(self.shift.tenants.get(tenant).copied().unwrap_or(0))
     }
 
-    fn concurrency(&self, tool: &ListingKey) -> u64 {
-        let options = self.state.catalog().get(tool).and_then(|entry| entry.listing.as_ref()?.options.as_ref());
-        options.map_or(0, |options| options.concurrency.into())
-    }
-
     fn may_start(&self, tenant: &str, tool: &ListingKey) -> bool {
         let with_tool =
             self.state.running_with(tool).saturating_add_signed(self.shift.tools.get(tool).copied().unwrap_or(0));
         !is_full(self.running(tenant), self.defaults.of(self.state, tenant).max_running)
-            && !is_full(with_tool, self.concurrency(tool))
+            && !is_full(with_tool, self.state.concurrency_of(tool))
             && self.slots.has_one_for(tool)
     }
 
@@ -99,7 +94,7 @@ impl<'a> Plan<'a> {
             worker: worker.0,
             fence: task.map_or(Fence::default(), |task| task.fence).next().0,
             max_running: self.defaults.of(self.state, tenant).max_running,
-            concurrency: self.concurrency(tool),
+            concurrency: self.state.concurrency_of(tool),
         };
         self.assignments.push((assign, id, Promised { worker, tenant: tenant.to_owned(), tool: tool.clone() }));
         true

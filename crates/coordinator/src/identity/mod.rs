@@ -52,12 +52,16 @@ impl Identity {
     }
 }
 
-/// A new key's id, its token, and the digest that is stored.
-pub(crate) fn mint_key() -> (String, String, blake3::Hash) {
-    let id = format!("{:016x}", rand::random::<u64>());
-    let token = format!("{KEY_PREFIX}{id}_{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
-    let digest = blake3::hash(token.as_bytes());
-    (id, token, digest)
+pub fn mint_token() -> String {
+    let (id, secret) = (rand::random::<u64>(), rand::random::<[u128; 2]>());
+    format!("{KEY_PREFIX}{id:016x}_{:032x}{:032x}", secret[0], secret[1])
+}
+
+/// The id of the key, if the token has the form that [`mint_token`] gives.
+pub(crate) fn key_id(token: &str) -> Option<&str> {
+    let is_hex = |text: &str, digits| text.len() == digits && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+    let (id, secret) = token.strip_prefix(KEY_PREFIX)?.split_once('_')?;
+    (is_hex(id, 16) && is_hex(secret, 64)).then_some(id)
 }
 
 pub(crate) fn is_valid_name(name: &str) -> bool {

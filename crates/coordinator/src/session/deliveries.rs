@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use taskraft_core::{AttemptId, Fence, Payload, Task, TaskId, Worker, WorkerId};
+use taskraft_core::{AttemptId, Fence, Payload, State, Task, TaskId, Worker, WorkerId};
 use taskraft_proto::worker::{Answer, Answers, Assignment, Stop, node_message::Kind};
-use taskraft_store::{Reader, Replica, StoreError};
-use tonic::Status;
+use taskraft_store::{Reader, StoreError};
 
 use crate::signals::Hints;
 
@@ -19,13 +18,13 @@ struct Told {
     is_ending: bool,
 }
 
-pub(super) struct Deliveries {
+pub(crate) struct Deliveries {
     worker: WorkerId,
     epoch: u64,
     told: BTreeMap<AttemptId, Told>,
 }
 
-pub(super) enum Owed {
+pub(crate) enum Owed {
     Assignment(Arc<Task>, Vec<u32>),
     Answers(AttemptId, Vec<u32>),
     Stop { attempt: AttemptId, task_ended: bool },
@@ -38,33 +37,30 @@ fn attempts_of(task: TaskId) -> RangeInclusive<AttemptId> {
 impl Deliveries {
     /// `held` is the worker's own word on what it has received. An attempt that the state gives it and that it
     /// does not hold never arrived, since it holds each until the attempt's end is committed.
-    pub(super) fn new(worker: WorkerId, epoch: u64, held: impl Iterator<Item = AttemptId>) -> Self {
+    pub(crate) fn new(worker: WorkerId, epoch: u64, held: impl Iterator<Item = AttemptId>) -> Self {
         Self { worker, epoch, told: held.map(|attempt| (attempt, Told::default())).collect() }
     }
 
-    pub(super) fn note_ending(&mut self, attempt: AttemptId) {
+    pub(crate) fn note_ending(&mut self, attempt: AttemptId) {
         self.told.entry(attempt).and_modify(|told| told.is_ending = true);
     }
 
-    /// Fails if the stream is not the worker's current one any more.
-    pub(super) fn reconcile(&mut self, replica: &Replica, mut hints: Hints) -> Result<(Vec<Owed>, Reader), Status> {
-        let (owed, reader) = replica.read_with(|state| {
-            let worker = state.worker(self.worker).filter(|worker| worker.epoch == self.epoch)?;
-            if hints.everything {
-                hints.tasks.extend(self.told.keys().chain(&worker.stopping).map(|attempt| attempt.task));
-                hints.tasks.extend(&worker.running);
-            }
-            let (mut tasks, mut owed) = (Vec::from_iter(hints.tasks), Vec::new());
-            tasks.sort_unstable();
-            for id in tasks {
-                let running = state.task(id).filter(|task| task.worker() == Some(worker.id));
-                let stops = self.reconcile_stops(id, running.map(|task| task.attempt_id()), worker).into_iter();
-                owed.extend(stops.map(|attempt| Owed::Stop { attempt, task_ended: state.task(id).is_none() }));
-                owed.extend(running.and_then(|task| self.reconcile_running(task)));
-            }
-            Some(owed)
-        });
-        Ok((owed.ok_or_else(|| Status::aborted("the worker has attached again, or was given up as lost"))?, reader))
+    /// `None` if the stream is not the worker's current one any more.
+    pub(crate) fn reconcile(&mut self, state: &State, mut hints: Hints) -> Option<Vec<Owed>> {
+        let worker = state.worker(self.worker).filter(|worker| worker.epoch == self.epoch)?;
+        if hints.everything {
+            hints.tasks.extend(self.told.keys().chain(&worker.stopping).map(|attempt| attempt.task));
+            hints.tasks.extend(&worker.running);
+        }
+        let (mut tasks, mut owed) = (Vec::from_iter(hints.tasks), Vec::new());
+        tasks.sort_unstable();
+        for id in tasks {
+            let running = state.task(id).filter(|task| task.worker() == Some(worker.id));
+            let stops = self.reconcile_stops(id, running.map(|task| task.attempt_id()), worker).into_iter();
+            owed.extend(stops.map(|attempt| Owed::Stop { attempt, task_ended: state.task(id).is_none() }));
+            owed.extend(running.and_then(|task| self.reconcile_running(task)));
+        }
+        Some(owed)
     }
 
     fn reconcile_stops(&mut self, id: TaskId, running: Option<AttemptId>, worker: &Worker) -> Vec<AttemptId> {
@@ -100,7 +96,7 @@ impl Deliveries {
 
 impl Owed {
     /// `None` if the task has ended and expired in the meantime.
-    pub(super) fn into_message(self, reader: &Reader) -> Result<Option<Kind>, StoreError> {
+    pub(crate) fn into_message(self, reader: &Reader) -> Result<Option<Kind>, StoreError> {
         let answers = |id: TaskId, positions: Vec<u32>| -> Result<Option<Vec<Answer>>, StoreError> {
             positions.into_iter().map(|position| reader.message(id, Payload::Answer(position))).collect()
         };

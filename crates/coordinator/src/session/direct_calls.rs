@@ -27,6 +27,10 @@ pub(super) struct DirectCalls {
 }
 
 impl DirectCalls {
+    pub(super) fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
     /// The message for the worker, unless it has too many calls open. On a shared worker a tenant gets a quarter.
     pub(super) fn open(&mut self, Dispatch { call, replies }: Dispatch, is_shared: bool) -> Option<DirectCall> {
         let tenant = call.call.as_ref().map(|call| call.tenant.clone()).unwrap_or_default();

@@ -3,7 +3,7 @@
 //! The log is the router: the session compares what the state says that the worker should know with what it
 //! has sent (`deliveries`), and sends the difference. The worker's writes go the other way, as proposals.
 
-mod deliveries;
+pub(crate) mod deliveries;
 mod direct_calls;
 
 use std::sync::Arc;
@@ -33,6 +33,8 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// A worker that reads nothing for this long loses its stream.
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const CHECKUP_INTERVAL: Duration = Duration::from_secs(1);
+/// At shutdown a stream waits this long for a moment with no direct call, and as long again while it takes no new one.
+pub(crate) const HANDOVER_STEP: Duration = Duration::from_secs(4);
 const WRITES_IN_FLIGHT: usize = 4096;
 const WRITE_BYTES_IN_FLIGHT: usize = 64 << 20;
 const MAX_NAME_BYTES: usize = 256;
@@ -108,8 +110,8 @@ impl Session {
         };
         let converse = session.converse(hello.offer.unwrap_or_default(), inbound, &inbox, dispatches);
         let ended = tokio::select! {
-        ended = coordinator.closing.run_until_cancelled(converse) => ended,
-        refusal = coordinator.lapsed(identity) => Some(Err(refusal.into())),
+            ended = converse => ended,
+            refusal = coordinator.lapsed(identity) => Err(refusal.into()),
         };
         coordinator.signals.remove_session(worker, epoch);
         tracing::debug!(%worker, epoch, ?ended, "a worker's stream ended");
@@ -119,7 +121,7 @@ impl Session {
                 (coordinator.group.clone(), command::Kind::Detach(Detach { worker: worker.0, epoch }));
             coordinator.group.spawn(async move { drop(group.propose(detach).await) });
         }
-        ended.unwrap_or_else(|| Err(unavailable("this node is shutting down")))
+        ended
     }
 
     async fn converse(
@@ -129,16 +131,26 @@ impl Session {
         inbox: &Inbox,
         mut dispatches: mpsc::Receiver<Dispatch>,
     ) -> Result<(), Status> {
-        let revision = self.commit_offer(offer).await?;
+        let (closing, shutting_down) = (self.coordinator.closing.clone(), || unavailable("this node is shutting down"));
+        let revision = closing.run_until_cancelled(self.commit_offer(offer)).await.ok_or_else(shutting_down)??;
+        let mut closing_since = None;
         let limits = self.coordinator.settings.limits;
         let (max_result_bytes, max_checkpoint_bytes) =
             (limits.max_result_bytes as u64, limits.max_checkpoint_bytes as u64);
         self.send(node_message::Kind::Attached(Attached { max_result_bytes, max_checkpoint_bytes })).await?;
-        tracing::info!(worker = %self.worker, name = self.name, "a worker attached");
+        tracing::debug!(worker = %self.worker, name = self.name, "a worker attached");
         self.accept_offer(revision).await?;
         let mut checkups = tokio::time::interval_at(Instant::now() + CHECKUP_INTERVAL, CHECKUP_INTERVAL);
         checkups.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            if let Some(waited) = closing_since.as_ref().map(Instant::elapsed) {
+                if self.direct_calls.is_empty() || waited > HANDOVER_STEP {
+                    dispatches.close();
+                }
+                if self.direct_calls.is_empty() && dispatches.is_empty() || waited > 2 * HANDOVER_STEP {
+                    return Err(shutting_down());
+                }
+            }
             let has_room = self.writes.len() < WRITES_IN_FLIGHT && self.write_bytes < WRITE_BYTES_IN_FLIGHT;
             tokio::select! {
                 message = inbound.message(), if has_room => {
@@ -164,6 +176,7 @@ impl Session {
                 _ = checkups.tick() => if !self.coordinator.group.is_ready() {
                     return Err(unavailable("this node is out of touch with its cluster"));
                 },
+                () = closing.cancelled(), if closing_since.is_none() => closing_since = Some(Instant::now()),
                 hints = inbox.next() => self.deliver(hints).await?,
                 Some(dispatch) = dispatches.recv() => {
                     if let Some(call) = self.direct_calls.open(dispatch, self.tenant.is_empty()) {
@@ -223,8 +236,9 @@ impl Session {
     }
 
     async fn deliver(&mut self, hints: Hints) -> Result<(), Status> {
-        let (owed, reader) = self.deliveries.reconcile(self.coordinator.group.replica(), hints)?;
-        for owed in owed {
+        let (owed, reader) =
+            self.coordinator.group.replica().read_with(|state| self.deliveries.reconcile(state, hints));
+        for owed in owed.ok_or_else(|| Status::aborted("the worker has attached again, or was given up as lost"))? {
             // Payloads are read one at a time, as the stream takes them.
             if let Some(message) = owed.into_message(&reader).map_err(unavailable)? {
                 self.send(message).await?;
@@ -233,18 +247,30 @@ impl Session {
         Ok(())
     }
 
-    fn propose_write(&mut self, write: Write) {
+    fn propose_write(&mut self, mut write: Write) {
         if let Some(attempt) = write.id.as_ref().filter(|_| write.end.is_some()).and_then(AttemptId::from_wire) {
             self.deliveries.note_ending(attempt);
         }
         let (id, sequence) = (write.id.clone(), write.sequence);
-        let report = worker_input::admit_write(self.worker, write, &self.coordinator.settings.limits);
+        let mut worker = self.worker;
+        if taskraft_store::faults::is_injected("bug_no_attempt_check") {
+            self.pass_off_as_current(&mut worker, &mut write);
+        }
+        let report = worker_input::admit_write(worker, write, &self.coordinator.settings.limits);
         let (group, bytes) = (self.coordinator.group.clone(), report.encoded_len());
         self.write_bytes += bytes;
         self.writes.push(Box::pin(async move {
             let committed = group.propose(command::Kind::Report(report)).await;
             (bytes, committed.map(|committed| WriteAck { id, sequence, stale: committed.outcome.code() != Code::Done }))
         }));
+    }
+
+    /// A bug on purpose, which the fault harness must find: a write counts, whichever attempt it comes from.
+    fn pass_off_as_current(&self, worker: &mut WorkerId, write: &mut Write) {
+        let Some(id) = write.id.as_ref().and_then(AttemptId::from_wire) else { return };
+        if let Some(task) = self.coordinator.group.replica().read(|state| state.task(id.task).cloned()) {
+            (*worker, write.id) = (task.worker().unwrap_or(*worker), Some(task.attempt_id().into()));
+        }
     }
 
     async fn leave(&mut self) -> Result<(), Status> {
@@ -254,7 +280,7 @@ impl Session {
         }
         let remove = command::Kind::RemoveWorker(RemoveWorker { worker: self.worker.0, epoch: self.epoch });
         self.coordinator.group.propose(remove).await.map_err(unavailable)?;
-        tracing::info!(worker = %self.worker, name = self.name, "a worker left");
+        tracing::debug!(worker = %self.worker, name = self.name, "a worker left");
         Ok(())
     }
 }

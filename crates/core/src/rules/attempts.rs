@@ -1,5 +1,8 @@
 //! An attempt, from its assignment to its end.
 
+use std::sync::Arc;
+
+use taskraft_proto::admin::task_event::Kind as Happened;
 use taskraft_proto::codes;
 use taskraft_proto::storage::{Assign, Report, outcome::Code};
 use taskraft_proto::worker::{self, Failure, write};
@@ -36,28 +39,31 @@ impl<A: Archive> Step<'_, A> {
         task.policy.retry_safe &= agrees || task.checkpoint_is_retry_safe;
         task.fence = fence;
         task.note.clear();
+        task.record(now, Happened::Assigned, self.state.worker(worker).map_or("", |worker| &worker.name));
         task.phase = Phase::Running { worker, since: now, sequence: 0 };
         self.effects.events.push(Event::Attempt(worker, id));
         self.keep(task);
         Code::Done
     }
 
-    pub(super) fn report(&mut self, report: Report) -> Code {
+    pub(super) fn report(&mut self, report: Report) -> Result<Code, A::Error> {
         let worker = WorkerId(report.worker);
-        let Some(write) = report.write else { return Code::Malformed };
-        let Some(attempt) = write.id.as_ref().and_then(AttemptId::from_wire) else { return Code::Malformed };
+        let Some(write) = report.write else { return Ok(Code::Malformed) };
+        let Some(attempt) = write.id.as_ref().and_then(AttemptId::from_wire) else { return Ok(Code::Malformed) };
         let current = self.state.task(attempt.task).filter(|task| task.fence == attempt.fence).map(|task| task.phase);
         let (since, applied) = match current {
             Some(Phase::Running { worker: owner, since, sequence }) if owner == worker => (since, sequence),
             _ => {
                 if write.end.is_some() {
-                    self.confirm_stop(worker, attempt);
+                    self.confirm_stop(worker, attempt)?;
                 }
-                return Code::Stale;
+                return Ok(Code::Stale);
             }
         };
         // A worker awaits each acknowledgement, so an old sequence number is a repeat of an applied write.
-        let Some(mut task) = self.state.take_if(attempt.task, |_| write.sequence > applied) else { return Code::Done };
+        let Some(mut task) = self.state.take_if(attempt.task, |_| write.sequence > applied) else {
+            return Ok(Code::Done);
+        };
         task.phase = Phase::Running { worker, since, sequence: write.sequence };
         if let Some(progress) = write.progress {
             task.progress = Some(Box::new(progress));
@@ -73,10 +79,13 @@ impl<A: Archive> Step<'_, A> {
                 self.stop_attempt(&task);
             }
             self.fail(task, &failure);
-            return Code::OverLimit;
+            return Ok(Code::OverLimit);
         }
         if write.end.is_some() {
             self.effects.events.push(Event::Attempt(worker, task.id));
+        }
+        if matches!(write.end, Some(write::End::Suspend(_))) {
+            task.record(self.now, Happened::Suspended, "");
         }
         match write.end {
             None => self.keep(task),
@@ -91,14 +100,20 @@ impl<A: Archive> Step<'_, A> {
             Some(write::End::Suspend(_)) => self.suspend(Task { idle_suspensions: 0, ..task }),
             Some(write::End::Stopped(_)) => self.lose(task),
         }
-        Code::Done
+        Ok(Code::Done)
     }
 
-    fn confirm_stop(&mut self, worker: WorkerId, attempt: AttemptId) {
-        if self.state.workers.get_mut(&worker).is_some_and(|worker| worker.stopping.remove(&attempt)) {
-            self.changed_workers.insert(worker);
-            self.effects.events.push(Event::Attempt(worker, attempt.task));
+    fn confirm_stop(&mut self, worker: WorkerId, attempt: AttemptId) -> Result<(), A::Error> {
+        if !self.state.workers.get_mut(&worker).is_some_and(|worker| worker.stopping.remove(&attempt)) {
+            return Ok(());
         }
+        self.changed_workers.insert(worker);
+        self.effects.events.push(Event::Attempt(worker, attempt.task));
+        if let Some(mut task) = self.find(attempt.task)?.map(Arc::unwrap_or_clone) {
+            task.record(self.now, Happened::Stopped, self.state.worker(worker).map_or("", |worker| &worker.name));
+            self.amend(task);
+        }
+        Ok(())
     }
 
     fn ask(&mut self, task: &mut Task, questions: Vec<worker::Question>) -> Result<(), Failure> {
@@ -115,6 +130,7 @@ impl<A: Archive> Step<'_, A> {
                 return Err(Failure::new(codes::OVER_LIMIT, message));
             }
             self.store(task.id, Payload::Question(task.questions.len() as u32), question.request);
+            task.record(self.now, Happened::Asked, &question.key);
             task.questions.push(Question { key: question.key, asked_at: self.now, answered: false });
         }
         Ok(())
@@ -159,6 +175,8 @@ impl<A: Archive> Step<'_, A> {
         let ready_at = self.now.plus_ms(backoff_ms(&task, task.attempts));
         task.phase = Phase::Queued { ready_at, resumes: false };
         task.note = note(&failure.message);
+        task.record(self.now, Happened::Retried, &failure.message);
+        self.effects.events.push(Event::Retried);
         self.keep(task);
     }
 }

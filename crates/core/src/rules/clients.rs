@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use prost::Message;
+use taskraft_proto::admin::task_event::Kind as Happened;
 use taskraft_proto::storage::{Cancel, Create, Idempotency, Origin, Outcome, Owner, Respond, outcome::Code};
 use taskraft_proto::worker::Answer;
 
@@ -96,6 +97,8 @@ impl<A: Archive> Step<'_, A> {
             origin,
             checkpoint_is_retry_safe: false,
             idle_suspensions: 0,
+            history: Vec::new(),
+            retry_of: TaskId::from_bytes(&create.retry_of).map(Box::new),
         });
         Ok(outcome(Code::Done))
     }
@@ -110,15 +113,8 @@ impl<A: Archive> Step<'_, A> {
 
     /// A create that was answered with `task` may be repeated too, and must find the key again.
     fn remember(&mut self, task: Arc<Task>, until: LogTime) {
-        if until <= task.remember_until || task.is_expired() {
-            return;
-        }
-        let task = Arc::new(Task { remember_until: until, ..Arc::unwrap_or_clone(task) });
-        if self.state.take_if(task.id, |_| true).is_some() {
-            self.effects.changes.live.insert(task.id, Some(task.clone()));
-            self.state.insert(task);
-        } else {
-            self.effects.changes.ended.insert(task.id, Some(task));
+        if until > task.remember_until && !task.is_expired() {
+            self.amend(Task { remember_until: until, ..Arc::unwrap_or_clone(task) });
         }
     }
 
@@ -149,6 +145,7 @@ impl<A: Archive> Step<'_, A> {
         task.input_bytes = input_bytes;
         for (position, answer) in accepted {
             task.questions[position as usize].answered = true;
+            task.record(self.now, Happened::Answered, &answer.key);
             self.store(task.id, Payload::Answer(position), answer.encode_to_vec().into());
         }
         self.effects.events.extend(task.worker().map(|worker| Event::Attempt(worker, task.id)));
@@ -167,7 +164,7 @@ impl<A: Archive> Step<'_, A> {
         };
         if let Some(mut task) = self.state.take_if(id, |_| true) {
             self.stop_attempt(&task);
-            task.note = "Cancelled by request".to_owned();
+            task.note = if cancel.by_operator { "Cancelled by an operator" } else { "Cancelled by request" }.to_owned();
             self.finish(task, End::Cancelled);
         }
         Ok(Code::Done)

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod clients;
+mod refound;
 mod sweep;
 mod tenants;
 mod workers;
@@ -11,7 +12,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use taskraft_proto::storage::{Batch, Command, Globals, Outcome, command::Kind, outcome::Code};
+use taskraft_proto::admin::task_event::Kind as Happened;
+use taskraft_proto::storage::{Batch, Command, Outcome, command::Kind, outcome::Code};
 use taskraft_proto::worker::Failure;
 
 use crate::{Archive, Effects, End, Event, LogTime, Payload, Phase, State, Task, TaskId, Worker, WorkerId};
@@ -40,16 +42,27 @@ impl State {
         archive: &A,
         effects: &mut Effects,
     ) -> Result<Vec<Outcome>, Fault<A::Error>> {
-        self.now = self.now.max(LogTime(batch.time));
+        self.step(LogTime(batch.time), archive, effects, |step| {
+            batch.commands.into_iter().map(|command| step.run(command)).collect()
+        })
+    }
+
+    fn step<A, T>(
+        &mut self,
+        time: LogTime,
+        archive: &A,
+        effects: &mut Effects,
+        run: impl FnOnce(&mut Step<'_, A>) -> T,
+    ) -> T {
+        self.now = self.now.max(time);
         let mut step = Step { now: self.now, state: self, archive, effects, changed_workers: BTreeSet::new() };
-        let outcomes = batch.commands.into_iter().map(|command| step.run(command)).collect::<Result<_, _>>()?;
+        let ran = run(&mut step);
         for id in step.changed_workers {
             effects.changes.workers.insert(id, self.workers.get(&id).map(Worker::to_record));
             effects.events.push(Event::Worker(id));
         }
-        effects.changes.globals =
-            Some(Globals { now: self.now.0, seal_key: self.seal_key.clone(), last_removal: self.last_removal.0 });
-        Ok(outcomes)
+        effects.changes.globals = Some(self.globals());
+        ran
     }
 }
 
@@ -72,7 +85,7 @@ impl<A: Archive> Step<'_, A> {
             Kind::Respond(respond) => self.respond(respond)?,
             Kind::Cancel(cancel) => self.cancel(cancel)?,
             Kind::Assign(assign) => self.assign(&assign),
-            Kind::Report(report) => self.report(report),
+            Kind::Report(report) => self.report(report)?,
             Kind::Attach(attach) => self.attach(attach),
             Kind::Detach(detach) => self.detach(detach),
             Kind::Silence(silence) => self.silence(silence),
@@ -86,6 +99,15 @@ impl<A: Archive> Step<'_, A> {
                 Code::Done
             }
             Kind::SetSealKey(_) => Code::Stale,
+            Kind::RemoveTool(remove) => self.remove_tool(&remove),
+            Kind::Verify(_) => {
+                (self.state.verified_at, self.effects.changes.verify) = (self.now, true);
+                Code::Done
+            }
+            Kind::RaiseFormat(raise) => {
+                self.state.format = self.state.format.max(raise.format);
+                Code::Done
+            }
         };
         Ok(outcome(code))
     }
@@ -110,13 +132,32 @@ impl<A: Archive> Step<'_, A> {
         self.state.insert(task);
     }
 
+    /// Changes what only Taskraft keeps of a task, live or ended. Its owner sees no difference.
+    fn amend(&mut self, task: Task) {
+        let task = Arc::new(task);
+        if self.state.take_if(task.id, |_| true).is_some() {
+            self.effects.changes.live.insert(task.id, Some(task.clone()));
+            self.state.insert(task);
+        } else {
+            self.effects.changes.ended.insert(task.id, Some(task));
+        }
+    }
+
     /// The one way in which a task ends. It was taken from the live tasks, so this happens once.
     fn finish(&mut self, mut task: Task, end: End) {
         task.phase = Phase::Ended { end, at: self.now, expired: false };
         task.updated_at = self.now;
-        self.effects.events.extend([Event::Task(task.id), Event::Ended(end)]);
+        let happened = match end {
+            End::Completed => Happened::Completed,
+            End::Failed => Happened::Failed,
+            End::Cancelled => Happened::Cancelled,
+        };
+        task.record(self.now, happened, "");
+        self.effects.events.extend([Event::Task(task.id), Event::Ended(end, self.now.ms_since(task.created_at))]);
         self.effects.changes.live.insert(task.id, None);
         self.account_ended(&task, u64::saturating_add);
+        let task = Arc::new(task);
+        self.effects.changes.groups.push((task.clone(), true));
         self.archive_task(task);
     }
 
@@ -129,9 +170,9 @@ impl<A: Archive> Step<'_, A> {
         self.effects.changes.ended_bytes.insert(tenant.clone(), usage.ended_bytes);
     }
 
-    fn archive_task(&mut self, task: Task) {
+    fn archive_task(&mut self, task: Arc<Task>) {
         self.effects.changes.retirements.extend(task.retires_at().map(|at| (at, task.id, true)));
-        self.effects.changes.ended.insert(task.id, Some(Arc::new(task)));
+        self.effects.changes.ended.insert(task.id, Some(task));
     }
 
     fn fail(&mut self, mut task: Task, failure: &Failure) {

@@ -35,6 +35,7 @@ impl<A: Archive> Step<'_, A> {
             message += &format!(" while it waited for an answer to \"{}\"", question.key);
         }
         self.stop_attempt(&task);
+        self.effects.events.push(Event::TimedOut);
         self.fail(task, &Failure::new(code, message));
     }
 
@@ -56,10 +57,12 @@ impl<A: Archive> Step<'_, A> {
             let payloads = [Payload::Call, Payload::Outcome].into_iter().chain(checkpoint).chain(input);
             changes.payloads.extend(payloads.map(|payload| ((id, payload), None)));
             changes.scopes.extend(task.origin.as_ref().map(|origin| (origin.scope.clone(), id, false)));
-            self.effects.events.push(Event::Task(id));
+            changes.groups.push((task.clone(), false));
+            self.effects.events.extend([Event::Task(id), Event::Expired]);
         }
         if task.remember_until > self.now {
-            self.archive_task(Task { phase: Phase::Ended { end, at, expired: true }, ..Arc::unwrap_or_clone(task) });
+            let phase = Phase::Ended { end, at, expired: true };
+            self.archive_task(Arc::new(Task { phase, ..Arc::unwrap_or_clone(task) }));
         } else {
             changes.keys.extend(task.idempotency.as_ref().map(|idempotency| (idempotency.key.clone(), None)));
             changes.ended.insert(id, None);

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use taskraft_proto::storage::{self, Attach, CatalogEntry, Detach, RemoveWorker, Silence, outcome::Code};
-use taskraft_proto::worker::Listing;
+use taskraft_proto::storage::{self, Attach, CatalogEntry, Detach, RemoveTool, RemoveWorker, Silence, outcome::Code};
+use taskraft_proto::worker::{Listing, listing::Kind};
 
 use super::{Step, detached};
 use crate::{Archive, Event, ListingKey, LogTime, NodeId, Task, Worker, WorkerId};
@@ -87,6 +87,12 @@ impl<A: Archive> Step<'_, A> {
             self.effects.events.push(Event::Catalog(key.tenant.clone(), key.kind));
             self.effects.changes.catalog.insert(key, None);
         }
+    }
+
+    pub(super) fn remove_tool(&mut self, remove: &RemoveTool) -> Code {
+        let key = ListingKey::new(&remove.tenant, Kind::Tool, &remove.name);
+        self.withdraw(key.clone());
+        if self.state.catalog.contains_key(&key) { Code::Conflict } else { Code::Done }
     }
 
     /// The worker, for a change, unless it has attached again since the command was made.

@@ -23,6 +23,7 @@ struct Disk {
     keys: HashMap<Bytes, TaskId>,
     retirements: HashSet<(LogTime, TaskId)>,
     scopes: HashSet<(Bytes, TaskId)>,
+    groups: HashSet<(String, TaskId)>,
     workers: HashMap<WorkerId, storage::Worker>,
     catalog: HashMap<ListingKey, Arc<CatalogEntry>>,
     ended_bytes: HashMap<String, u64>,
@@ -52,6 +53,10 @@ impl Disk {
         write(&mut self.catalog, changes.catalog);
         index(&mut self.retirements, changes.retirements);
         index(&mut self.scopes, changes.scopes);
+        index(
+            &mut self.groups,
+            changes.groups.iter().map(|(task, is_in)| (task.tool.clone(), task.id, *is_in)).collect(),
+        );
         self.ended_bytes.extend(changes.ended_bytes);
         self.ended_bytes.retain(|_, bytes| *bytes > 0);
         self.globals = changes.globals.unwrap();
@@ -162,8 +167,11 @@ impl Model {
         if let Some((last, ttl)) = self.seen.insert(id, (task.clone(), task.ttl_ms(now))) {
             assert!(task.ttl_ms(now) >= ttl, "a lifetime shrank");
             if let Phase::Ended { .. } = last.phase {
+                // Only a worker's word that it has stopped comes after the end.
+                let (history, later) = task.history.split_at(last.history.len());
+                assert!(later.iter().all(|event| event.kind() == taskraft_proto::admin::task_event::Kind::Stopped));
                 assert_eq!(
-                    Task { remember_until: last.remember_until, ..Task::clone(&task) },
+                    Task { remember_until: last.remember_until, history: history.to_vec(), ..Task::clone(&task) },
                     *last,
                     "an ended task changed"
                 );
@@ -199,6 +207,6 @@ impl Model {
     pub(crate) fn assert_empty(&self) {
         let Disk { live, ended, payloads, keys, retirements, scopes, .. } = &self.disk;
         assert_eq!([live.len(), ended.len(), payloads.len(), keys.len(), retirements.len(), scopes.len()], [0; 6]);
-        assert!(self.state.tenancy().usage.is_empty());
+        assert!(self.state.tenancy().usage.is_empty() && self.disk.groups.is_empty());
     }
 }

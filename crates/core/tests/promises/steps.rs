@@ -136,7 +136,7 @@ pub(crate) fn command(step: &Step, state: &State, now: LogTime, ids: &mut Vec<Ta
             let answer = Answer { key: question.to_string(), response: serial.to_string().into(), is_error: false };
             Kind::Respond(storage::Respond { task_id: recent(task)?.into(), owner: None, answers: vec![answer] })
         }
-        Step::Cancel { task } => Kind::Cancel(storage::Cancel { task_id: recent(task)?.into(), owner: None }),
+        Step::Cancel { task } => Kind::Cancel(storage::Cancel { task_id: recent(task)?.into(), ..Default::default() }),
         Step::Attach { worker } => {
             let offer = Offer {
                 revision: 1,

@@ -56,6 +56,7 @@ impl Args {
         let mut arguments =
             vec!["serve".into(), "--data-dir".into(), data_dir.join(format!("node{}", node + 1)).into()];
         arguments.push(format!("--peers={}", self.addresses(2).join(",")).into());
+        arguments.push("--shutdown-delay=0s".into());
         let listeners = (0..).zip(["mcp", "grpc", "peer", "ops"]);
         arguments
             .extend(listeners.map(|(offset, name)| format!("--{name}-listen={}", self.address(node, offset)).into()));
@@ -128,7 +129,7 @@ fn print_welcome(args: &Args, processes: &[Process], tools: &[String]) {
     for (node, process) in (0..args.nodes).zip(processes) {
         let (mcp, grpc, ops) = (args.address(node, 0), args.address(node, 1), args.address(node, 3));
         let (name, pid) = (&process.name, process.child.id().unwrap_or_default());
-        say(format_args!("  {name}  pid {pid:<7}  MCP http://{mcp}/mcp  gRPC {grpc}  metrics http://{ops}/metrics"));
+        say(format_args!("  {name}  pid {pid:<7}  MCP http://{mcp}/mcp  gRPC {grpc}  dashboard http://{ops}"));
     }
     let is_usual = args.port == 7700;
     let url = if is_usual { String::new() } else { format!(" --url http://{}/mcp", args.address(0, 0)) };

@@ -1,12 +1,16 @@
 //! `taskraft key`.
 
+use anyhow::Context;
 use clap::ArgGroup;
 use serde_json::{Value, json};
 use taskraft_proto::admin::{self, Key, Role};
 
-use super::{Admin, reply};
-use crate::Exit;
-use crate::terminal::{say, table};
+use super::{Admin, all_pages, reply};
+use crate::config::secret;
+use crate::terminal::table;
+use crate::{Exit, views};
+
+const IMPORT_TOKEN: &str = "TASKRAFT_IMPORT_TOKEN";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,6 +40,9 @@ enum Action {
         /// What the key is for
         #[arg(long)]
         description: Option<String>,
+        /// Use the token in TASKRAFT_IMPORT_TOKEN, and print none. Doing so again changes nothing
+        #[arg(long)]
+        import: bool,
     },
     /// Revoke a key, and close what it holds open
     Revoke { id: String },
@@ -44,7 +51,7 @@ enum Action {
 }
 
 fn role(key: &Key) -> String {
-    key.role().as_str_name().trim_start_matches("ROLE_").to_lowercase()
+    views::name(key.role().as_str_name())
 }
 
 fn to_json(key: &Key) -> Value {
@@ -60,7 +67,7 @@ fn row(key: &Key) -> [String; 6] {
 pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<Exit> {
     let mut client = target.connect().await?;
     match action {
-        Action::Create { tenant, worker, admin, subject, description } => {
+        Action::Create { tenant, worker, admin, subject, description, import } => {
             let role = if admin {
                 Role::Admin
             } else if worker {
@@ -69,31 +76,34 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
                 Role::Tenant
             };
             let [tenant, subject, description] = [tenant, subject, description].map(Option::unwrap_or_default);
-            let made = reply(
-                client.create_key(admin::CreateKeyRequest { role: role.into(), tenant, subject, description }).await,
-            )?;
+            let imported = import.then(|| secret(IMPORT_TOKEN).filter(|token| !token.is_empty()));
+            let token =
+                imported.unwrap_or(Some(String::new())).with_context(|| format!("{IMPORT_TOKEN} is not set"))?;
+            let request = admin::CreateKeyRequest { role: role.into(), tenant, subject, description, token };
+            let made = reply(client.create_key(request).await)?;
             let mut key = to_json(&made.key.unwrap_or_default());
-            if target.json {
-                key["token"] = made.token.into();
-                say(key);
-            } else {
-                eprintln!("Created the key {}. Its token is not shown again:", key["id"]);
-                say(made.token);
+            if import {
+                target.report(&key, || format!("Imported the key {}.", key["id"]));
+                return Ok(Exit::Success);
             }
+            key["token"] = made.token.clone().into();
+            target.report(&key, || {
+                eprintln!("Created the key {}. Its token is not shown again:", key["id"]);
+                made.token
+            });
         }
         Action::Revoke { id } => {
             let key = reply(client.revoke_key(admin::RevokeKeyRequest { id }).await)?;
-            say(if target.json { to_json(&key).to_string() } else { format!("Revoked the key {}.", key.id) });
+            target.report(to_json(&key), || format!("Revoked the key {}.", key.id));
         }
         Action::List => {
-            let (mut keys, mut next) = (Vec::new(), Some(String::new()));
-            while let Some(page_token) = next {
+            let keys = all_pages(async |page_token| {
                 let page = reply(client.list_keys(admin::ListKeysRequest { page_token }).await)?;
-                keys.extend(page.keys);
-                next = Some(page.next_page_token).filter(|token| !token.is_empty());
-            }
+                Ok((page.keys, page.next_page_token))
+            })
+            .await?;
             let as_table = || table(["KEY", "ROLE", "TENANT", "SUBJECT", "STATE", "DESCRIPTION"], keys.iter().map(row));
-            say(if target.json { keys.iter().map(to_json).collect::<Value>().to_string() } else { as_table() });
+            target.report(keys.iter().map(to_json).collect::<Value>(), as_table);
         }
     }
     Ok(Exit::Success)

@@ -1,12 +1,19 @@
 //! One module for each subcommand.
 
+pub(crate) mod backup;
 pub(crate) mod call;
+pub(crate) mod config;
 pub(crate) mod connect;
 pub(crate) mod dev;
 pub(crate) mod key;
+pub(crate) mod kubernetes;
+pub(crate) mod member;
+pub(crate) mod refound;
 pub(crate) mod serve;
 pub(crate) mod status;
+pub(crate) mod task;
 pub(crate) mod tenant;
+pub(crate) mod tool;
 pub(crate) mod worker;
 
 use std::time::Duration;
@@ -17,6 +24,7 @@ use taskraft_proto::dial::{Dialled, Dialler};
 use taskraft_wire::client::{Client, Url};
 
 use crate::config::values::node_address;
+use crate::terminal::{inert, say, say_json};
 
 /// Above any result that a cluster can be set to allow.
 const MAX_MESSAGE_BYTES: usize = 160 << 20;
@@ -42,15 +50,30 @@ impl Admin {
     async fn connect(&self) -> anyhow::Result<AdminServiceClient<Dialled>> {
         Ok(status::fetch(&self.cluster.cluster, &Dialler::from_environment()).await?.0)
     }
+
+    /// Prints `json` for scripts, or else what `for_people` makes.
+    fn report(&self, json: impl serde::Serialize, for_people: impl FnOnce() -> String) {
+        if self.json { say_json(&json) } else { say(inert(&for_people())) }
+    }
 }
 
 fn reply<T>(reply: Result<tonic::Response<T>, tonic::Status>) -> anyhow::Result<T> {
-    reply.map(tonic::Response::into_inner).map_err(|status| anyhow!("{}", status.message()))
+    reply.map(tonic::Response::into_inner).map_err(|status| refusal(&status))
 }
 
-fn http_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| "expected a URL, such as http://127.0.0.1:7700/mcp".to_owned())
+fn refusal(status: &tonic::Status) -> anyhow::Error {
+    anyhow!("{}", status.message())
+}
+
+/// Every page of a list. `page` takes a page's token, and gives its items and the next token.
+async fn all_pages<T>(mut page: impl AsyncFnMut(String) -> anyhow::Result<(Vec<T>, String)>) -> anyhow::Result<Vec<T>> {
+    let (mut all, mut next) = (Vec::new(), Some(String::new()));
+    while let Some(token) = next {
+        let (items, token) = page(token).await?;
+        all.extend(items);
+        next = Some(token).filter(|token| !token.is_empty());
+    }
+    Ok(all)
 }
 
 /// An MCP client with `TASKRAFT_TOKEN` and `TASKRAFT_CA_FILE`.

@@ -1,34 +1,54 @@
 //! `taskraft serve`: wires one node together.
 
+use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
-use anyhow::bail;
-use futures::StreamExt;
+use anyhow::{Context, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use taskraft_coordinator::Starting;
 use taskraft_raft::Node;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
-use tonic::transport::Server;
 
-use crate::Exit;
 use crate::config::{ADMIN_TOKEN, CLUSTER_SECRET, Serve};
 use crate::listener::Listener;
+use crate::ops::{self, Health};
 use crate::tls::Tls;
-use crate::{guard, ops, shutdown};
+use crate::traces::Traces;
+use crate::{Exit, dashboard, grpc, guard, prometheus, shutdown};
 
-async fn serve_grpc(listener: Listener, routes: Routes) -> anyhow::Result<()> {
-    let mut server = Server::builder()
-        .http2_keepalive_interval(Some(Duration::from_secs(2)))
-        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
-        .initial_stream_window_size(4 << 20)
-        .initial_connection_window_size(16 << 20)
-        .max_concurrent_streams(16 << 10);
-    Ok(server
-        .add_routes(routes)
-        .serve_with_incoming(ReceiverStream::new(listener.connections).map(Ok::<_, std::io::Error>))
-        .await?)
+/// Returns once the node has been removed from its cluster, and fails if it must not serve on.
+async fn take_part(node: &Node, health: &Health, settings: &Serve) -> anyhow::Result<()> {
+    let coordinator = health.coordinator.start(node, settings.coordinator()).await?;
+    let group = coordinator.group();
+    tokio::select! {
+        fault = group.failed() => bail!("this node has stopped, to protect the cluster's data: {fault}"),
+        refuted = node.refuted() => return Err(refuted.into()),
+        removed = node.removed(group) => removed?,
+    }
+    if group.staleness().is_some() {
+        return Ok(());
+    }
+    // It was started on a former member's data, so it is meant to join. A new start sets that data aside.
+    let again = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
+    Err(again).context("this node was removed from its cluster, and could not start again as a new one")
+}
+
+/// Gives up the lead, then the clients, then the workers, whose direct calls the clients may be waiting for.
+async fn drain(health: &Health, delay: Duration, closing: CancellationToken, mcp: JoinHandle<()>) {
+    let (was_ready, coordinator) = (health.unready().is_none(), health.coordinator.get());
+    health.leaving.cancel();
+    if let Some(group) = coordinator.map(|coordinator| coordinator.group()) {
+        let delay = if was_ready && !group.other_members().is_empty() { delay } else { Duration::ZERO };
+        tokio::join!(group.stand_down(), tokio::time::sleep(delay));
+    }
+    closing.cancel();
+    let _ = mcp.await;
+    if let Some(coordinator) = coordinator {
+        coordinator.hand_over_workers().await;
+        // It may have been elected again meanwhile.
+        coordinator.group().stand_down().await;
+        coordinator.group().shutdown().await;
+    }
 }
 
 pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
@@ -43,52 +63,60 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
     let (address, acceptor) = (settings.mcp_listen.clone(), for_clients());
     let mcp =
         clients.spawn(async move { Listener::open("--mcp-listen", &address, open_to_all, acceptor).await }).await??;
-    let grpc = Listener::open("--grpc-listen", &settings.grpc_listen, open_to_all, for_clients()).await?;
+    let public = Listener::open("--grpc-listen", &settings.grpc_listen, open_to_all, for_clients()).await?;
     let for_peers = tls.as_ref().map(|tls| tls.for_peers.clone());
     let peer =
         Listener::open("--peer-listen", &settings.peer_listen, settings.lacking(CLUSTER_SECRET), for_peers).await?;
     let ops = Listener::open("--ops-listen", &settings.ops_listen, open_to_all, for_clients()).await?;
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let stop = shutdown::requested()?;
+    let mut stop = std::pin::pin!(shutdown::requested()?);
     shutdown::follow_parent();
+    let traces = Traces::start(settings.otlp_endpoint.as_ref(), "taskraft")?;
 
-    let (starting, closing) = (Starting::default(), CancellationToken::new());
+    let (health, closing) = (Health::default(), CancellationToken::new());
+    let starting = &health.coordinator;
     // Health is served while a large state is still loading.
-    tokio::spawn(
-        axum::serve(ops, ops::router(starting.clone(), ops::install_metrics()?, closing.clone())).into_future(),
+    let pages = ops::router(health.clone(), prometheus::install()?).merge(dashboard::router(starting, &settings.mcp()));
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    let ports = format!(
+        "MCP at {scheme}://{}/mcp, workers at {}, dashboard at {scheme}://{}",
+        mcp.address, public.address, ops.address
     );
+    tokio::spawn(axum::serve(ops, pages).into_future());
     let raft_settings =
         taskraft_raft::Settings { tls: tls.as_ref().map(|tls| tls.to_peers.clone()), ..settings.raft() };
-    let node = tokio::task::spawn_blocking(|| Node::open(raft_settings)).await??;
-    tracing::info!(
-        "MCP at {}://{}/mcp, workers at {}",
-        if tls.is_some() { "https" } else { "http" },
-        mcp.address,
-        grpc.address
-    );
-    let mut peer = tokio::spawn(serve_grpc(peer, guard::by_secret(starting.peer_routes(&node), node.gate())));
-    let mut grpc = tokio::spawn(serve_grpc(grpc, guard::by_token(starting.grpc_routes(), starting.clone())));
-    let mcp = clients.spawn(taskraft_mcp::serve(mcp.connections, starting.clone(), settings.mcp(), closing.clone()));
-
-    let until_fault = async {
-        let coordinator = starting.start(&node, settings.coordinator()).await?;
-        tokio::select! {
-            fault = coordinator.group().failed() => bail!("this node has stopped, to protect the cluster's data: {fault}"),
-            refuted = node.refuted() => Err(refuted.into()),
-        }
+    let node = tokio::select! {
+        opened = tokio::task::spawn_blocking(|| Node::open(raft_settings)) => opened??,
+        () = &mut stop => return Ok(Exit::Success),
     };
-    tokio::select! {
-        fault = until_fault => return fault,
+    tracing::info!("{ports}");
+    let mut peer = tokio::spawn(grpc::serve(peer, guard::by_secret(starting.peer_routes(&node), node.gate())));
+    let routes = grpc::public_routes(health.clone()).await?;
+    let mut public = tokio::spawn(grpc::serve(public, guard::by_token(routes, starting.clone())));
+    let (leaving, mcp_settings) = (health.leaving.clone(), settings.mcp());
+    let mcp =
+        clients.spawn(taskraft_mcp::serve(mcp.connections, starting.clone(), mcp_settings, leaving, closing.clone()));
+
+    let is_removed = tokio::select! {
+        removed = take_part(&node, &health, &settings) => removed.map(|()| true)?,
         ended = &mut peer => bail!("the peer listener has stopped: {ended:?}"),
-        ended = &mut grpc => bail!("the gRPC listener has stopped: {ended:?}"),
-        () = stop => tracing::info!("shutting down"),
+        ended = &mut public => bail!("the gRPC listener has stopped: {ended:?}"),
+        () = &mut stop => false,
+    };
+    match is_removed {
+        true => {
+            tracing::warn!("this node was removed from its cluster. Stop it; if it is started again, it joins anew")
+        }
+        false => tracing::info!("shutting down"),
     }
-    closing.cancel();
-    mcp.await?;
-    if let Some(coordinator) = starting.get() {
-        coordinator.close();
-        coordinator.group().shutdown().await;
+    drain(&health, settings.shutdown_delay, closing, mcp).await;
+    if is_removed {
+        // If it ended, a supervisor would start it again, and it would undo its own removal.
+        peer.abort();
+        public.abort();
+        stop.await;
     }
+    traces.flush().await;
     Ok(Exit::Success)
 }

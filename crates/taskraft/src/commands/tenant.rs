@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 use taskraft_proto::admin::{self, Tenant, ToolFilter};
 
-use super::Admin;
-use crate::Exit;
+use super::{Admin, all_pages, reply};
 use crate::config::values::size_or_zero;
-use crate::terminal::{say, table};
+use crate::terminal::table;
+use crate::{Exit, views};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -63,23 +63,6 @@ impl Settings {
     }
 }
 
-fn to_json(tenant: &Tenant) -> Value {
-    let quotas = tenant.quotas.unwrap_or_default();
-    json!({
-        "name": tenant.name,
-        "weight": quotas.weight,
-        "max_running": quotas.max_running,
-        "max_open": quotas.max_open,
-        "max_stored_bytes": quotas.max_stored_bytes,
-        "create_rate": quotas.create_rate,
-        "poll_rate": quotas.poll_rate,
-        "tools": tenant.tools.as_ref().map(|tools| &tools.patterns),
-        "open_tasks": tenant.open_tasks,
-        "running_tasks": tenant.running_tasks,
-        "stored_bytes": tenant.stored_bytes,
-    })
-}
-
 fn row(tenant: &Tenant) -> [String; 8] {
     let (quotas, limit) =
         (tenant.quotas.unwrap_or_default(), |limit: u64| if limit == 0 { "-".to_owned() } else { limit.to_string() });
@@ -100,35 +83,35 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
     let tenants = match &action {
         Action::Create(settings) => {
             let (name, quotas, tools) = settings.parts();
-            vec![super::reply(client.create_tenant(admin::CreateTenantRequest { name, quotas, tools }).await)?]
+            vec![reply(client.create_tenant(admin::CreateTenantRequest { name, quotas, tools }).await)?]
         }
         Action::Update(settings) => {
             let (name, quotas, tools) = settings.parts();
-            vec![super::reply(client.update_tenant(admin::UpdateTenantRequest { name, quotas, tools }).await)?]
+            vec![reply(client.update_tenant(admin::UpdateTenantRequest { name, quotas, tools }).await)?]
         }
         Action::Delete { name } => {
-            super::reply(client.delete_tenant(admin::DeleteTenantRequest { name: name.clone() }).await)?;
-            say(if admin.json { json!({"deleted": name}).to_string() } else { format!("Deleted the tenant {name}.") });
+            reply(client.delete_tenant(admin::DeleteTenantRequest { name: name.clone() }).await)?;
+            admin.report(json!({"deleted": name}), || format!("Deleted the tenant {name}."));
             return Ok(Exit::Success);
         }
         Action::List => {
-            let (mut all, mut next) = (Vec::new(), Some(String::new()));
-            while let Some(page_token) = next {
-                let page = super::reply(client.list_tenants(admin::ListTenantsRequest { page_token }).await)?;
-                all.extend(page.tenants);
-                next = Some(page.next_page_token).filter(|token| !token.is_empty());
-            }
-            all
+            all_pages(async |page_token| {
+                let page = reply(client.list_tenants(admin::ListTenantsRequest { page_token }).await)?;
+                Ok((page.tenants, page.next_page_token))
+            })
+            .await?
         }
     };
-    match (admin.json, &action, &tenants[..]) {
-        (true, Action::List, all) => say(all.iter().map(to_json).collect::<Value>()),
-        (true, _, one) => one.iter().map(to_json).for_each(say),
-        (false, _, []) => say("No tenants. Create one with: taskraft tenant create NAME"),
-        (false, _, all) => say(table(
+    let json = match (&action, &tenants[..]) {
+        (Action::Create(_) | Action::Update(_), [one]) => views::tenant(one),
+        (_, all) => all.iter().map(views::tenant).collect::<Value>(),
+    };
+    admin.report(json, || match &tenants[..] {
+        [] => "No tenants. Create one with: taskraft tenant create NAME".to_owned(),
+        all => table(
             ["TENANT", "WEIGHT", "RUNNING", "OPEN", "BYTES", "CREATES/S", "POLLS/S", "TOOLS"],
             all.iter().map(row),
-        )),
-    }
+        ),
+    });
     Ok(Exit::Success)
 }

@@ -8,11 +8,13 @@ use clap::ArgGroup;
 use futures::future::try_join_all;
 use taskraft_bridge::Bridge;
 use taskraft_bridge::config::{self, Server};
+use taskraft_wire::client::Url;
 use taskraft_worker::Worker;
 
 use super::Cluster;
 use crate::config::file::read_text;
-use crate::config::values::duration;
+use crate::config::values::{duration, http_url};
+use crate::traces::Traces;
 use crate::{Exit, demo, shutdown};
 
 #[derive(clap::Args)]
@@ -26,6 +28,9 @@ pub(crate) struct Args {
     /// How long running tasks may go on after SIGTERM
     #[arg(long, env = "TASKRAFT_DRAIN_TIMEOUT", default_value = "25s", value_parser = duration)]
     drain_timeout: Duration,
+    /// Send traces to this OTLP collector, over gRPC
+    #[arg(long, env = "TASKRAFT_OTLP_ENDPOINT", value_parser = http_url, value_name = "URL")]
+    otlp_endpoint: Option<Url>,
     /// Offer the demo tools: echo, noop, sleep and approve
     #[arg(long)]
     demo: bool,
@@ -100,6 +105,13 @@ impl Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
     shutdown::follow_parent();
+    let traces = Traces::start(args.otlp_endpoint.as_ref(), "taskraft-bridge")?;
+    let ended = work(args).await;
+    traces.flush().await;
+    ended
+}
+
+async fn work(args: Args) -> anyhow::Result<Exit> {
     if args.demo {
         let worker = args.worker().slots(args.slots.unwrap_or(demo::SLOTS));
         demo::tools().map_err(|error| anyhow!("{error}"))?.into_iter().fold(worker, Worker::offer).run().await?;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
-use clap::{Arg, Command};
+use clap::{Arg, ArgMatches, Command};
 use toml::de::{DeTable, DeValue};
 
 /// A file's text, as editors on any system save it: with a byte-order mark, or in UTF-16.
@@ -22,14 +22,20 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
 
 pub(crate) fn with_defaults_from_file(cli: Command) -> anyhow::Result<Command> {
     let given = cli.clone().ignore_errors(true).try_get_matches().ok();
-    let path = given.as_ref().and_then(|given| given.subcommand_matches("serve")?.get_one::<PathBuf>("config"));
+    let path = given.as_ref().and_then(settings_in).and_then(|settings| settings.get_one::<PathBuf>("config"));
     let (Some(path), Some(serve)) = (path, cli.find_subcommand("serve")) else { return Ok(cli) };
     let defaults = defaults(serve, &read_text(path)?).with_context(|| path.display().to_string())?;
-    Ok(cli.mut_subcommand("serve", |serve| {
-        defaults.into_iter().fold(serve, |serve, (key, values)| {
-            serve.mut_arg(key, |setting| setting.required(false).default_values(values))
+    let fill = |command: Command| {
+        defaults.iter().fold(command, |command, (key, values)| {
+            command.mut_arg(key, |setting| setting.required(false).default_values(values))
         })
-    }))
+    };
+    Ok(cli.mut_subcommand("serve", fill).mut_subcommand("config", |config| config.mut_subcommand("check", fill)))
+}
+
+/// Of the two commands that take a node's settings.
+pub(crate) fn settings_in(given: &ArgMatches) -> Option<&ArgMatches> {
+    given.subcommand_matches("serve").or_else(|| given.subcommand_matches("config")?.subcommand_matches("check"))
 }
 
 fn defaults(serve: &Command, text: &str) -> anyhow::Result<Vec<(String, Vec<String>)>> {
@@ -39,6 +45,10 @@ fn defaults(serve: &Command, text: &str) -> anyhow::Result<Vec<(String, Vec<Stri
         let (line, key): (_, &str) =
             (text[..key.span().start].matches('\n').count() + 1, std::borrow::Cow::as_ref(key.get_ref()));
         let Some(setting) = settings().find(|setting| setting.get_id() == key) else {
+            let variable = format!("TASKRAFT_{}", key.to_uppercase());
+            if [super::ADMIN_TOKEN, super::CLUSTER_SECRET].contains(&variable.as_str()) {
+                bail!("line {line}: a secret has no place in this file. Set the variable {variable}");
+            }
             let likeness = |name: &&str| (strsim::jaro_winkler(name, &key.to_lowercase()) * 1000.0) as u32;
             let nearest = settings().map(|setting| setting.get_id().as_str()).max_by_key(likeness).unwrap_or_default();
             bail!("line {line}: there is no setting \"{key}\". Did you mean \"{nearest}\"?");

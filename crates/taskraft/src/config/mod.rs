@@ -11,14 +11,15 @@ use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, Args};
 use taskraft_coordinator::Limits;
 use taskraft_mcp::ResultWait;
+use taskraft_wire::client::Url;
 
-use self::values::{address, duration, payload_size, positive_duration, safe_url, size, size_or_zero};
+use self::values::{address, duration, http_url, payload_size, positive_duration, safe_url, size, size_or_zero};
 
 /// Secrets have no flag or key, so that they show in no process list or config file.
 pub(crate) const ADMIN_TOKEN: &str = "TASKRAFT_ADMIN_TOKEN";
 pub(crate) const CLUSTER_SECRET: &str = "TASKRAFT_CLUSTER_SECRET";
 
-fn secret(name: &str) -> Option<String> {
+pub(crate) fn secret(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|secret| secret.trim().to_owned())
 }
 
@@ -49,7 +50,7 @@ pub(crate) struct Serve {
     /// Where the node keeps its log and state
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
-    /// The peer address of every founding node, this one's included. Without it the node is a cluster of one
+    /// The peer address of every node, this one's included. Without it the node is a cluster of one
     #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = address)]
     peers: Vec<String>,
     /// This node's entry in --peers [default: --peer-listen]
@@ -64,7 +65,7 @@ pub(crate) struct Serve {
     /// For the other nodes
     #[arg(long, default_value = "127.0.0.1:7702", value_name = "HOST:PORT", value_parser = address)]
     pub(crate) peer_listen: String,
-    /// For /healthz, /readyz and /metrics
+    /// For the dashboard, /healthz, /readyz and /metrics
     #[arg(long, default_value = "127.0.0.1:7703", value_name = "HOST:PORT", value_parser = address)]
     pub(crate) ops_listen: String,
     /// Listen beyond loopback although there is no authentication
@@ -73,6 +74,12 @@ pub(crate) struct Serve {
     /// Web origins that may call, besides loopback ones. * allows any
     #[arg(long, value_name = "ORIGIN,…", value_delimiter = ',')]
     allowed_origins: Vec<String>,
+    /// How long the node goes on serving after SIGTERM, unready, so that load balancers notice
+    #[arg(long, default_value = "2s", value_parser = duration)]
+    pub(crate) shutdown_delay: Duration,
+    /// Send traces to this OTLP collector, over gRPC
+    #[arg(long, value_parser = http_url, value_name = "URL")]
+    pub(crate) otlp_endpoint: Option<Url>,
 
     /// How long a task is kept after its end
     #[arg(long, default_value = "24h", value_parser = positive_duration, help_heading = "Tasks")]
@@ -211,6 +218,12 @@ pub(crate) struct Serve {
     /// How much is logged between snapshots. The log holds up to twice this
     #[arg(long, default_value = "128MiB", value_parser = size, help_heading = "Replication")]
     snapshot_after_bytes: u64,
+    /// How often the nodes compare hashes of their whole state
+    #[arg(long, default_value = "1h", value_parser = positive_duration, help_heading = "Replication")]
+    verify_interval: Duration,
+    /// While any node's disk has less free, new tasks are refused
+    #[arg(long, default_value = "512MiB", value_parser = size_or_zero, help_heading = "Replication")]
+    min_free_bytes: u64,
 }
 
 impl Serve {
@@ -294,6 +307,8 @@ impl Serve {
             peers: self.peers.clone(),
             heartbeat: self.heartbeat_interval,
             snapshot_after_bytes: self.snapshot_after_bytes,
+            verify_interval: self.verify_interval,
+            min_free_bytes: self.min_free_bytes,
             secret: secret(CLUSTER_SECRET),
             tls: None,
         }

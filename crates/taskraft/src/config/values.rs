@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use taskraft_wire::client::Url;
+
 /// Far below what gRPC messages and log entries can hold.
 const MAX_PAYLOAD_BYTES: u64 = 64 << 20;
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -27,9 +29,14 @@ pub(crate) fn size_or_zero(text: &str) -> Result<u64, String> {
     if text.trim() == "0" { Ok(0) } else { size(text) }
 }
 
+pub(crate) fn http_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "expected a URL that starts with http:// or https://".to_owned())
+}
+
 /// Keys and tokens must not cross a network in the clear.
 pub(crate) fn safe_url(text: &str) -> Result<String, String> {
-    let is_safe = |url: taskraft_wire::client::Url| {
+    let is_safe = |url: Url| {
         url.scheme() == "https"
             || url.scheme() == "http" && matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
     };

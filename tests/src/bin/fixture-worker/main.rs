@@ -1,7 +1,8 @@
-//! The tests' worker. `fixture-worker NODES`, with `JOURNAL`, `SLOTS`, `DRAIN_MS` and `CONFORMANCE` as variables.
+//! The tests' worker. `fixture-worker NODES`, with `JOURNAL`, `SLOTS`, `DRAIN_MS`, `CONFORMANCE` and `TRIALS` as variables.
 
 mod conformance;
 mod tools;
+mod trials;
 
 use std::time::Duration;
 
@@ -27,6 +28,8 @@ async fn main() {
         .drain_timeout(Duration::from_millis(number("DRAIN_MS", 25_000).into()));
     let items = if std::env::var_os("CONFORMANCE").is_some() {
         conformance::items(worker.catalog())
+    } else if std::env::var_os("TRIALS").is_some() {
+        trials::items()
     } else {
         tools::items(worker.catalog())
     };

@@ -24,7 +24,7 @@ struct Count {
     count: usize,
 }
 
-fn record(context: &Context, event: impl std::fmt::Display) {
+pub(crate) fn record(context: &Context, event: impl std::fmt::Display) {
     let mut journal =
         std::fs::File::options().create(true).append(true).open(std::env::var("JOURNAL").unwrap()).unwrap();
     journal.write_all(format!("{} {event}\n", context.task_id().unwrap_or("direct")).as_bytes()).unwrap();

@@ -12,8 +12,9 @@ use serde_json::Value;
 use taskraft_wire::client::{Client, HttpError, Url};
 use taskraft_wire::{Object, RpcError, headers, names, request};
 
-use super::{http_url, idempotency_key, mcp_client};
+use super::{idempotency_key, mcp_client};
 use crate::Exit;
+use crate::config::values::http_url;
 use crate::shutdown;
 use crate::terminal::{inert, say};
 

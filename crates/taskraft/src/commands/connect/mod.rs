@@ -21,8 +21,9 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::sync::CancellationToken;
 
 use self::upstream::Upstream;
-use super::{MAX_MESSAGE_BYTES, http_url, mcp_client};
+use super::{MAX_MESSAGE_BYTES, mcp_client};
 use crate::Exit;
+use crate::config::values::http_url;
 
 const MAX_OPEN_REQUESTS: usize = 1024;
 /// A node sends something at least every 20 s, so a longer silence means that it is frozen.

@@ -1,0 +1,32 @@
+//! The format version covers all that is stored: the commands in the log, and the bytes that applying them writes.
+//!
+//! A release that adds a command, or changes what one writes, raises [`FORMAT`] and keeps the old behaviour until
+//! [`crate::State::format`] has been raised, which the leader does once every member knows the new one.
+
+use taskraft_proto::storage::command::Kind;
+
+/// The newest format that this release knows.
+pub const FORMAT: u32 = 1;
+
+/// The format that the cluster must have before a command may be proposed.
+pub fn format_of(command: &Kind) -> u32 {
+    match command {
+        Kind::Create(_)
+        | Kind::Assign(_)
+        | Kind::Report(_)
+        | Kind::Respond(_)
+        | Kind::Cancel(_)
+        | Kind::Attach(_)
+        | Kind::Detach(_)
+        | Kind::Silence(_)
+        | Kind::RemoveWorker(_)
+        | Kind::Sweep(_)
+        | Kind::SetSealKey(_)
+        | Kind::SetTenant(_)
+        | Kind::CreateKey(_)
+        | Kind::RevokeKey(_)
+        | Kind::RemoveTool(_)
+        | Kind::Verify(_)
+        | Kind::RaiseFormat(_) => 1,
+    }
+}

@@ -1,0 +1,87 @@
+//! `taskraft backup`.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use serde_json::json;
+use taskraft_proto::admin::BackupRequest;
+
+use super::{Admin, refusal, reply};
+use crate::terminal::{bytes, time};
+use crate::{Exit, shutdown};
+
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+const PREFIX: &str = "taskraft-";
+const SUFFIX: &str = "Z.backup";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The file to write, or a directory in which to make one that is named by the time
+    #[arg(value_name = "FILE")]
+    path: PathBuf,
+    /// Then delete all but this many of the newest backups that were made in the directory
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    keep: Option<u32>,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+fn dated_name() -> String {
+    format!("{PREFIX}{}{SUFFIX}", time(taskraft_raft::wall_time().0).replace(['-', ':', '.', 'Z'], ""))
+}
+
+fn is_dated_name(name: &str) -> bool {
+    let date = name.strip_prefix(PREFIX).and_then(|name| name.strip_suffix(SUFFIX));
+    date.is_some_and(|date| {
+        date.len() == "20260101T000000000".len() && date.chars().all(|c| c.is_ascii_digit() || c == 'T')
+    })
+}
+
+fn prune(dir: &Path, keep: u32, newest: &Path) -> std::io::Result<()> {
+    let mut older: Vec<_> = fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
+    older.retain(|path| path != newest && path.file_name().is_some_and(|name| is_dated_name(&name.to_string_lossy())));
+    older.sort();
+    older.iter().rev().skip(keep as usize - 1).try_for_each(fs::remove_file)
+}
+
+async fn download(admin: &Admin, file: &mut File) -> anyhow::Result<()> {
+    let mut chunks = reply(admin.connect().await?.backup(BackupRequest {}).await)?;
+    loop {
+        let next = tokio::time::timeout(SILENCE_TIMEOUT, chunks.message()).await.context("the node stopped sending")?;
+        match next.map_err(|status| refusal(&status))? {
+            Some(chunk) => file.write_all(&chunk.data)?,
+            None => return Ok(file.sync_all()?),
+        }
+    }
+}
+
+pub(crate) async fn run(Args { path, keep, admin }: Args) -> anyhow::Result<Exit> {
+    let stop = shutdown::requested()?;
+    ensure!(keep.is_none() || path.is_dir(), "--keep needs a directory, and {} is none", path.display());
+    let path = if path.is_dir() { path.join(dated_name()) } else { path };
+    let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let cannot = || format!("cannot write {}", path.display());
+    // A rename would put a file in the place of a device or a pipe.
+    ensure!(!path.exists() || path.is_file(), "{}: it is not a regular file", cannot());
+    // An earlier backup of that name stands until this one has been read back whole. Only its owner may read it.
+    let mut draft = tempfile::Builder::new().prefix(".taskraft-backup-").tempfile_in(dir).with_context(cannot)?;
+    tokio::select! {
+        done = download(&admin, draft.as_file_mut()) => done.context("no backup was made")?,
+        () = stop => return Ok(Exit::Interrupted),
+    }
+    let header = taskraft_store::backup::check(draft.path())?;
+    let size = draft.persist(&path).with_context(cannot)?.metadata()?.len();
+    File::open(dir).and_then(|dir| dir.sync_all()).with_context(cannot)?;
+    keep.map(|keep| prune(dir, keep, &path))
+        .transpose()
+        .context("the backup was made, but older ones were not deleted")?;
+    let (file, cluster_id) = (path.display().to_string(), format!("{:016x}", header.cluster_id));
+    admin.report(
+        json!({"file": file, "bytes": size, "cluster_id": cluster_id, "index": header.index, "format": header.format}),
+        || format!("Wrote and checked {file}: {}, cluster {cluster_id} at index {}.", bytes(size), header.index),
+    );
+    Ok(Exit::Success)
+}

@@ -1,0 +1,116 @@
+//! Steps that the Helm chart runs in pods whose image has no shell. They change with the chart.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use reqwest::{Certificate, Client, Method, StatusCode};
+use serde_json::{Map, Value, json};
+
+use crate::Exit;
+use crate::terminal::say;
+
+const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const TRIES: usize = 5;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Action {
+    /// Give a Secret in this pod's namespace a random token under each key that it lacks
+    EnsureSecret { name: String, keys: Vec<String> },
+    /// Copy this program with its loader and libraries, to run as DIR/loader --library-path DIR/lib DIR/taskraft
+    CopySelf { dir: PathBuf },
+}
+
+struct Secrets {
+    client: Client,
+    url: String,
+    token: String,
+}
+
+impl Secrets {
+    fn of_this_pod() -> anyhow::Result<Self> {
+        let variable =
+            |name: &str| std::env::var(name).with_context(|| format!("{name} is not set, so this is no pod"));
+        let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        let read = |name| fs::read_to_string(Path::new(ACCOUNT).join(name)).context("cannot read the service account");
+        let authorities = Certificate::from_pem_bundle(read("ca.crt")?.as_bytes())?;
+        Ok(Self {
+            client: Client::builder()
+                .tls_certs_only(authorities)
+                .no_proxy()
+                .timeout(Duration::from_secs(20))
+                .build()?,
+            url: format!("https://{host}:{port}/api/v1/namespaces/{}/secrets", read("namespace")?.trim()),
+            token: read("token")?.trim().to_owned(),
+        })
+    }
+
+    /// `None` if the Secret is missing, or has changed since it was read.
+    async fn send(&self, method: Method, path: &str, body: Option<Value>) -> anyhow::Result<Option<Value>> {
+        let media_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token);
+        let body = body.map(|body| body.to_string()).unwrap_or_default();
+        let response = request.header("content-type", media_type).body(body).send().await?;
+        let (status, reply) = (response.status(), serde_json::from_slice::<Value>(&response.bytes().await?)?);
+        match status {
+            StatusCode::NOT_FOUND | StatusCode::CONFLICT => Ok(None),
+            status if status.is_success() => Ok(Some(reply)),
+            status => bail!("Kubernetes answered {status}: {}", reply["message"]),
+        }
+    }
+
+    async fn ensure(&self, name: &str, keys: &[String]) -> anyhow::Result<usize> {
+        let path = format!("/{name}");
+        for _ in 0..TRIES {
+            let old = self.send(Method::GET, &path, None).await?;
+            let missing = keys.iter().filter(|key| old.as_ref().is_none_or(|old| old["data"].get(key).is_none()));
+            let added: Map<_, _> =
+                missing.map(|key| (key.clone(), taskraft_coordinator::mint_token().into())).collect();
+            let (method, path, metadata) = match old {
+                Some(_) if added.is_empty() => return Ok(0),
+                Some(old) => (Method::PATCH, &*path, json!({"resourceVersion": old["metadata"]["resourceVersion"]})),
+                None => (Method::POST, "", json!({"name": name})),
+            };
+            let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": added});
+            if self.send(method, path, Some(secret)).await?.is_some() {
+                return Ok(added.len());
+            }
+        }
+        bail!("the Secret {name} keeps changing")
+    }
+}
+
+fn copy_self(dir: &Path) -> anyhow::Result<()> {
+    let (program, libraries) = (std::env::current_exe()?, dir.join("lib"));
+    // With this variable, glibc's loader lists what it would load, and runs nothing.
+    let listed = std::process::Command::new(&program).env("LD_TRACE_LOADED_OBJECTS", "1").output()?;
+    let mut files = vec![(program, dir.join("taskraft"))];
+    for line in String::from_utf8_lossy(&listed.stdout).lines() {
+        match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [name, "=>", path, _] if !name.starts_with('/') => files.push((path.into(), libraries.join(name))),
+            [path, _] | [_, "=>", path, _] if path.starts_with('/') => files.push((path.into(), dir.join("loader"))),
+            _ => {}
+        }
+    }
+    ensure!(files.iter().any(|(_, to)| to.ends_with("loader")), "this program was not linked against glibc");
+    fs::create_dir_all(&libraries).with_context(|| format!("cannot make {}", libraries.display()))?;
+    for (from, to) in files {
+        // An earlier copy may be read-only, or running.
+        let _ = fs::remove_file(&to);
+        fs::copy(&from, &to).with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn run(action: Action) -> anyhow::Result<Exit> {
+    match action {
+        Action::EnsureSecret { name, keys } => {
+            let added = Secrets::of_this_pod()?.ensure(&name, &keys).await?;
+            say(format_args!("The Secret {name} has its {} keys, of which {added} are new.", keys.len()));
+        }
+        Action::CopySelf { dir } => copy_self(&dir)?,
+    }
+    Ok(Exit::Success)
+}

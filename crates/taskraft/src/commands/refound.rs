@@ -1,0 +1,59 @@
+//! `taskraft restore` and `taskraft recover`. Both work on files, with the node stopped.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+use taskraft_raft::wall_time;
+use taskraft_store::Refounded;
+
+use crate::Exit;
+use crate::terminal::{say, say_json, time};
+
+#[derive(clap::Args)]
+pub(crate) struct Restore {
+    /// What `taskraft backup` wrote
+    file: PathBuf,
+    #[command(flatten)]
+    target: Recover,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Recover {
+    /// The node's data directory
+    #[arg(long, value_name = "DIR", env = "TASKRAFT_DATA_DIR")]
+    data_dir: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Restore {
+    pub(crate) fn run(self) -> anyhow::Result<Exit> {
+        Ok(self.target.report(taskraft_store::restore(&self.file, &self.target.data_dir, wall_time())?))
+    }
+}
+
+impl Recover {
+    pub(crate) fn run(self) -> anyhow::Result<Exit> {
+        Ok(self.report(taskraft_store::recover(&self.data_dir, wall_time())?))
+    }
+
+    fn report(&self, Refounded { cluster_id, as_of, continued, failed, set_aside }: Refounded) -> Exit {
+        let (cluster_id, set_aside) = (format!("{cluster_id:016x}"), set_aside.map(|path| path.display().to_string()));
+        if self.json {
+            say_json(&json!({
+                "cluster_id": cluster_id, "as_of_ms": as_of.0, "continued": continued, "failed": failed, "set_aside": set_aside,
+            }));
+            return Exit::Success;
+        }
+        say(format_args!(
+            "{} now holds the new cluster {cluster_id}, as of {}.",
+            self.data_dir.display(),
+            time(as_of.0)
+        ));
+        say(format_args!("Of its unfinished tasks, {continued} go on, and {failed} failed as \"outcome unknown\"."));
+        set_aside.inspect(|path| say(format_args!("The survivor's own data is in {path}.")));
+        say("Stop the old cluster's nodes. Then start this node, and the others with empty data directories.");
+        Exit::Success
+    }
+}

@@ -1,0 +1,174 @@
+//! `taskraft task`.
+
+mod show;
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+use taskraft_proto::admin::task::State;
+use taskraft_proto::admin::{self, GetTaskRequest, Json, ListTasksRequest, TaskDetail};
+use tonic::Code;
+
+use super::{Admin, refusal, reply};
+use crate::config::values::duration;
+use crate::{Exit, views};
+
+/// People get the start of a large argument or result, and scripts all of it.
+const SHOWN_BYTES: u64 = 8 << 10;
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Find tasks, newest first
+    List(Filter),
+    /// Show a task: why it waits, its history, its arguments and its result
+    Show { id: String },
+    /// Follow a task to its end. Exits with 1 unless it completes
+    Watch { id: String },
+    /// Cancel a task. Exits with 1 if it had ended
+    Cancel { id: String },
+    /// Make a new task with the owner, tool and arguments of one that has ended
+    Retry { id: String },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum Status {
+    Queued,
+    Running,
+    /// Queued or running
+    Working,
+    #[value(alias = "input-required")]
+    InputRequired,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+#[derive(clap::Args)]
+struct Filter {
+    /// Only this tenant's
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+    /// Only this tool's
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// Only those with one of these
+    #[arg(long, value_name = "STATUS,…", value_delimiter = ',')]
+    status: Vec<Status>,
+    /// Only those created at least this long ago
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    older_than: Option<Duration>,
+    /// Only those created at most this long ago
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    newer_than: Option<Duration>,
+    /// The most to list
+    #[arg(long, default_value = "50", value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+}
+
+impl Status {
+    fn states(self) -> &'static [State] {
+        match self {
+            Self::Queued => &[State::Queued],
+            Self::Running => &[State::Running],
+            Self::Working => &[State::Queued, State::Running],
+            Self::InputRequired => &[State::InputRequired],
+            Self::Completed => &[State::Completed],
+            Self::Failed => &[State::Failed],
+            Self::Cancelled => &[State::Cancelled],
+        }
+    }
+}
+
+fn embedded(json: &Json) -> views::Raw {
+    RawValue::from_string(json.text.clone()).unwrap_or_else(|_| views::raw(&json.text))
+}
+
+async fn list(admin: &Admin, filter: Filter) -> anyhow::Result<Exit> {
+    let (mut client, mut tasks, mut stale) = (admin.connect().await?, Vec::new(), false);
+    let mut request = ListTasksRequest {
+        tenant: filter.tenant,
+        tool: filter.tool,
+        states: filter.status.iter().flat_map(|status| status.states()).map(|state| i32::from(*state)).collect(),
+        min_age_ms: filter.older_than.map(|age| age.as_millis() as u64),
+        max_age_ms: filter.newer_than.map(|age| age.as_millis() as u64),
+        page_size: filter.limit,
+        page_token: String::new(),
+    };
+    loop {
+        let page = reply(client.list_tasks(request.clone()).await)?;
+        request.page_size = request.page_size.saturating_sub(page.tasks.len() as u32);
+        (request.page_token, stale) = (page.next_page_token, stale || page.stale);
+        tasks.extend(page.tasks);
+        if request.page_token.is_empty() || request.page_size == 0 {
+            break;
+        }
+    }
+    admin.report(tasks.iter().map(views::task).collect::<Value>(), || show::list(&tasks));
+    if !request.page_token.is_empty() {
+        eprintln!("There are more. Narrow the search, or raise --limit.");
+    }
+    anyhow::ensure!(!stale, "the cluster has no quorum, so this list may be stale");
+    Ok(Exit::Success)
+}
+
+/// Goes on through another node if its own is lost.
+async fn watch(admin: &Admin, request: GetTaskRequest) -> anyhow::Result<Exit> {
+    let (mut client, mut last, mut heard_at) = (admin.connect().await?, TaskDetail::default(), Instant::now());
+    loop {
+        let followed = async {
+            let mut changes = client.watch_task(request.clone()).await?.into_inner();
+            while let Some(detail) = changes.message().await.inspect_err(|_| heard_at = Instant::now())? {
+                if detail != last {
+                    admin.report(views::task_detail(&detail, embedded), || show::change(&last, &detail));
+                }
+                last = detail;
+            }
+            Ok::<_, tonic::Status>(())
+        };
+        let is_final = |code| matches!(code, Code::NotFound | Code::Unauthenticated | Code::PermissionDenied);
+        match followed.await {
+            Ok(()) if last.task.as_ref().is_some_and(|task| task.state() == State::Completed) => {
+                return Ok(Exit::Success);
+            }
+            Ok(()) => return Ok(Exit::Failure),
+            Err(status) if is_final(status.code()) || heard_at.elapsed() > RECONNECT_TIMEOUT => {
+                return Err(refusal(&status));
+            }
+            Err(_) => tokio::time::sleep(Duration::from_millis(250)).await,
+        }
+        client = admin.connect().await.unwrap_or(client);
+    }
+}
+
+pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
+    let request = |id| GetTaskRequest { id, max_json_bytes: (!admin.json).then_some(SHOWN_BYTES) };
+    match action {
+        Action::List(filter) => return list(&admin, filter).await,
+        Action::Watch { id } => return watch(&admin, request(id)).await,
+        Action::Show { id } => {
+            let detail = reply(admin.connect().await?.get_task(request(id)).await)?;
+            admin.report(views::task_detail(&detail, embedded), || show::detail(&detail));
+            anyhow::ensure!(!detail.stale, "the cluster has no quorum, so this may be stale");
+        }
+        Action::Cancel { id } => {
+            let task = reply(admin.connect().await?.cancel_task(admin::CancelTaskRequest { id }).await)?;
+            admin.report(views::task(&task), || format!("Cancelled {}.", task.id));
+        }
+        Action::Retry { id } => {
+            let task = reply(admin.connect().await?.retry_task(admin::RetryTaskRequest { id }).await)?;
+            admin.report(views::task(&task), || format!("Created {}, a retry of {}.", task.id, task.retry_of));
+        }
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,67 @@
+//! `taskraft tool`.
+
+use serde_json::{Value, json};
+use taskraft_proto::admin::{ListToolsRequest, RemoveToolRequest, Tool};
+
+use super::{Admin, all_pages, reply};
+use crate::terminal::table;
+use crate::{Exit, views};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    admin: Admin,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show each tool with its workers and its tasks
+    List,
+    /// Unlist a tool that no worker offers. Its tasks stay
+    Remove {
+        name: String,
+        /// For a tool of this tenant's own workers
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<String>,
+    },
+}
+
+fn row(tool: &Tool) -> [String; 7] {
+    [
+        tool.name.clone(),
+        if tool.tenant.is_empty() { "*".to_owned() } else { tool.tenant.clone() },
+        tool.mode.clone(),
+        if tool.retry_safe { "yes" } else { "no" }.to_owned(),
+        tool.workers.to_string(),
+        tool.queued.to_string(),
+        tool.running.to_string(),
+    ]
+}
+
+pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
+    let mut client = admin.connect().await?;
+    match action {
+        Action::List => {
+            let tools = all_pages(async |page_token| {
+                let page = reply(client.list_tools(ListToolsRequest { page_token }).await)?;
+                Ok((page.tools, page.next_page_token))
+            })
+            .await?;
+            admin.report(tools.iter().map(views::tool).collect::<Value>(), || match &tools[..] {
+                [] => "No tools. Start a worker with: taskraft worker --demo".to_owned(),
+                all => {
+                    table(["TOOL", "TENANT", "MODE", "RETRY-SAFE", "WORKERS", "QUEUED", "RUNNING"], all.iter().map(row))
+                }
+            });
+        }
+        Action::Remove { name, tenant } => {
+            reply(
+                client.remove_tool(RemoveToolRequest { name: name.clone(), tenant: tenant.unwrap_or_default() }).await,
+            )?;
+            admin.report(json!({"removed": name}), || format!("Removed the tool {name}."));
+        }
+    }
+    Ok(Exit::Success)
+}

@@ -1,0 +1,51 @@
+//! The two gRPC ports, and the standard services beside Taskraft's own.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::service::Routes;
+use tonic::transport::Server;
+use tonic_health::ServingStatus;
+
+use crate::listener::Listener;
+use crate::ops::Health;
+
+const SERVICES: [&str; 3] = ["", "taskraft.admin.v1.AdminService", "taskraft.worker.v1.WorkerService"];
+
+pub(crate) async fn serve(listener: Listener, routes: Routes) -> anyhow::Result<()> {
+    let mut server = Server::builder()
+        .http2_keepalive_interval(Some(Duration::from_secs(2)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(10)))
+        .initial_stream_window_size(4 << 20)
+        .initial_connection_window_size(16 << 20)
+        .max_concurrent_streams(16 << 10);
+    let connections = ReceiverStream::new(listener.connections).map(Ok::<_, std::io::Error>);
+    Ok(server.add_routes(routes).serve_with_incoming(connections).await?)
+}
+
+/// For workers and administrators. gRPC health says what `/readyz` says.
+pub(crate) async fn public_routes(health: Health) -> anyhow::Result<Routes> {
+    let (reporter, health_service) = tonic_health::server::health_reporter();
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(taskraft_proto::PUBLIC_DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let routes = health.coordinator.grpc_routes().add_service(health_service);
+    let routes = routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
+    reporter.set_service_status("", ServingStatus::NotServing).await;
+    tokio::spawn(async move {
+        let mut reported = None;
+        loop {
+            let status = health.unready().map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
+            if reported.replace(status) != Some(status) {
+                for service in SERVICES {
+                    reporter.set_service_status(service, status).await;
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    });
+    Ok(routes)
+}

@@ -1,0 +1,59 @@
+//! Holds one task's history, and its runs on the workers, to the promises.
+
+use taskraft_proto::codes;
+
+use crate::history::{Act, End, Life, Run, Seen};
+use crate::model::is_linearizable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Violation {
+    Lost,
+    NotLinearizable,
+    ImpossibleStaleReply,
+    TwoEnds,
+    WrongEnd,
+    NeverEnded,
+    RanAgain,
+    ResultOfAnOldAttempt,
+    HashesDiffer,
+    NodeDied,
+    NoRecovery,
+}
+
+pub(crate) fn violations(life: &Life, runs: &[Run]) -> Vec<Violation> {
+    let (script, acts) = (life.script, || life.operations.iter().map(|operation| &operation.act));
+    let (end, last_attempt) = (life.ends().next(), runs.iter().map(|run| run.attempt).max());
+    let is_lost = acts().next_back() == Some(&Act::Poll(Seen::Unknown));
+    // A stale reply is old, but was true once. An end is never marked stale.
+    let was_never_true = |act: &Act| match act {
+        Act::StalePoll(Seen::InputRequired) => !script.asks,
+        Act::StalePoll(seen) => *seen != Seen::Working,
+        _ => false,
+    };
+    let is_twin = |a: &Run, b: &Run| a.resumes == b.resumes && a.attempt == b.attempt;
+    let ran_again = runs.iter().enumerate().any(|(index, run)| {
+        let is_other_task = run.task != *life.id.as_ref().unwrap_or(&runs[0].task);
+        is_other_task
+            || !script.retry_safe && run.attempt > 1
+            || runs[..index].iter().any(|earlier| is_twin(earlier, run))
+    });
+    let is_wrong = |end: &End| match end {
+        End::Completed { number, word, .. } => *number != script.number || word.is_some() != script.asks,
+        End::Failed(code) => *code != codes::WORKER_LOST,
+        End::Cancelled => false,
+    };
+    let all = [
+        (Violation::Lost, is_lost),
+        (Violation::NotLinearizable, !is_linearizable(life)),
+        (Violation::ImpossibleStaleReply, acts().any(was_never_true)),
+        (Violation::TwoEnds, life.ends().any(|other| Some(other) != end)),
+        (Violation::WrongEnd, end.is_some_and(|(end, _)| is_wrong(end))),
+        (Violation::NeverEnded, life.id.is_some() && end.is_none() && !is_lost),
+        (Violation::RanAgain, ran_again),
+        (
+            Violation::ResultOfAnOldAttempt,
+            matches!(end, Some((End::Completed { attempt, .. }, _)) if Some(*attempt) != last_attempt),
+        ),
+    ];
+    all.into_iter().filter_map(|(violation, is_found)| is_found.then_some(violation)).collect()
+}

@@ -1,0 +1,100 @@
+//! What clients asked and were told, task by task.
+
+use std::time::Instant;
+
+/// What a task was made to do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Script {
+    pub(crate) number: usize,
+    pub(crate) retry_safe: bool,
+    pub(crate) asks: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum End {
+    Completed { number: usize, attempt: u32, word: Option<u32> },
+    Failed(i64),
+    Cancelled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Seen {
+    Unknown,
+    Working,
+    InputRequired,
+    /// With its time.
+    Ended(End, String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Act {
+    Create,
+    Answer(u32),
+    Cancel,
+    Poll(Seen),
+    StalePoll(Seen),
+}
+
+/// A write is sent again until it is acknowledged, and all of that is one operation.
+#[derive(Clone, Debug)]
+pub(crate) struct Operation {
+    pub(crate) act: Act,
+    pub(crate) called: Instant,
+    pub(crate) returned: Option<Instant>,
+    /// That gave the reply.
+    pub(crate) node: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Life {
+    pub(crate) script: Script,
+    /// Once the create has been acknowledged.
+    pub(crate) id: Option<String>,
+    pub(crate) operations: Vec<Operation>,
+}
+
+/// A line of the workers' journal.
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub(crate) task: String,
+    pub(crate) resumes: bool,
+    pub(crate) number: usize,
+    pub(crate) attempt: u32,
+    pub(crate) worker: u32,
+}
+
+impl Run {
+    pub(crate) fn parse((task, event): (String, String)) -> Self {
+        let [step, number, attempt, worker] = event.split(' ').collect::<Vec<_>>()[..] else { panic!("{event}") };
+        let (number, attempt, worker) = (number.parse().unwrap(), attempt.parse().unwrap(), worker.parse().unwrap());
+        Self { task, resumes: step == "resume", number, attempt, worker }
+    }
+}
+
+impl Life {
+    pub(crate) fn ends(&self) -> impl Iterator<Item = (&End, &String)> {
+        self.operations.iter().filter_map(|operation| match &operation.act {
+            Act::Poll(Seen::Ended(end, at)) | Act::StalePoll(Seen::Ended(end, at)) => Some((end, at)),
+            _ => None,
+        })
+    }
+
+    /// With times in milliseconds since the create was sent.
+    pub(crate) fn describe(&self) -> String {
+        let Some(first) = self.operations.first() else { return String::new() };
+        let ms = |at: Instant| at.saturating_duration_since(first.called).as_millis();
+        let line = |Operation { act, called, returned, node }: &Operation| {
+            format!(
+                "\n    {}..{} node {node}: {act:?}",
+                ms(*called),
+                returned.map_or("?".to_owned(), |at| ms(at).to_string())
+            )
+        };
+        format!(
+            "{} {:?}{}",
+            self.id.as_deref().unwrap_or("?"),
+            self.script,
+            self.operations.iter().map(line).collect::<String>()
+        )
+    }
+}

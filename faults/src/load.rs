@@ -1,0 +1,183 @@
+//! Clients that create, poll, answer and cancel, each time through a node chosen blindly.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Value, json};
+use taskraft_tests::Client;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::history::{Act, End, Life, Operation, Script, Seen};
+
+const CREATE_EVERY: Duration = Duration::from_millis(30);
+const MAX_LIVE: usize = 300;
+/// Longer than a node waits before it gives a stale reply.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+const PAUSE: Duration = Duration::from_millis(50);
+const UNKNOWN_TASK: i64 = -32602;
+
+#[derive(Default)]
+pub(crate) struct Load {
+    clients: Vec<Client>,
+    pub(crate) lives: Mutex<Vec<Life>>,
+    /// Requests that got an error or no answer, most of them from a node that was down.
+    pub(crate) failed_requests: AtomicU64,
+    is_over: AtomicBool,
+}
+
+fn seen(task: &Value) -> Seen {
+    let end = match task["status"].as_str() {
+        Some("working") => return Seen::Working,
+        Some("input_required") => return Seen::InputRequired,
+        Some("cancelled") => End::Cancelled,
+        Some("failed") => End::Failed(task["error"]["code"].as_i64().unwrap()),
+        _ => {
+            let parts: Vec<_> = task["result"]["content"][0]["text"].as_str().unwrap_or_default().split(' ').collect();
+            let part = |index: usize| parts.get(index).and_then(|part| part.parse::<u32>().ok());
+            End::Completed {
+                number: part(0).unwrap_or(u32::MAX) as usize,
+                attempt: part(1).unwrap_or(0),
+                word: part(2),
+            }
+        }
+    };
+    Seen::Ended(end, task["lastUpdatedAt"].to_string())
+}
+
+impl Load {
+    pub(crate) fn new(clients: Vec<Client>) -> Arc<Self> {
+        Arc::new(Self { clients, ..Self::default() })
+    }
+
+    fn any_node(&self) -> usize {
+        rand::random_range(0..self.clients.len())
+    }
+
+    /// The result, or `Null` for an unknown task. `None` if the outcome is unknown.
+    async fn send(&self, node: usize, method: &str, params: &Value) -> Option<Value> {
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.clients[node].try_rpc(method, params)).await {
+            Ok(Some(Ok(result))) => return Some(result),
+            Ok(Some(Err(error))) if error.code == UNKNOWN_TASK && method != "tools/call" => return Some(Value::Null),
+            _ => self.failed_requests.fetch_add(1, Ordering::Relaxed),
+        };
+        sleep(PAUSE).await;
+        None
+    }
+
+    async fn write(&self, number: usize, act: Act, method: &str, params: Value, tries: usize) -> Option<Value> {
+        let position = {
+            let operations = &mut self.lives.lock()[number].operations;
+            operations.push(Operation { act, called: Instant::now(), returned: None, node: 0 });
+            operations.len() - 1
+        };
+        for node in std::iter::repeat_with(|| self.any_node()).take(tries) {
+            if let Some(result) = self.send(node, method, &params).await {
+                let operation = &mut self.lives.lock()[number].operations[position];
+                (operation.returned, operation.node) = (Some(Instant::now()), node);
+                // An acknowledged task that a write does not find is as bad as one that a poll does not.
+                operation.act = if result.is_null() { Act::Poll(Seen::Unknown) } else { operation.act.clone() };
+                return Some(result);
+            }
+        }
+        None
+    }
+
+    async fn poll(&self, number: usize, id: &str, node: usize) -> Option<Seen> {
+        let called = Instant::now();
+        let task = self.send(node, "tasks/get", &json!({"taskId": id})).await?;
+        let seen = if task.is_null() { Seen::Unknown } else { seen(&task) };
+        let act = if task["_meta"]["taskraft/stale"] == true { Act::StalePoll } else { Act::Poll }(seen.clone());
+        self.lives.lock()[number].operations.push(Operation { act, called, returned: Some(Instant::now()), node });
+        Some(seen)
+    }
+
+    /// A write, and at once a poll, which is when a lagging node is most likely to give itself away.
+    async fn write_and_poll(&self, number: usize, id: &str, act: Act, method: &str, params: Value) {
+        self.write(number, act, method, params, usize::MAX).await;
+        self.poll(number, id, self.any_node()).await;
+    }
+
+    async fn follow(&self, number: usize, id: &str) {
+        let answer = |word: u32| {
+            let params =
+                json!({"taskId": id, "inputResponses": {"word": {"action": "accept", "content": {"word": word}}}});
+            self.write_and_poll(number, id, Act::Answer(word), "tasks/update", params)
+        };
+        let (mut pause, mut has_answered) = (PAUSE, false);
+        loop {
+            match self.poll(number, id, self.any_node()).await {
+                Some(Seen::Ended(..) | Seen::Unknown) => return,
+                Some(Seen::InputRequired) if !has_answered => {
+                    has_answered = tokio::join!(answer(1), answer(2), async { true }).2
+                }
+                _ => sleep(pause).await,
+            }
+            pause = pause.mul_f64(1.5).min(Duration::from_millis(500));
+        }
+    }
+
+    async fn live(self: Arc<Self>, script: Script, mut rng: StdRng) {
+        let (number, ms) = (script.number, [0, 0, 100, 1000][rng.random_range(0..4)]);
+        let arguments = json!({"number": number, "ms": ms, "asks": script.asks, "suspends": rng.random_bool(0.5)});
+        let mut params = json!({"name": if script.retry_safe { "safe" } else { "unsafe" }, "arguments": arguments});
+        // Without a key a client must not try again. The tool then runs once or never, and nobody answers it.
+        let has_key = script.asks || rng.random_bool(0.7);
+        if has_key {
+            params["_meta"] = json!({"taskraft/idempotencyKey": number.to_string()});
+        }
+        let handle = self.write(number, Act::Create, "tools/call", params, if has_key { usize::MAX } else { 1 }).await;
+        let Some(id) = handle.map(|handle| handle["taskId"].as_str().unwrap().to_owned()) else { return };
+        self.lives.lock()[number].id = Some(id.clone());
+        let cancel_after = rng.random_bool(0.25).then(|| Duration::from_millis(rng.random_range(0..=ms + 50)));
+        let cancel = async {
+            if let Some(pause) = cancel_after {
+                sleep(pause).await;
+                self.write_and_poll(number, &id, Act::Cancel, "tasks/cancel", json!({"taskId": id})).await;
+            }
+        };
+        tokio::join!(self.follow(number, &id), cancel);
+    }
+
+    /// Starts tasks until [`Self::wind_up`], and returns once it has followed them all to their end.
+    pub(crate) async fn run(self: Arc<Self>, seed: u64) {
+        let (mut rng, mut live) = (StdRng::seed_from_u64(seed), JoinSet::new());
+        while !self.is_over.load(Ordering::Relaxed) {
+            std::iter::from_fn(|| live.try_join_next()).for_each(Result::unwrap);
+            if live.len() < MAX_LIVE {
+                let mut lives = self.lives.lock();
+                let script =
+                    Script { number: lives.len(), retry_safe: rng.random_bool(0.5), asks: rng.random_bool(0.35) };
+                lives.push(Life { script, id: None, operations: Vec::new() });
+                live.spawn(self.clone().live(script, StdRng::seed_from_u64(rng.random())));
+            }
+            sleep(CREATE_EVERY).await;
+        }
+        live.join_all().await;
+    }
+
+    pub(crate) fn wind_up(&self) {
+        self.is_over.store(true, Ordering::Relaxed);
+    }
+
+    /// Polls every acknowledged task on every node. Returns whether all of them answered.
+    pub(crate) async fn read_back(&self) -> bool {
+        let tasks: Vec<_> =
+            self.lives.lock().iter().filter_map(|life| Some((life.script.number, life.id.clone()?))).collect();
+        let reads = tasks.iter().flat_map(|task| (0..self.clients.len()).map(move |node| (task, node)));
+        let read = async |((number, id), node): (&(usize, String), usize)| {
+            for _ in 0..5 {
+                if self.poll(*number, id, node).await.is_some() {
+                    return true;
+                }
+            }
+            false
+        };
+        futures::stream::iter(reads).map(read).buffer_unordered(16).all(std::future::ready).await
+    }
+}

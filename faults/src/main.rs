@@ -1,0 +1,89 @@
+//! `make faults`: real processes under load and faults, with their history checked against the promises.
+//!
+//! A seed fixes the faults and the tasks, but not how the processes are scheduled.
+
+mod checks;
+mod history;
+mod load;
+mod model;
+mod nemesis;
+mod trial;
+
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+
+use self::checks::Violation;
+use self::nemesis::Fault;
+use self::trial::Trial;
+
+/// Each with the faults that bring it out, and what the checks must then find.
+const BUGS: [(&str, Fault, Violation); 3] = [
+    ("bug_ack_before_sync", Fault::PowerCut, Violation::Lost),
+    ("bug_no_read_barrier", Fault::Partition, Violation::NotLinearizable),
+    ("bug_no_attempt_check", Fault::WorkerFreeze, Violation::ResultOfAnOldAttempt),
+];
+const TRIES_FOR_A_BUG: u64 = 8;
+
+#[derive(Parser)]
+struct Args {
+    /// The size of each cluster to try
+    #[arg(long, default_value = "3,5", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(3..=5))]
+    nodes: Vec<u8>,
+    /// How many faults each cluster gets
+    #[arg(long, default_value = "15")]
+    faults: usize,
+    /// The kinds of fault [default: all]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Fault>,
+    #[arg(long, default_value = "1")]
+    seed: u64,
+    /// Do not first show that the checks catch bugs which are put in on purpose
+    #[arg(long)]
+    no_bugs: bool,
+}
+
+async fn is_caught((bug, fault, expected): (&str, Fault, Violation), seed: u64) -> bool {
+    println!("With {bug}:");
+    for again in 0..TRIES_FOR_A_BUG {
+        let verdict =
+            Trial { nodes: 3, faults: 1, kinds: &[fault], seed: seed.wrapping_add(again), bug: Some(bug) }.run().await;
+        if let Some(cases) = verdict.violations.get(&expected) {
+            println!("  caught, as {} cases of {expected:?}", cases.len());
+            return true;
+        }
+    }
+    println!("  NOT CAUGHT");
+    false
+}
+
+async fn run(args: Args) -> bool {
+    let mut passed = true;
+    for bug in BUGS.into_iter().filter(|_| !args.no_bugs) {
+        passed &= is_caught(bug, args.seed).await;
+    }
+    let kinds = if args.only.is_empty() { Fault::value_variants() } else { &args.only };
+    for nodes in args.nodes.iter().copied().map(usize::from) {
+        println!("{nodes} nodes, seed {} (* is the leader):", args.seed);
+        let seed = args.seed.wrapping_mul(8).wrapping_add(nodes as u64);
+        let verdict = Trial { nodes, faults: args.faults, kinds, seed, bug: None }.run().await;
+        println!("{}", verdict.figures);
+        for (violation, cases) in &verdict.violations {
+            println!("VIOLATION {violation:?}, {} cases. The first: {}", cases.len(), cases[0]);
+        }
+        println!("{}", if verdict.violations.is_empty() { "  no violation" } else { &verdict.logs });
+        passed &= verdict.violations.is_empty();
+    }
+    passed
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    assert!(std::hint::black_box(cfg!(debug_assertions)), "a release build has no hooks for faults");
+    // Dropping a run kills its processes, frozen ones too.
+    let passed = tokio::select! {
+        passed = run(Args::parse()) => passed,
+        _ = tokio::signal::ctrl_c() => false,
+    };
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

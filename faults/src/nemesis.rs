@@ -1,0 +1,213 @@
+//! Does harm to a cluster in rounds: up to three faults at once, a wait, and a cure for all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rustix::process::Signal;
+use taskraft_proto::admin::{RemoveMemberRequest, TransferLeaderRequest};
+use taskraft_tests::{Cluster, PATIENCE, Process};
+use tokio::time::{sleep, timeout};
+
+use crate::checks::Violation;
+
+pub(crate) const MOVE_AFTER: Duration = Duration::from_secs(4);
+const WORKERS: usize = 3;
+const HOUR_MS: i64 = 3_600_000;
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(3);
+const CRASH_POINTS: [&str; 8] = [
+    "crash_before_state_write",
+    "crash_after_state_write",
+    "crash_before_snapshot",
+    "crash_after_snapshot",
+    "crash_before_purge",
+    "crash_after_purge",
+    "crash_before_install",
+    "crash_after_install",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub(crate) enum Fault {
+    Kill,
+    Terminate,
+    Crash,
+    Freeze,
+    Partition,
+    OneWayPartition,
+    PartialPartition,
+    Wipe,
+    PowerCut,
+    SlowDisk,
+    ClockJump,
+    Removal,
+    LeaderTransfer,
+    WorkerKill,
+    WorkerFreeze,
+}
+
+pub(crate) struct Nemesis {
+    pub(crate) cluster: Cluster,
+    pub(crate) counts: BTreeMap<Fault, usize>,
+    /// The process ids of the workers that were killed or frozen.
+    pub(crate) harmed_workers: BTreeSet<u32>,
+    workers: Vec<Process>,
+    rng: StdRng,
+    deck: Vec<Fault>,
+    /// Nodes that this round may have ended, and that the cure starts again.
+    doomed: BTreeSet<usize>,
+}
+
+async fn start_worker(cluster: &Cluster) -> Process {
+    cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("TRIALS", "1")])).await
+}
+
+impl Nemesis {
+    pub(crate) async fn start(nodes: usize, rng: StdRng) -> Self {
+        let move_after = format!("--worker-move-after={}s", MOVE_AFTER.as_secs());
+        let flags = [
+            &move_after,
+            "--worker-lost-after=8s",
+            "--snapshot-after-bytes=64KiB",
+            "--verify-interval=3s",
+            "--shutdown-delay=0s",
+        ];
+        let cluster = Cluster::plan(nodes, &flags).with_links().await;
+        // With this, every kill loses what the node had not synced.
+        cluster.nodes.iter().for_each(|node| node.inject("power_cuts", 1));
+        let (cluster, mut workers) = (cluster.started().await, Vec::new());
+        while workers.len() < WORKERS {
+            workers.push(start_worker(&cluster).await);
+        }
+        let (counts, harmed_workers, deck, doomed) = Default::default();
+        Self { cluster, counts, harmed_workers, workers, rng, deck, doomed }
+    }
+
+    /// Dealt from a deck, so that even a short run has every kind.
+    fn deal(&mut self, kinds: &[Fault]) -> Vec<Fault> {
+        if self.deck.is_empty() {
+            self.deck = kinds.to_vec();
+            self.deck.shuffle(&mut self.rng);
+        }
+        // Two members lost for good at once could be a majority, which no cluster survives.
+        let loses_member = |fault: &Fault| matches!(fault, Fault::Wipe | Fault::Removal);
+        let (mut hand, size) = (Vec::new(), self.rng.random_range(1..=3));
+        while hand.len() < size
+            && let Some(fault) = self.deck.pop_if(|next| !(loses_member(next) && hand.iter().any(loses_member)))
+        {
+            hand.push(fault);
+        }
+        hand
+    }
+
+    /// Returns what was done, or why the cluster did not come back.
+    pub(crate) async fn round(&mut self, kinds: &[Fault]) -> Result<String, (Violation, String)> {
+        let (leader, hand, mut done) = (self.cluster.roles().await.0, self.deal(kinds), Vec::new());
+        for fault in hand.iter().copied() {
+            let node =
+                if self.rng.random_bool(0.5) { leader } else { self.rng.random_range(0..self.cluster.nodes.len()) };
+            done.push(format!("{fault:?} {node}{}", if node == leader { "*" } else { "" }));
+            self.inflict(fault, node).await;
+            *self.counts.entry(fault).or_default() += 1;
+            sleep(Duration::from_millis(self.rng.random_range(0..400))).await;
+        }
+        let least = if hand.contains(&Fault::WorkerFreeze) {
+            MOVE_AFTER + Duration::from_secs(1)
+        } else {
+            Duration::from_millis(200)
+        };
+        sleep(least.max(Duration::from_millis(self.rng.random_range(0..3500)))).await;
+        let done = done.join(", ");
+        let cured = timeout(PATIENCE, self.cure()).await.unwrap_or(Err(Violation::NoRecovery));
+        cured.map(|()| done.clone()).map_err(|violation| (violation, format!("after {done}")))
+    }
+
+    fn signal(&self, node: usize, signal: Signal) {
+        self.cluster.nodes[node].process.iter().for_each(|process| process.signal(signal));
+    }
+
+    async fn inflict(&mut self, fault: Fault, node: usize) {
+        let size = self.cluster.nodes.len();
+        let (other, worker) =
+            ((node + self.rng.random_range(1..size)) % size, self.rng.random_range(0..self.workers.len()));
+        // One node, or in a larger cluster sometimes two: still a minority.
+        let side = if size > 3 && self.rng.random_bool(0.5) { [node, other] } else { [node, node] };
+        let (cluster, member) = (&self.cluster, self.cluster.nodes[node].peer.clone());
+        let (mut admin, coin) = (cluster.nodes[other].admin(), self.rng.random_bool(0.5));
+        match fault {
+            Fault::Kill => side.into_iter().for_each(|node| self.cluster.nodes[node].kill()),
+            Fault::Terminate => self.signal(node, Signal::TERM),
+            Fault::Crash => cluster.nodes[node].inject(CRASH_POINTS.choose(&mut self.rng).unwrap(), 1),
+            Fault::Freeze => side.into_iter().for_each(|node| self.signal(node, Signal::STOP)),
+            Fault::Partition => cluster.cut(|from, to| side.contains(&from) != side.contains(&to)),
+            Fault::OneWayPartition => cluster.cut(|from, to| node == if coin { from } else { to }),
+            Fault::PartialPartition => cluster.cut(|from, to| [(node, other), (other, node)].contains(&(from, to))),
+            Fault::Wipe => self.cluster.nodes[node].wipe(),
+            Fault::PowerCut => self.cluster.kill_all(),
+            Fault::SlowDisk => cluster.nodes[node].inject("slow_sync_ms", self.rng.random_range(20..400)),
+            Fault::ClockJump => cluster.nodes[node].inject("clock_offset_ms", if coin { HOUR_MS } else { -HOUR_MS }),
+            // Another fault of the round may rightly have these refused.
+            Fault::Removal => drop(timeout(ADMIN_TIMEOUT, admin.remove_member(RemoveMemberRequest { member })).await),
+            Fault::LeaderTransfer => {
+                drop(timeout(ADMIN_TIMEOUT, admin.transfer_leader(TransferLeaderRequest::default())).await)
+            }
+            Fault::WorkerKill | Fault::WorkerFreeze => {
+                self.harmed_workers.insert(self.workers[worker].child.id());
+                self.workers[worker].signal(if fault == Fault::WorkerKill { Signal::KILL } else { Signal::STOP });
+            }
+        }
+        if matches!(fault, Fault::Terminate | Fault::Crash) {
+            self.doomed.insert(node);
+        }
+    }
+
+    async fn cure(&mut self) -> Result<(), Violation> {
+        self.cluster.mend_links();
+        for (index, node) in self.cluster.nodes.iter().enumerate() {
+            CRASH_POINTS.iter().chain(&["slow_sync_ms", "clock_offset_ms"]).for_each(|name| node.cure(name));
+            self.signal(index, Signal::CONT);
+        }
+        self.workers.retain_mut(|worker| !worker.has_exited());
+        self.workers.iter().for_each(|worker| worker.signal(Signal::CONT));
+        let mut calm_for = 0;
+        // Twice in a row, since a node that is about to go still looks well.
+        while calm_for < 2 {
+            self.revive().await?;
+            let is_whole = self.cluster.whole_status().await.is_some() && self.all_are_ready().await;
+            calm_for = if is_whole { calm_for + 1 } else { 0 };
+            sleep(Duration::from_millis(100)).await;
+        }
+        self.doomed.clear();
+        while self.workers.len() < WORKERS {
+            self.workers.push(start_worker(&self.cluster).await);
+        }
+        Ok(())
+    }
+
+    async fn all_are_ready(&self) -> bool {
+        futures::future::join_all(self.cluster.nodes.iter().map(|node| node.is_ready()))
+            .await
+            .into_iter()
+            .all(|ready| ready)
+    }
+
+    /// Does what a supervisor and an operator would. A node that ends for no reason of ours is a violation.
+    async fn revive(&mut self) -> Result<(), Violation> {
+        for (index, node) in self.cluster.nodes.iter_mut().enumerate() {
+            let has_ended = node.process.as_mut().is_some_and(Process::has_exited);
+            if has_ended
+                && (!self.doomed.remove(&index)
+                    || node.process().child.wait().unwrap().code().is_some_and(|code| code != 0))
+            {
+                return Err(Violation::NodeDied);
+            }
+            let is_idle = node.ops("/readyz").await.is_some_and(|(_, why)| why.contains("removed"));
+            if has_ended || is_idle || node.process.is_none() {
+                node.kill();
+                node.start();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! One cluster's run: load and faults, a cure, and the verdict.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use taskraft_tests::{Cluster, Node, PATIENCE};
+use tokio::time::{sleep, timeout};
+
+use crate::checks::{Violation, violations};
+use crate::history::{Act, End, Life, Run};
+use crate::load::Load;
+use crate::nemesis::{Fault, Nemesis};
+
+const LOG_TAIL_LINES: usize = 25;
+
+pub(crate) struct Trial<'a> {
+    pub(crate) nodes: usize,
+    pub(crate) faults: usize,
+    pub(crate) kinds: &'a [Fault],
+    pub(crate) seed: u64,
+    /// A hook that breaks the nodes on purpose.
+    pub(crate) bug: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub(crate) struct Verdict {
+    /// Each with its evidence.
+    pub(crate) violations: BTreeMap<Violation, Vec<String>>,
+    pub(crate) figures: String,
+    pub(crate) logs: String,
+}
+
+/// Whether the hashes agree, once no task is left that has not ended.
+async fn settle(cluster: &Cluster) -> bool {
+    let mut quiet_at = None;
+    loop {
+        if let Some(status) = cluster.whole_status().await.filter(|status| status.tasks == Some(Default::default())) {
+            let index =
+                *quiet_at.get_or_insert(status.members.iter().map(|member| member.applied_index).max().unwrap());
+            if let Some(agree) = cluster.hashes_agree(index).await {
+                return agree;
+            }
+        }
+        sleep(Duration::from_millis(200)).await;
+    }
+}
+
+fn log_tail(node: &Node) -> String {
+    let log = std::fs::read_to_string(node.data_dir.with_extension("log")).unwrap_or_default();
+    let lines: Vec<_> = log.lines().collect();
+    format!("--- {}\n{}\n", node.peer, lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n"))
+}
+
+fn figures(lives: &[Life], runs: &HashMap<usize, Vec<Run>>, harmed_workers: &BTreeSet<u32>) -> String {
+    let acts = |is: fn(&Act) -> bool| {
+        lives.iter().flat_map(|life| &life.operations).filter(|operation| is(&operation.act)).count()
+    };
+    let ends =
+        |is: fn(&End) -> bool| lives.iter().filter(|life| life.ends().next().is_some_and(|(end, _)| is(end))).count();
+    let retried = || runs.values().filter(|runs| runs.iter().any(|run| run.attempt > 1));
+    let needlessly =
+        retried().filter(|runs| !runs.iter().any(|run| run.attempt == 1 && harmed_workers.contains(&run.worker)));
+    format!(
+        "  {} tasks acknowledged: {} completed, {} cancelled, {} failed as \"worker lost\"\n  \
+         {} operations checked: {} polls, {} stale polls, {} answers, {} cancels\n  \
+         {} tasks retried, of which {} had begun on a worker that was never harmed",
+        lives.iter().filter(|life| life.id.is_some()).count(),
+        ends(|end| matches!(end, End::Completed { .. })),
+        ends(|end| *end == End::Cancelled),
+        ends(|end| matches!(end, End::Failed(_))),
+        acts(|_| true),
+        acts(|act| matches!(act, Act::Poll(_))),
+        acts(|act| matches!(act, Act::StalePoll(_))),
+        acts(|act| matches!(act, Act::Answer(_))),
+        acts(|act| *act == Act::Cancel),
+        retried().count(),
+        needlessly.filter(|runs| runs.iter().any(|run| run.attempt == 1)).count(),
+    )
+}
+
+impl Trial<'_> {
+    async fn harm(&self, nemesis: &mut Nemesis) -> Result<(), (Violation, String)> {
+        sleep(Duration::from_secs(1)).await;
+        while nemesis.counts.values().sum::<usize>() < self.faults {
+            let (started, done) = (Instant::now(), nemesis.round(self.kinds).await?);
+            println!("  {:>4} {done} ({:.1?})", nemesis.counts.values().sum::<usize>(), started.elapsed());
+            sleep(Duration::from_millis(300)).await;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn run(&self) -> Verdict {
+        let (started, mut verdict) = (Instant::now(), Verdict::default());
+        let mut nemesis = Nemesis::start(self.nodes, StdRng::seed_from_u64(self.seed)).await;
+        nemesis.cluster.nodes.iter().for_each(|node| self.bug.into_iter().for_each(|bug| node.inject(bug, 1)));
+        let load = Load::new(nemesis.cluster.nodes.iter().map(Node::client).collect());
+        let mut clients = tokio::spawn(load.clone().run(self.seed));
+        let mut note = |violation, evidence: String| verdict.violations.entry(violation).or_default().push(evidence);
+        let harmed = self.harm(&mut nemesis).await;
+        load.wind_up();
+        if let Err((violation, evidence)) = harmed {
+            note(violation, evidence);
+        } else {
+            let _ = timeout(PATIENCE, &mut clients).await.map(Result::unwrap);
+            if self.bug.is_none() {
+                match timeout(PATIENCE, settle(&nemesis.cluster)).await {
+                    Ok(true) => {}
+                    Ok(false) => note(Violation::HashesDiffer, format!("{:?}", nemesis.cluster.status().await.members)),
+                    Err(_) => note(Violation::NeverEnded, format!("{:?}", nemesis.cluster.status().await)),
+                }
+            }
+            if !load.read_back().await {
+                note(Violation::NoRecovery, "a node did not answer the last polls".to_owned());
+            }
+        }
+        clients.abort();
+        let (lives, mut runs) = (load.lives.lock().clone(), HashMap::<usize, Vec<Run>>::new());
+        for run in nemesis.cluster.whole_journal().into_iter().map(Run::parse) {
+            runs.entry(run.number).or_default().push(run);
+        }
+        for life in &lives {
+            let runs = runs.get(&life.script.number).map_or(&[][..], Vec::as_slice);
+            violations(life, runs)
+                .into_iter()
+                .for_each(|violation| note(violation, format!("{}\n    {runs:?}", life.describe())));
+        }
+        verdict.logs = nemesis.cluster.nodes.iter().map(log_tail).collect();
+        verdict.figures = format!(
+            "  {} faults in {:.0?}: {:?}\n{}\n  {} requests got an error or no answer",
+            nemesis.counts.values().sum::<usize>(),
+            started.elapsed(),
+            nemesis.counts,
+            figures(&lives, &runs, &nemesis.harmed_workers),
+            load.failed_requests.load(Ordering::Relaxed),
+        );
+        verdict
+    }
+}

@@ -1,0 +1,43 @@
+//! The fault harness's tools. They ignore the signal to stop, so that an attempt which lost its task still writes.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use taskraft_worker::{Context, Error, Item, Mode, Tool};
+
+use crate::tools::{form, record};
+
+/// A later attempt is still running when a frozen worker wakes with an earlier one's result.
+const LATER_ATTEMPT: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize, JsonSchema)]
+struct Trial {
+    number: usize,
+    ms: u64,
+    asks: bool,
+    suspends: bool,
+}
+
+/// Journals `STEP NUMBER ATTEMPT PID`, and returns `NUMBER ATTEMPT ANSWER`.
+async fn trial(context: Context, Trial { number, ms, asks, suspends }: Trial) -> Result<String, Error> {
+    let (attempt, resumes) = (context.attempt(), context.checkpoint::<bool>()?.is_some());
+    let step = if resumes { "resume" } else { "start" };
+    record(&context, format_args!("{step} {number} {attempt} {}", std::process::id()));
+    let (question, mut word) = (form("Which?", "word", "integer"), Value::Null);
+    if asks && suspends && !resumes {
+        return Err(context.suspend(&true, [("word", question)]));
+    }
+    if asks {
+        word = context.ask("word", question).await?.accepted::<Value>()?.unwrap_or_default()["word"].take();
+    }
+    tokio::time::sleep(if attempt == 1 { Duration::from_millis(ms) } else { LATER_ATTEMPT }).await;
+    Ok(format!("{number} {attempt} {word}"))
+}
+
+pub(crate) fn items() -> Vec<Item> {
+    [("safe", true), ("unsafe", false)]
+        .map(|(name, safe)| Tool::new(name, trial).mode(Mode::Task).retry_safe(safe).into())
+        .into()
+}

@@ -1,0 +1,68 @@
+//! Faults inside nodes, through the hooks of a debug build, and between them, through a proxy on every link.
+
+use std::path::PathBuf;
+
+use crate::{Cluster, Node, Proxy};
+
+impl Node {
+    pub(crate) fn faults_file(&self) -> PathBuf {
+        self.data_dir.with_extension("faults")
+    }
+
+    /// A running node notices within 20 ms, and the fault outlasts a restart.
+    pub fn inject(&self, name: &str, value: i64) {
+        self.set_fault(name, Some(value));
+    }
+
+    pub fn cure(&self, name: &str) {
+        self.set_fault(name, None);
+    }
+
+    fn set_fault(&self, name: &str, value: Option<i64>) {
+        let (path, draft) = (self.faults_file(), self.data_dir.with_extension("draft"));
+        let old = std::fs::read_to_string(&path).unwrap_or_default();
+        let others = old.lines().filter(|line| line.split(' ').next() != Some(name)).map(|line| format!("{line}\n"));
+        std::fs::write(&draft, others.chain(value.map(|value| format!("{name} {value}\n"))).collect::<String>())
+            .unwrap();
+        std::fs::rename(draft, path).unwrap();
+    }
+
+    /// Kills the node, and loses its disk.
+    pub fn wipe(&mut self) {
+        self.kill();
+        std::fs::remove_dir_all(&self.data_dir).unwrap();
+    }
+}
+
+impl Cluster {
+    /// Has each node reach each other through a proxy of its own. Call it before they start.
+    pub async fn with_links(mut self) -> Self {
+        for (from, to) in self.pairs() {
+            let index = 60 + self.links.len();
+            self.nodes[from].inject(&self.nodes[to].peer, self.ports.port(index).into());
+            self.links.insert((from, to), Proxy::start(&self.ports.address(index), self.nodes[to].peer.clone()).await);
+        }
+        self
+    }
+
+    fn pairs(&self) -> Vec<(usize, usize)> {
+        let nodes = 0..self.nodes.len();
+        nodes.clone().flat_map(|from| nodes.clone().map(move |to| (from, to))).filter(|(from, to)| from != to).collect()
+    }
+
+    /// Stalls every byte that goes from one node to another, for each pair that `is_cut`, whichever of them dialled.
+    pub fn cut(&self, is_cut: impl Fn(usize, usize) -> bool) {
+        for (from, to) in self.pairs().into_iter().filter(|(from, to)| is_cut(*from, *to)) {
+            self.links[&(from, to)].to_target.send_replace(true);
+            self.links[&(to, from)].from_target.send_replace(true);
+        }
+    }
+
+    pub fn isolate(&self, node: usize) {
+        self.cut(|from, to| from == node || to == node);
+    }
+
+    pub fn mend_links(&self) {
+        self.links.values().for_each(|link| link.stall(false));
+    }
+}
