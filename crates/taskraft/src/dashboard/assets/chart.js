@@ -59,10 +59,11 @@ function plot({ tone, of }, window, top) {
     runs[runs.length - 1].push({ x: xOf(window, sample.at_ms), y: (HEIGHT * (1 - value / top)).toFixed(1) });
     lastMs = sample.at_ms;
   }
-  // The closing step of no length makes a lone sample a dot.
-  const lines = runs.map((run) => `M${run.map(({ x, y }) => `${x} ${y}`).join("L")}h0`);
+  const lines = runs.map((run) => `M${run.map(({ x, y }) => `${x} ${y}`).join("L")}`);
   const areas = runs.map((run, index) => `${lines[index]}V${HEIGHT}H${run[0].x}z`);
-  return [h(`path.area.${tone}`, { d: areas.join("") }), h(`path.line.${tone}`, { d: lines.join("") })];
+  const dots = runs.filter((run) => run.length === 1).map(([{ x, y }]) => `M${x} ${y}h0`);
+  const paths = Object.entries({ area: areas, line: lines, dots });
+  return paths.map(([style, parts]) => h(`path.${style}.${tone}`, { d: parts.join("") }));
 }
 
 /** @param {number | undefined} atMs */

@@ -1,6 +1,6 @@
 // The pages that list what a cluster has: nodes, workers, tools and tenants.
 
-import { Feed, listTenants, listTools } from "./api.js";
+import { Feed, listTenants, listTools, token } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { bytes, capitalised, count } from "./format.js";
 import { badge, card, code, empty, heading, href, link, loaded, muted, table, usage } from "./widgets.js";
@@ -114,7 +114,7 @@ function filteredList(noun, keyOf, wordsOf) {
 export function workersPage() {
   const wordsOf = (/** @type {Worker} */ { name, state, tools }) => [name, state, ...tools].join(" ");
   const list = filteredList("workers", (worker) => worker.id, wordsOf);
-  const advice = "A worker runs the tools. Start the demo ones, or put -- and an MCP server's command for --demo.";
+  const advice = "A worker wraps an MCP server, or is written with the Rust SDK. To try one with the demo tools:";
   const whenEmpty = () => empty("workers", "No workers yet", advice, "taskraft worker --demo");
   const slots = (/** @type {Worker} */ { busy_slots, slots }) =>
     slots > 0 ? usage(busy_slots, slots) : `${count(busy_slots)} finishing`;
@@ -197,8 +197,11 @@ export function tenantsPage() {
   const feed = new Feed(listTenants, SLOW_POLL_MS);
   const nameOf = (/** @type {Tenant} */ tenant) => tenant.name;
   const list = filteredList("tenants", nameOf, nameOf);
-  const advice = "Until the nodes have TASKRAFT_ADMIN_TOKEN, all callers are one tenant with no quotas. Once they do:";
-  const whenEmpty = () => empty("tenants", "No tenants yet", advice, "taskraft tenant create acme --max-running 50");
+  const advice = () =>
+    token.get()
+      ? "A tenant has its own keys, tasks and quotas. Create the first:"
+      : ["All callers are one tenant until the nodes have ", code("TASKRAFT_ADMIN_TOKEN"), ". Set it, and then:"];
+  const whenEmpty = () => empty("tenants", "No tenants yet", advice(), "taskraft tenant create acme");
   const view = (/** @type {Status} */ status) => [
     heading("Tenants", "What each one uses, against its quotas."),
     status.has_quorum || feed.value

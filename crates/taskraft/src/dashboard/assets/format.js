@@ -10,7 +10,7 @@ const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 export const count = (value) => WHOLE.format(value);
 
 /** @param {number} value */
-export const brief = (value) => BRIEF.format(Math.round(value * 100) / 100);
+export const brief = (value) => BRIEF.format(Number(value.toFixed(value < 1 ? 2 : 1)));
 
 /** @param {number} share From 0 to 1. */
 export const percent = (share) => `${Math.round(share * 100)}%`;

@@ -134,7 +134,7 @@ function figures({ members, workers, tasks }, lastMinute) {
     {},
     figure("Running", href("tasks", { state: "running" }), count(tasks.running), `${count(tasks.suspended)} suspended`),
     figure("Queued", href("tasks", { state: "queued" }), count(tasks.queued), "waiting to run"),
-    figure("Ended a second", href("tasks"), brief(mean("ended")), `${failedShare} failed in the last minute`),
+    figure("Ended", href("tasks"), `${brief(mean("ended"))}/s`, `${failedShare} failed, last minute`),
     figure("Workers", href("workers"), count(active.length), slots),
     figure("Nodes ready", href("nodes"), `${ready} of ${members.length}`, `${leader} leads`),
   );

@@ -139,7 +139,7 @@ function payloads(task, payload) {
       `Question: ${key}`,
       answer ? badge("good", "answered") : unanswered,
       request && payload("Request", request),
-      answer && payload("Answer", answer),
+      answer && [h("p.caption", {}, "Answer"), payload("Answer", answer)],
     ),
   );
   const outcome = [whole("Result", task.result), whole("Error", task.error)];

@@ -167,7 +167,7 @@ export function tasksPage(query) {
     (before || next_page_token) && footer(next_page_token),
   ];
   const view = (/** @type {Status} */ { tools }) => [
-    heading("Tasks", search.isHeld ? "The rows stay put while you point at or use them." : "Newest first."),
+    heading("Tasks", search.isHeld ? "Newest first. Held still while you use it." : "Newest first."),
     h("section.card", {}, filterForm(chosen, tools), loaded(search.feed, results)),
   ];
   return { title: "Tasks", feeds: [search.feed], view };
