@@ -1,0 +1,40 @@
+{{/* Refuses what the schema cannot, or could not explain. */}}
+{{- $name := include "taskraft.fullname" . }}
+{{- if not (regexMatch "^[a-z]([-a-z0-9]{0,42}[a-z0-9])?$" $name) }}
+{{- fail (printf "the name %q must start with a letter, and have at most 44 letters, digits and hyphens. Set fullnameOverride" $name) }}
+{{- end }}
+{{- if and .Values.tls.existingSecret .Values.tls.certManager.issuerRef }}
+{{- fail "give tls.existingSecret or tls.certManager.issuerRef, not both" }}
+{{- end }}
+{{- if and (or .Values.backup.enabled .Values.restore.file) (not .Values.backup.existingClaim) }}
+{{- fail "set backup.existingClaim to the claim that holds the backups" }}
+{{- end }}
+{{- if hasKey .Values.restore "survivor" }}
+{{- if .Values.restore.file }}
+{{- fail "give restore.file or restore.survivor, not both" }}
+{{- end }}
+{{- if ge (int .Values.restore.survivor) (int .Values.replicas) }}
+{{- fail "restore.survivor must be less than replicas" }}
+{{- end }}
+{{- end }}
+{{- if and .Values.ingress.enabled (not .Values.ingress.host) }}
+{{- fail "ingress.enabled needs ingress.host" }}
+{{- end }}
+{{- if and .Values.httpRoute.enabled (not .Values.httpRoute.parentRefs) }}
+{{- fail "httpRoute.enabled needs httpRoute.parentRefs" }}
+{{- end }}
+{{- range $key, $worker := .Values.workers }}
+{{- if $worker }}
+{{- with $worker.autoscaling }}
+{{- if hasKey $worker "replicas" }}
+{{- fail (printf "workers.%s: give replicas or autoscaling, not both" $key) }}
+{{- end }}
+{{- if gt (int (.minReplicas | default 1)) (int .maxReplicas) }}
+{{- fail (printf "workers.%s.autoscaling: minReplicas is more than maxReplicas" $key) }}
+{{- end }}
+{{- if not (or .metrics (dig "resources" "requests" "cpu" "" $worker)) }}
+{{- fail (printf "workers.%s: autoscaling by CPU needs resources.requests.cpu. Set that, or autoscaling.metrics" $key) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

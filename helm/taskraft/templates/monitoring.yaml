@@ -1,0 +1,44 @@
+{{- with .Values.monitoring }}
+{{- if .serviceMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "taskraft.metadata" (list $ "monitoring" "" (.serviceMonitor.labels | default dict)) | nindent 2 }}
+spec:
+  # This Service lists unready nodes too, and alerts are about those.
+  selector:
+    matchLabels:
+      {{- include "taskraft.selector" (list $ "peers") | nindent 6 }}
+  endpoints:
+    - port: ops
+      scheme: {{ include "taskraft.scheme" $ }}
+      relabelings:
+        - {action: replace, targetLabel: job, replacement: {{ include "taskraft.fullname" $ }}}
+      {{- with include "taskraft.tlsSecret" $ }}
+      tlsConfig:
+        serverName: {{ include "taskraft.mcpHost" $ }}
+        ca:
+          secret: {name: {{ quote . }}, key: ca.crt}
+      {{- end }}
+{{- end }}
+{{- if .alerts.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "taskraft.metadata" (list $ "monitoring" "" (.alerts.labels | default dict)) | nindent 2 }}
+spec:
+  {{- $.Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "taskraft.metadata" (list $ "monitoring" "-dashboard" (.dashboard.labels | default dict)) | nindent 2 }}
+data:
+  taskraft.json: |
+    {{- $.Files.Get "files/grafana.json" | nindent 4 }}
+{{- end }}
+{{- end }}

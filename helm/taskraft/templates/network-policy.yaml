@@ -1,0 +1,38 @@
+{{- if .Values.networkPolicy.enabled }}
+# The release's pods take no connection but those that the next policy allows. That shields workers' HTTP servers.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "taskraft.metadata" (list . "network" "-closed") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "taskraft.releaseSelector" . | nindent 6 }}
+  policyTypes: [Ingress]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "taskraft.metadata" (list . "network" "") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "taskraft.selector" (list . "node") | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 7702}]
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "taskraft.selector" (list . "node") | nindent 14 }}
+    {{- range $name, $port := dict "mcp" 7700 "grpc" 7701 "ops" 7703 }}
+    - ports: [{port: {{ $port }}}]
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "taskraft.releaseSelector" $ | nindent 14 }}
+        {{- range index $.Values.networkPolicy.from $name }}
+        - {{ toJson . }}
+        {{- end }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,123 @@
+{{- $name := include "taskraft.fullname" . -}}
+{{- $tls := include "taskraft.tlsSecret" . -}}
+{{- $replicas := include "taskraft.restoring" . | empty | ternary (int .Values.replicas) 0 -}}
+# Outside the pods' template, so that a change of replicas restarts no node.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "taskraft.metadata" (list . "node" "-peers") | nindent 2 }}
+data:
+  peers: {{ include "taskraft.peers" . | quote }}
+  replicas: {{ quote $replicas }}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "taskraft.metadata" (list . "node" "") | nindent 2 }}
+spec:
+  replicas: {{ $replicas }}
+  serviceName: {{ $name }}-peers
+  # No node is ready until a majority runs.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "taskraft.selector" (list . "node") | nindent 6 }}
+  template:
+    metadata:
+      {{- include "taskraft.podMetadata" (list . "node" .Values) | nindent 6 }}
+    spec:
+      {{- include "taskraft.podSpec" (list . .Values) | nindent 6 }}
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
+      {{- with .Values.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        {{- include "taskraft.softSpread" (list . "node") | trim | nindent 8 }}
+        {{- end }}
+      containers:
+        - name: taskraft
+          {{- include "taskraft.container" . | nindent 10 }}
+          command: [taskraft, serve]
+          args:
+            - --data-dir=/var/lib/taskraft
+            - --advertise=$(POD_NAME).{{ include "taskraft.peerDomain" . }}:7702
+            - --mcp-listen=0.0.0.0:7700
+            - --grpc-listen=0.0.0.0:7701
+            - --peer-listen=0.0.0.0:7702
+            - --ops-listen=0.0.0.0:7703
+            {{- if $tls }}
+            - --tls-cert=/etc/taskraft/tls/tls.crt
+            - --tls-key=/etc/taskraft/tls/tls.key
+            - --tls-ca=/etc/taskraft/tls/ca.crt
+            {{- end }}
+            {{- /* As flags, since a misspelt variable would pass unnoticed. Helm would print 1000000 as 1e+06. */}}
+            {{- range $key, $value := .Values.settings }}
+            {{- if kindIs "float64" $value }}{{ $value = int64 $value }}{{ end }}
+            {{- if kindIs "slice" $value }}{{ $value = join "," $value }}{{ end }}
+            {{- if and (not (kindIs "invalid" $value)) (toString $value) }}
+            - {{ printf "--%s=%v" (replace "_" "-" $key) $value | quote }}
+            {{- end }}
+            {{- end }}
+          env:
+            {{- include "taskraft.env" (list (include "taskraft.nodeEnv" .) .Values.env) | nindent 12 }}
+          ports:
+            - {name: mcp, containerPort: 7700}
+            - {name: grpc, containerPort: 7701}
+            - {name: peer, containerPort: 7702}
+            - {name: ops, containerPort: 7703}
+          # /healthz answers during a long recovery and without a quorum, so no startup probe is needed.
+          {{- range $probe, $path := dict "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
+          {{ $probe }}:
+            httpGet: {path: {{ $path }}, port: ops, scheme: {{ include "taskraft.scheme" $ | upper }}}
+            {{- get $.Values $probe | toYaml | nindent 12 }}
+          {{- end }}
+          resources: {{ .Values.resources | default dict | toJson }}
+          volumeMounts:
+            - {name: data, mountPath: /var/lib/taskraft}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $tls }}
+            - {name: tls, mountPath: /etc/taskraft/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        {{- with $tls }}
+        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: data
+      spec:
+        {{- include "taskraft.claimSpec" . | nindent 8 }}
+{{- if gt $replicas 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "taskraft.metadata" (list . "node" "") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "taskraft.selector" (list . "node") | nindent 6 }}
+{{- end }}
+
+{{- define "taskraft.nodeEnv" -}}
+- {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
+- {name: TASKRAFT_PEERS, valueFrom: {configMapKeyRef: {name: {{ include "taskraft.fullname" . }}-peers, key: peers}}}
+{{ include "taskraft.secretEnv" (list . "TASKRAFT_ADMIN_TOKEN" "admin-token") }}
+{{ include "taskraft.secretEnv" (list . "TASKRAFT_CLUSTER_SECRET" "cluster-secret") }}
+# For commands under `kubectl exec`. They ask this node first, which answers even without a quorum.
+{{ include "taskraft.secretEnv" (list . "TASKRAFT_TOKEN" "admin-token") }}
+- name: TASKRAFT_CLUSTER
+  value: $(POD_NAME).{{ include "taskraft.peerDomain" . }}:7701,{{ include "taskraft.grpcHost" . }}:7701
+- {name: TASKRAFT_URL, value: {{ include "taskraft.url" . | quote }}}
+{{- if include "taskraft.tlsSecret" . }}
+- {name: TASKRAFT_CA_FILE, value: /etc/taskraft/tls/ca.crt}
+{{- end }}
+{{- end }}

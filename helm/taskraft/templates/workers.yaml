@@ -1,0 +1,63 @@
+{{- range $name, $worker := .Values.workers }}
+{{- if and $worker (not (include "taskraft.restoring" $)) }}
+{{- $component := printf "worker-%s" $name }}
+{{- $context := dict "root" $ "name" $name "worker" $worker }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "taskraft.metadata" (list $ $component (printf "-%s" $component)) | nindent 2 }}
+spec:
+  {{- if not $worker.autoscaling }}
+  replicas: {{ dig "replicas" 1 $worker | int }}
+  {{- end }}
+  # A worker has no port to probe. One that cannot start exits, and the old pods then stay.
+  minReadySeconds: 5
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}
+  selector:
+    matchLabels:
+      {{- include "taskraft.selector" (list $ $component) | nindent 6 }}
+  template:
+    metadata:
+      {{- include "taskraft.podMetadata" (list $ $component $worker) | nindent 6 }}
+    spec:
+      {{- include "taskraft.podSpec" (list $ $worker) | nindent 6 }}
+      {{- with $worker.serviceAccountName }}
+      serviceAccountName: {{ quote . }}
+      {{- else }}
+      automountServiceAccountToken: false
+      {{- end }}
+      # After the drain, the worker still has to stop its tasks and hand them back.
+      terminationGracePeriodSeconds: {{ include "taskraft.drainSeconds" $context | add 20 }}
+      {{- if eq $worker.type "stdio" }}
+      # So that process 1 is the pod's own, which reaps what a server's children leave.
+      shareProcessNamespace: true
+      {{- end }}
+      {{- with $worker.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- include "taskraft.softSpread" (list $ $component) | trim | nindent 8 }}
+      {{- include "taskraft.workerContainers" $context | nindent 6 }}
+      volumes:
+        {{- include "taskraft.clientVolumes" (list $ false) | nindent 8 }}
+        {{- if eq $worker.type "stdio" }}
+        - {name: taskraft-bridge, emptyDir: {}}
+        {{- end }}
+        {{- range $worker.volumes }}
+        - {{ toJson . }}
+        {{- end }}
+{{- with $worker.autoscaling }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "taskraft.metadata" (list $ $component (printf "-%s" $component)) | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "taskraft.fullname" $ }}-{{ $component }}}
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,133 @@
+# docs/kubernetes.md explains each of these.
+
+# Nodes: 1, 3, 5 or 7. Change it with `helm upgrade`, never with `kubectl scale`.
+replicas: 3
+
+image:
+  repository: taskraft
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+# The nodes' settings, by their names in docs/configuration.md.
+settings:
+  # Long enough for a Service to stop sending requests to a node that is leaving.
+  shutdown_delay: 5s
+# The nodes' variables, such as TASKRAFT_LOG or TASKRAFT_LOG_FORMAT.
+env: []
+
+auth:
+  # A Secret with admin-token, cluster-secret and a key for each worker. Without it, one is made in the cluster.
+  existingSecret: ""
+
+# Give one of the two for TLS on all ports.
+tls:
+  # A Secret with tls.crt, tls.key and ca.crt.
+  existingSecret: ""
+  certManager:
+    issuerRef: {} # such as {kind: ClusterIssuer, name: internal-ca}
+    extraDnsNames: []
+
+# Fixed once the release is installed.
+persistence:
+  size: 20Gi
+  storageClass: "" # the cluster's default
+
+resources:
+  requests: {cpu: 500m, memory: 1Gi}
+livenessProbe: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+readinessProbe: {periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 3}
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+affinity: {}
+# Empty: spread over machines and zones where that is possible.
+topologySpreadConstraints: []
+# These two also place the chart's Jobs.
+nodeSelector: {}
+tolerations: []
+
+# For every pod. A worker can override parts of both.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# A Deployment for each entry.
+workers: {}
+#  git:
+#    type: stdio
+#    image: my-git-server:1.0
+#    command: [mcp-server-git]
+#  reports:
+#    type: http
+#    image: my-reports-server:2.3
+#    url: http://127.0.0.1:8000/mcp
+#  crawler:
+#    type: sdk
+#    image: my-crawler:0.4
+#    autoscaling: {maxReplicas: 10}
+#    resources: {requests: {cpu: 500m}}
+#  demo:
+#    type: demo
+
+# The Service for MCP clients.
+service:
+  type: ClusterIP
+  annotations: {}
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  tlsSecret: ""
+  annotations: {}
+
+httpRoute:
+  enabled: false
+  parentRefs: []
+  hostnames: []
+
+networkPolicy:
+  enabled: false
+  # Who may reach each port, besides the release's own pods.
+  from:
+    mcp: [{namespaceSelector: {}}]
+    grpc: []
+    ops: []
+
+# The labels are those by which Prometheus and Grafana find each object.
+monitoring:
+  serviceMonitor:
+    enabled: false
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+backup:
+  enabled: false
+  # A claim of your own, so that it outlives the release. A restore reads it too.
+  existingClaim: ""
+  schedule: "0 3 * * *"
+  keep: 7
+
+# While one of these is set, nothing runs but a Job that prepares a volume.
+restore:
+  # The name of a file in backup.existingClaim.
+  file: ""
+  # The number of the one pod whose volume survived.
+  # survivor: 0
