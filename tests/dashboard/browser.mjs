@@ -1,0 +1,94 @@
+// Chromium, and tabs that fail their test on a console error or a request to anywhere else.
+
+import assert from "node:assert/strict";
+import { createRequire } from "node:module";
+import { basename, join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+import { PATIENCE_MS, eventually } from "./cluster.mjs";
+
+const { chromium } = createRequire(`${process.env.DASHBOARD_PACKAGES}/`)("playwright-core");
+const ASSETS = fileURLToPath(new URL("../../crates/taskraft/src/dashboard/assets", import.meta.url));
+const WIDE = { width: 1360, height: 860 };
+const NARROW = { width: 390, height: 800 };
+
+export function launch() {
+  return chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-gpu", "--disable-quic"] });
+}
+
+async function serveFromDisk(context, url) {
+  const { headers } = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const policy = { "Content-Security-Policy": headers.get("Content-Security-Policy") };
+  await context.route(new RegExp(`^${url}(assets/.*)?$`), (route) => {
+    const name = basename(new URL(route.request().url()).pathname) || "index.html";
+    return route.fulfill({ path: join(ASSETS, name), headers: policy });
+  });
+}
+
+/**
+ * Opens the dashboard in a new profile, and runs `use` on it.
+ * `failures` matches the failed requests that the test causes, which Chromium logs as errors.
+ */
+export async function visit(browser, cluster, { route = "", isSignedIn = true, failures, ...options }, use) {
+  const context = await browser.newContext({ viewport: WIDE, ...options });
+  const problems = [];
+  try {
+    context.setDefaultTimeout(PATIENCE_MS);
+    if (process.env.DASHBOARD_FROM_DISK) await serveFromDisk(context, cluster.url);
+    if (cluster.adminToken && isSignedIn) {
+      await context.addInitScript((token) => sessionStorage.setItem("taskraft.token", token), cluster.adminToken);
+    }
+    const page = await context.newPage();
+    page.on("pageerror", (error) => problems.push(error.stack));
+    page.on("request", (request) => request.url().startsWith(cluster.url) || problems.push(request.url()));
+    page.on("console", (message) => {
+      const isExpected = message.text().startsWith("Failed to load resource") && failures?.test(message.text());
+      if (["error", "warning"].includes(message.type()) && !isExpected) problems.push(message.text());
+    });
+    await page.goto(`${cluster.url}#/${route}`);
+    await use(page).catch(async (error) => {
+      console.error(problems, await page.locator("body").innerText());
+      throw error;
+    });
+    assert.deepEqual(problems, []);
+  } finally {
+    await context.close();
+  }
+}
+
+export function go(page, route) {
+  return page.evaluate((hash) => void (location.hash = hash), `#/${route}`);
+}
+
+/** Waits until the text of what is located, with its white space collapsed, has each string or pattern. */
+export function shows(locator, ...wanted) {
+  return eventually(async () => {
+    const text = (await locator.allInnerTexts()).join(" ").replace(/\s+/g, " ");
+    for (const one of wanted) assert.ok(one.test?.(text) ?? text.includes(one), `${one} is not in: ${text}`);
+  });
+}
+
+export const region = (page, name) => page.getByRole("region", { name, exact: true });
+
+export const row = (page, text) => page.locator("tbody tr", { hasText: text });
+
+/** Checks that the page fits a phone without scrolling sideways, and saves it if DASHBOARD_SHOTS is set. */
+export async function checkLayout(page, name) {
+  const directory = process.env.DASHBOARD_SHOTS;
+  const save = async (look) => {
+    const size = page.viewportSize();
+    await page.setViewportSize({ ...size, height: await page.evaluate(() => document.documentElement.scrollHeight) });
+    await page.screenshot({ path: join(directory, `${name}-${look}.png`) });
+    await page.setViewportSize(size);
+  };
+  await page.setViewportSize(NARROW);
+  await eventually(async () => assert.equal(await page.evaluate(() => innerWidth), NARROW.width));
+  if (directory) await save("narrow");
+  assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), NARROW.width, `${name} overflows`);
+  await page.setViewportSize(WIDE);
+  if (!directory) return;
+  for (const colorScheme of ["dark", "light"]) {
+    await page.emulateMedia({ colorScheme });
+    await save(colorScheme);
+  }
+}

@@ -1,0 +1,135 @@
+// One new node without authentication. The tests run in order: it starts empty, gets a worker, and stops.
+
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { after, before, test } from "node:test";
+
+import { checkLayout, go, launch, region, row, shows, visit } from "./browser.mjs";
+import { Cluster, PATIENCE_MS, eventually } from "./cluster.mjs";
+
+const cluster = new Cluster({ firstPort: 9610, size: 1, isSecured: false });
+let browser;
+const inTab = (options, use) => () => visit(browser, cluster, options, use);
+
+before(async () => {
+  browser = await launch();
+  await cluster.ready();
+});
+after(() => Promise.all([cluster.stop(), browser?.close()]));
+
+test("each empty page says what to do next", inTab({ failures: /404/ }, async (page) => {
+  const pages = [
+    ["overview", "", "has no worker", "taskraft worker --demo", "Nothing is waiting", "Nothing has failed"],
+    ["tasks", "tasks", "No tasks yet", "taskraft call sleep"],
+    ["search", "tasks?tool=missing", "No tasks match", "Clear the filters"],
+    ["task", "tasks/t0123", "No such task", "Search the tasks"],
+    ["workers", "workers", "No workers yet", "taskraft worker --demo"],
+    ["tools", "tools", "No tools yet", "taskraft worker -- "],
+    ["tenants", "tenants", "No tenants yet", "taskraft tenant create"],
+    ["nodes", "nodes", "Yes, with 0 to spare", `${cluster.address("peer")} this node Ready Leader`],
+    ["missing", "nowhere", "No such page"],
+  ];
+  for (const [name, route, ...wanted] of pages) {
+    await go(page, route);
+    await shows(page.locator("main"), ...wanted);
+    await checkLayout(page, `empty-${name}`);
+  }
+}));
+
+test("the theme follows the system, and a choice outlasts a reload", inTab({ colorScheme: "dark" }, async (page) => {
+  const isDark = async () => {
+    const [background, text] = await page.evaluate(() => {
+      const { backgroundColor, color } = getComputedStyle(document.body);
+      return [backgroundColor, color].map((rgb) => Number(/\d+/.exec(rgb)[0]));
+    });
+    assert.ok(Math.abs(background - text) > 180, "the text stands out");
+    return background < text;
+  };
+  assert.equal(await isDark(), true);
+  await page.getByRole("button", { name: "Switch theme" }).click();
+  assert.equal(await isDark(), false);
+  await page.reload();
+  assert.equal(await isDark(), false);
+  await page.getByRole("button", { name: "Switch theme" }).click();
+  assert.equal(await isDark(), true);
+  await page.emulateMedia({ colorScheme: "light" });
+  assert.equal(await isDark(), false);
+}));
+
+test("a hidden tab polls nothing, and catches up when it shows", inTab({ route: "workers" }, async (page) => {
+  await page.clock.install();
+  await page.reload();
+  await shows(page.locator("main"), "No workers yet");
+  const setHidden = (value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  };
+  await page.evaluate(setHidden, true);
+  await page.evaluate(() => {
+    const realFetch = fetch;
+    window.polls = 0;
+    window.fetch = (...args) => (window.polls++, realFetch(...args));
+  });
+  await cluster.addDemoWorker();
+  await page.clock.runFor(10_000);
+  assert.equal(await page.evaluate(() => window.polls), 0);
+  await page.evaluate(setHidden, false);
+  await shows(row(page, "sleep"), "Active", "0 of 1,024");
+}));
+
+test("the charts fill as tasks run, and the arrow keys read them", inTab({}, async (page) => {
+  await cluster.createTask(undefined, "sleep", { seconds: 600 });
+  await shows(region(page, "Queue depth"), "Running 1");
+  // A node leaves out what happened before its first sample.
+  await cluster.createTask(undefined, "sleep", { seconds: 0.1 });
+  for (const name of ["Throughput", "Latency"]) {
+    await eventually(async () => {
+      const line = await region(page, name).locator("path.line.busy").getAttribute("d");
+      assert.ok([...line.matchAll(/ ([\d.]+)/g)].some(([, y]) => y < 100), `${name} is flat: ${line}`);
+    });
+  }
+  await region(page, "Queue depth").getByRole("img").press("ArrowLeft");
+  await shows(region(page, "Throughput"), /at \d\d:\d\d:\d\d/);
+}));
+
+test("a page of another origin can neither act, read nor frame", async (t) => {
+  const id = await cluster.createTask(undefined, "sleep", { seconds: 600 });
+  await cluster.reaches(id, "running");
+  const elsewhere = createServer((_, response) => response.setHeader("Content-Type", "text/html").end("<body>"));
+  await once(elsewhere.listen(9620, "127.0.0.1"), "listening");
+  const page = await browser.newPage();
+  t.after(() => page.close().then(() => elsewhere.close()));
+  page.setDefaultTimeout(PATIENCE_MS);
+  await page.goto("http://127.0.0.1:9620/");
+  const target = { url: `${cluster.url}api/cancel`, id };
+
+  const outcomes = await page.evaluate(async ({ url, id }) => {
+    const request = { method: "POST", body: JSON.stringify({ id }), headers: { "Content-Type": "application/json" } };
+    const attempt = (mode) => fetch(url, { ...request, mode }).then(({ type }) => type, () => "blocked");
+    return [await attempt("cors"), await attempt("no-cors")];
+  }, target);
+  assert.equal(outcomes[0], "blocked");
+  assert.match(outcomes[1], /opaque|blocked/);
+
+  const refusedFrame = page.waitForEvent("console", (message) => message.text().includes("frame-ancestors"));
+  await page.setContent(`<iframe src="${cluster.url}"></iframe>`);
+  await refusedFrame;
+
+  // As text/plain, this form's body is valid JSON.
+  const field = `<input name='{"id":"${id}","padding":"' value='"}'>`;
+  await page.setContent(`<form method="post" enctype="text/plain" action="${target.url}">${field}<button>Go</button>`);
+  const [response] = await Promise.all([page.waitForResponse(target.url), page.getByRole("button").click()]);
+  assert.equal(response.status(), 403);
+  assert.equal((await cluster.api("task", { id })).state, "running");
+});
+
+test("when the node stops, the page says so and keeps what it knew", inTab({ failures: /net::ERR_/ }, async (page) => {
+  await shows(page.locator("main"), "The cluster is healthy");
+  await cluster.end(cluster.nodes[0]);
+  await shows(page.getByRole("alert"), "The node does not answer");
+  await shows(page.getByRole("status"), "Offline");
+  await shows(region(page, "Nodes"), cluster.address("peer"));
+  assert.equal(await page.getByText("The cluster is healthy").count(), 0);
+  await checkLayout(page, "offline");
+}));
