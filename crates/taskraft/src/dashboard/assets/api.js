@@ -106,9 +106,9 @@ export async function call(name, body, signal) {
     });
     reply = await response.json();
   } catch {
-    if (!response || response.ok) throw new ApiError(0, "The node does not answer.");
+    if (!response || response.ok) throw new ApiError(0, "The node does not answer");
   }
-  if (!response.ok) throw new ApiError(response.status, reply?.error ?? `The answer was HTTP ${response.status}.`);
+  if (!response.ok) throw new ApiError(response.status, reply?.error ?? `The answer was HTTP ${response.status}`);
   const offsetMs = Date.parse(response.headers.get("Date") ?? "") - Date.now();
   clockOffsetMs = Math.abs(offsetMs) > DATE_HEADER_ERROR_MS ? offsetMs : 0;
   return reply;

@@ -83,7 +83,7 @@ function signInForm() {
     event.preventDefault();
     const given = String(new FormData(event.target).get("token")).trim();
     // Anything else cannot go in a header, and would look like a node that does not answer.
-    if (!/^[ -~]+$/.test(given)) return signOut("A token has only printable ASCII characters.");
+    if (!/^[ -~]+$/.test(given)) return signOut("A token has only printable ASCII characters");
     token.set(given);
     status.restart();
   };

@@ -117,7 +117,7 @@ function verdict(status, tools) {
 }
 
 /** @param {Status} status @param {Sample[]} lastMinute */
-function figures({ members, workers, tasks }, lastMinute) {
+function figures({ members, workers, tasks, has_quorum }, lastMinute) {
   /** @type {(name: string, target: string, value: string, note: string) => Child} */
   const figure = (name, target, value, note) =>
     h("a.figure", { href: target }, h("span", {}, name), h("b", {}, value), h("span.muted", {}, note));
@@ -126,7 +126,8 @@ function figures({ members, workers, tasks }, lastMinute) {
   const active = workers.filter((worker) => worker.state === "active");
   const total = (/** @type {"slots" | "busy_slots"} */ field) => active.reduce((sum, one) => sum + one[field], 0);
   const ready = members.filter((member) => member.health === "ready").length;
-  const leader = members.find((member) => member.role === "leader")?.address ?? "No node";
+  const leader = members.find((member) => member.role === "leader");
+  const leadership = has_quorum && leader ? `${leader.address} leads` : "no quorum";
   const failedShare = percent(mean("failed") / (mean("ended") || 1));
   const slots = `${count(total("busy_slots"))} of ${count(total("slots"))} slots busy`;
   return h(
@@ -136,7 +137,7 @@ function figures({ members, workers, tasks }, lastMinute) {
     figure("Queued", href("tasks", { state: "queued" }), count(tasks.queued), "waiting to run"),
     figure("Ended", href("tasks"), `${brief(mean("ended"))}/s`, `${failedShare} failed, last minute`),
     figure("Workers", href("workers"), count(active.length), slots),
-    figure("Nodes ready", href("nodes"), `${ready} of ${members.length}`, `${leader} leads`),
+    figure("Nodes ready", href("nodes"), `${ready} of ${members.length}`, leadership),
   );
 }
 

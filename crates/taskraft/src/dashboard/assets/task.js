@@ -50,24 +50,16 @@ function advice({ state, message, tenant }) {
   if (message.startsWith("Queued: all slots")) return ["Add workers, or give them more slots. ", workers];
   if (message.startsWith("Queued: the tenant")) {
     const running = href("tasks", { tenant, state: "running,input_required" });
-    return ["It starts when one of them ends, or the quota is raised. ", link(running, "See the tenant's tasks")];
+    return ["It starts when another task ends, or the quota is raised. ", link(running, "See what the tenant runs")];
   }
   return null;
-}
-
-/** A tool's own error is a result, so its task counts as completed. @param {Json | null} result */
-function isToolError(result) {
-  try {
-    return JSON.parse(result?.text ?? "{}").isError === true;
-  } catch {
-    return false;
-  }
 }
 
 /** @param {TaskDetail} task */
 function summary(task) {
   if (task.state === "completed") {
-    return isToolError(task.result) && notice("warn", "The tool returned an error as its result");
+    // A completed task has a message only if its result has `isError`.
+    return task.message && notice("warn", "The tool returned an error as its result", h("p", {}, task.message));
   }
   const [share, next] = [shareDone(task), advice(task)];
   const attributes = { role: "progressbar", "aria-label": "Progress", "aria-valuenow": Math.round((share ?? 0) * 100) };
