@@ -72,6 +72,15 @@ export const region = (page, name) => page.getByRole("region", { name, exact: tr
 
 export const row = (page, text) => page.locator("tbody tr", { hasText: text });
 
+/** As much of a task's id as a list shows. */
+export const short = (id) => id.slice(-8);
+
+/** Waits until the page lists just these tasks, in this order. */
+export function lists(page, ids) {
+  const listed = () => page.locator("tbody a.id").evaluateAll((links) => links.map((link) => link.title));
+  return eventually(async () => assert.deepEqual(await listed(), ids));
+}
+
 /** Checks that the page fits a phone without scrolling sideways, and saves it if DASHBOARD_SHOTS is set. */
 export async function checkLayout(page, name) {
   const directory = process.env.DASHBOARD_SHOTS;

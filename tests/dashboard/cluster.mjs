@@ -147,8 +147,11 @@ export class Cluster {
     await post(`http://${this.address("mcp")}/mcp`, token, body, headers);
   }
 
-  reaches(id, state) {
-    return eventually(async () => assert.equal((await this.api("task", { id })).state, state));
+  /** Creates a task, and returns its id once it is in that state. */
+  async addTask(token, tool, args, state) {
+    const id = await this.createTask(token, tool, args);
+    await eventually(async () => assert.equal((await this.api("task", { id })).state, state));
+    return id;
   }
 
   async end(child, signal = "SIGKILL") {

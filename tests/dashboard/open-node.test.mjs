@@ -5,12 +5,13 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { after, before, test } from "node:test";
 
-import { checkLayout, go, launch, region, row, shows, visit } from "./browser.mjs";
+import { checkLayout, go, launch, lists, region, row, short, shows, visit } from "./browser.mjs";
 import { Cluster, PATIENCE_MS, eventually } from "./cluster.mjs";
 
 const cluster = new Cluster({ firstPort: 9610, size: 1, isSecured: false });
 let browser;
 const inTab = (options, use) => () => visit(browser, cluster, options, use);
+const addTask = (...call) => cluster.addTask(undefined, ...call);
 
 before(async () => {
   browser = await launch();
@@ -78,9 +79,24 @@ test("a hidden tab polls nothing, and catches up when it shows", inTab({ route: 
   await shows(row(page, "sleep"), "Active", "0 of 1,024");
 }));
 
+test("a live list holds still while it is in use", inTab({ route: "tasks?tool=sleep" }, async (page) => {
+  await shows(page.locator("main"), "No tasks match");
+  const first = await addTask("sleep", { seconds: 600 }, "running");
+  await page.getByTitle(first).focus();
+  await page.getByLabel("Tenant").evaluate((input) => (input.value = "half typed"));
+  const second = await addTask("sleep", { seconds: 0 }, "completed");
+  await cluster.api("cancel", { id: first });
+  await shows(row(page, short(first)), "Cancelled");
+  await lists(page, [first]);
+  assert.equal(await page.evaluate(() => document.activeElement.title), first);
+  await page.getByLabel("Tenant").focus();
+  await lists(page, [second, first]);
+  assert.equal(await page.locator(":focus").inputValue(), "half typed");
+}));
+
 test("the charts fill as tasks run, and the arrow keys read them", inTab({}, async (page) => {
-  await cluster.createTask(undefined, "sleep", { seconds: 600 });
-  await shows(region(page, "Queue depth"), "Running 1");
+  await Promise.all([1, 2].map(() => addTask("sleep", { seconds: 600 }, "running")));
+  await shows(region(page, "Queue depth"), "Running 2");
   // A node leaves out what happened before its first sample.
   await cluster.createTask(undefined, "sleep", { seconds: 0.1 });
   for (const name of ["Throughput", "Latency"]) {
@@ -93,9 +109,54 @@ test("the charts fill as tasks run, and the arrow keys read them", inTab({}, asy
   await shows(region(page, "Throughput"), /at \d\d:\d\d:\d\d/);
 }));
 
+test("the keyboard alone finds, cancels and retries a task", inTab({}, async (page) => {
+  const id = await addTask("sleep", { seconds: 600 }, "running");
+  const { keyboard } = page;
+  const tabTo = async (name) => {
+    const names = [];
+    while (names.length < 20 && names.at(-1) !== name) {
+      await keyboard.press("Tab");
+      names.push(await page.evaluate(() => document.activeElement.textContent));
+    }
+    assert.equal(names.at(-1), name);
+    assert.equal(await page.evaluate(() => getComputedStyle(document.activeElement).outlineStyle), "solid");
+  };
+  const activate = (name) => tabTo(name).then(() => keyboard.press("Enter"));
+  await activate("Skip to the content");
+  assert.equal(await page.evaluate(() => document.activeElement.tagName), "MAIN");
+  await keyboard.press("/");
+  await keyboard.insertText(id);
+  await keyboard.press("Enter");
+  await shows(page.locator("h1"), "sleep Running");
+  await activate("Cancel task");
+  await shows(page.getByRole("dialog"), "Cancel this task?");
+  await checkLayout(page, "task-cancel");
+  await keyboard.press("Escape");
+  await page.getByRole("dialog").waitFor({ state: "hidden" });
+  assert.equal((await cluster.api("task", { id })).state, "running");
+  await keyboard.press("Enter");
+  await activate("Cancel task");
+  await shows(region(page, "Timeline"), /Cancelled.*The worker stopped/);
+  assert.equal((await cluster.api("task", { id })).state, "cancelled");
+  await shows(page.locator(":focus[aria-disabled=false]"), "Retry task");
+  await keyboard.press("Enter");
+  await activate("Retry task");
+  await shows(region(page, "Details"), `Retry of …${short(id)}`);
+  await shows(page.locator("h1"), "sleep Running");
+}));
+
+test("JSON keeps every digit, and a long result says that it is cut", inTab({}, async (page) => {
+  const numbers = ["123456789012345678901234567890", "1.50", "-0.0", "1E+2"];
+  await go(page, `tasks/${await addTask("echo", `{"n":[${numbers}],"s":"a\\",{b"}`, "completed")}`);
+  for (const name of ["Call", "Result"]) await shows(region(page, name), `[ ${numbers.join(", ")} ]`, '"a\\",{b"');
+  await cluster.addScriptedWorker(["build_report"]);
+  const result = { content: [{ type: "text", text: "word ".repeat(60_000) }] };
+  await go(page, `tasks/${await addTask("build_report", { result }, "completed")}`);
+  await shows(region(page, "Result").locator("p"), "This is the start of 293 KiB");
+}));
+
 test("a page of another origin can neither act, read nor frame", async (t) => {
-  const id = await cluster.createTask(undefined, "sleep", { seconds: 600 });
-  await cluster.reaches(id, "running");
+  const id = await addTask("sleep", { seconds: 600 }, "running");
   const elsewhere = createServer((_, response) => response.setHeader("Content-Type", "text/html").end("<body>"));
   await once(elsewhere.listen(9620, "127.0.0.1"), "listening");
   const page = await browser.newPage();

@@ -3,8 +3,8 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 
-import { checkLayout, go, launch, region, row, shows, visit } from "./browser.mjs";
-import { Cluster, eventually } from "./cluster.mjs";
+import { checkLayout, go, launch, lists, region, row, short, shows, visit } from "./browser.mjs";
+import { Cluster } from "./cluster.mjs";
 
 const MARKUP = `<img src=x onerror="alert(1)"><b id="injected">`;
 const PAGE_SIZE = 50;
@@ -14,18 +14,7 @@ const tokens = {};
 const tasks = {};
 let browser;
 const inTab = (options, use) => () => visit(browser, cluster, options, use);
-const short = (id) => id.slice(-8);
-
-async function addTask(tenant, tool, args, state) {
-  const id = await cluster.createTask(tokens[tenant], tool, args);
-  await cluster.reaches(id, state);
-  return id;
-}
-
-function lists(page, ids) {
-  const listed = () => page.locator("tbody a.id").evaluateAll((links) => links.map((link) => link.title));
-  return eventually(async () => assert.deepEqual(await listed(), ids));
-}
+const addTask = (tenant, ...call) => cluster.addTask(tokens[tenant], ...call);
 
 before(async () => {
   browser = await launch();
@@ -138,21 +127,6 @@ test("search narrows by tenant, state, tool and age, and has pages", inTab({ rou
   await lists(page, all.slice(0, PAGE_SIZE));
 }));
 
-test("a live list holds still while it is in use", inTab({ route: "tasks?tool=sleep" }, async (page) => {
-  await shows(page.locator("main"), "No tasks match");
-  const first = await addTask("acme", "sleep", { seconds: 600 }, "running");
-  await page.getByTitle(first).focus();
-  await page.getByLabel("Tenant").evaluate((input) => (input.value = "half typed"));
-  const second = await addTask("acme", "sleep", { seconds: 0 }, "completed");
-  await cluster.api("cancel", { id: first });
-  await shows(row(page, short(first)), "Cancelled");
-  await lists(page, [first]);
-  assert.equal(await page.evaluate(() => document.activeElement.title), first);
-  await page.getByLabel("Tenant").focus();
-  await lists(page, [second, first]);
-  assert.equal(await page.locator(":focus").inputValue(), "half typed");
-}));
-
 test("a live task keeps the focus, the selection and the scroll", inTab({}, async (page) => {
   await page.setViewportSize({ width: 1360, height: 400 });
   await go(page, `tasks/${tasks.asking}`);
@@ -168,51 +142,6 @@ test("a live task keeps the focus, the selection and the scroll", inTab({}, asyn
   const expected = { focus: "Call", selection: '"Deploy to production?"', isScrolled: true };
   assert.deepEqual(await page.evaluate(observe), expected);
   await checkLayout(page, "task-completed");
-}));
-
-test("the keyboard alone finds, cancels and retries a task", inTab({}, async (page) => {
-  const id = await addTask("acme", "sleep", { seconds: 600 }, "running");
-  const { keyboard } = page;
-  const tabTo = async (name) => {
-    const names = [];
-    while (names.length < 20 && names.at(-1) !== name) {
-      await keyboard.press("Tab");
-      names.push(await page.evaluate(() => document.activeElement.textContent));
-    }
-    assert.equal(names.at(-1), name);
-    assert.equal(await page.evaluate(() => getComputedStyle(document.activeElement).outlineStyle), "solid");
-  };
-  const activate = (name) => tabTo(name).then(() => keyboard.press("Enter"));
-  await activate("Skip to the content");
-  assert.equal(await page.evaluate(() => document.activeElement.tagName), "MAIN");
-  await keyboard.press("/");
-  await keyboard.insertText(id);
-  await keyboard.press("Enter");
-  await shows(page.locator("h1"), "sleep Running");
-  await activate("Cancel task");
-  await shows(page.getByRole("dialog"), "Cancel this task?");
-  await checkLayout(page, "task-cancel");
-  await keyboard.press("Escape");
-  await page.getByRole("dialog").waitFor({ state: "hidden" });
-  assert.equal((await cluster.api("task", { id })).state, "running");
-  await keyboard.press("Enter");
-  await activate("Cancel task");
-  await shows(region(page, "Timeline"), /Cancelled.*The worker stopped/);
-  assert.equal((await cluster.api("task", { id })).state, "cancelled");
-  await shows(page.locator(":focus[aria-disabled=false]"), "Retry task");
-  await keyboard.press("Enter");
-  await activate("Retry task");
-  await shows(region(page, "Details"), `Retry of …${short(id)}`);
-  await shows(page.locator("h1"), "sleep Running");
-}));
-
-test("JSON keeps every digit, and a long result says that it is cut", inTab({}, async (page) => {
-  const numbers = ["123456789012345678901234567890", "1.50", "-0.0", "1E+2"];
-  await go(page, `tasks/${await addTask("acme", "echo", `{"n":[${numbers}],"s":"a\\",{b"}`, "completed")}`);
-  for (const name of ["Call", "Result"]) await shows(region(page, name), `[ ${numbers.join(", ")} ]`, '"a\\",{b"');
-  const result = { content: [{ type: "text", text: "word ".repeat(60_000) }] };
-  await go(page, `tasks/${await addTask("acme", "build_report", { result }, "completed")}`);
-  await shows(region(page, "Result").locator("p"), "This is the start of 293 KiB");
 }));
 
 test("what a tenant or a tool wrote stays text", inTab({}, async (page) => {
