@@ -33,6 +33,8 @@ pub struct Node {
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub ports: Ports,
+    /// For [`Self::taskraft`].
+    pub variables: Vec<(&'static str, String)>,
     pub(crate) links: HashMap<(usize, usize), Proxy>,
     dir: TempDir,
 }
@@ -138,7 +140,7 @@ impl Cluster {
             let (variables, dialler) = Default::default();
             Node { url, grpc, peer, ops, data_dir, variables, dialler, process: None, proxy: None, arguments }
         };
-        Self { nodes: (0..size).map(node).collect(), ports, links: HashMap::new(), dir }
+        Self { nodes: (0..size).map(node).collect(), ports, variables: Vec::new(), links: HashMap::new(), dir }
     }
 
     /// Puts a proxy in front of each node's peer port.
@@ -254,7 +256,8 @@ impl Cluster {
 
     /// Runs `taskraft` with these arguments.
     pub fn taskraft(&self, arguments: &[&str]) -> Process {
-        self.run(Command::new(binary("taskraft")).args(arguments).env("TASKRAFT_CLUSTER", self.grpc_addresses()))
+        let mut command = Command::new(binary("taskraft"));
+        self.run(command.args(arguments).env("TASKRAFT_CLUSTER", self.grpc_addresses()).envs(self.variables.clone()))
     }
 
     /// Runs `taskraft`, which must succeed, and returns what it printed.

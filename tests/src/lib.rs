@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 pub use certificates::Authority;
 pub use client::{Client, Stream};
 pub use cluster::{Cluster, Node};
-pub use load::{assert_each_completed_once, under_load};
+pub use load::{assert_each_completed_once, under_light_load, under_load};
 pub use process::{Ports, Process, binary};
 pub use proxy::Proxy;
 pub use raw_worker::RawWorker;
@@ -48,4 +48,8 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 pub fn assert_has(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "expected {part:?} in: {}", &text[..text.floor_char_boundary(4000)]);
+}
+
+pub fn copy_tree(from: &std::path::Path, to: &std::path::Path) {
+    assert!(std::process::Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
 }

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use serde_json::json;
 
@@ -10,6 +12,15 @@ use crate::{Client, Cluster, until};
 
 /// Creates and polls tasks through `clients`, before, during and after `fault`. Any failed request fails the test.
 pub async fn under_load(clients: &[Client], fault: impl Future<Output = ()>) -> Vec<String> {
+    loaded(clients, 12, Duration::ZERO, fault).await
+}
+
+/// Like [`under_load`], for a fault that lasts, during which other tests need the processor too.
+pub async fn under_light_load(clients: &[Client], fault: impl Future<Output = ()>) -> Vec<String> {
+    loaded(clients, 2, Duration::from_millis(100), fault).await
+}
+
+async fn loaded(clients: &[Client], lanes: usize, pause: Duration, fault: impl Future<Output = ()>) -> Vec<String> {
     let (count, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
     let load = async |lane: usize| {
         let mut tasks = Vec::new();
@@ -18,11 +29,12 @@ pub async fn under_load(clients: &[Client], fault: impl Future<Output = ()>) -> 
             let polled = clients[(lane + 1) % clients.len()].get(tasks.last().unwrap()).await.unwrap();
             assert!(polled["status"] == "working" || polled["status"] == "completed", "{polled}");
             count.fetch_add(1, Ordering::Relaxed);
+            tokio::time::sleep(pause).await;
         }
         tasks
     };
     let more = async || {
-        let goal = count.load(Ordering::Relaxed) + 100;
+        let goal = count.load(Ordering::Relaxed) + 9 * lanes;
         until("more tasks", async || count.load(Ordering::Relaxed) > goal).await;
     };
     let script = async {
@@ -31,7 +43,7 @@ pub async fn under_load(clients: &[Client], fault: impl Future<Output = ()>) -> 
         more().await;
         is_over.store(true, Ordering::Relaxed);
     };
-    tokio::join!(join_all((0..12).map(load)), script).0.concat()
+    tokio::join!(join_all((0..lanes).map(load)), script).0.concat()
 }
 
 pub async fn assert_each_completed_once(cluster: &Cluster, client: &Client, tasks: &[String]) {

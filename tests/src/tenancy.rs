@@ -17,6 +17,12 @@ impl Cluster {
         self
     }
 
+    /// Has commands show the administrator's token.
+    pub fn signed_in(mut self) -> Self {
+        self.variables.push(("TASKRAFT_TOKEN", ADMIN_TOKEN.into()));
+        self
+    }
+
     /// Returns the token.
     pub async fn key(&self, role: Role, tenant: &str, subject: &str) -> String {
         let key = CreateKeyRequest {

@@ -145,12 +145,18 @@ impl Coordinator {
     /// Sends the workers to other nodes, once their direct calls through this one have ended.
     pub async fn hand_over_workers(&self) {
         self.closing.cancel();
+        let is_here = |worker: &taskraft_core::Worker| worker.attached && worker.node == self.group.id();
+        // Until the log shows them gone, other nodes pass calls to this one.
+        let is_logged_here =
+            || self.group.is_ready() && self.group.replica().read(|state| state.workers().any(is_here));
         let gone = async {
             while self.signals.has_sessions() {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
-            // For the last replies to be relayed, and the detachments to be committed.
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            let give_up_at = tokio::time::Instant::now() + Duration::from_secs(1);
+            while is_logged_here() && tokio::time::Instant::now() < give_up_at {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
         };
         let _ = tokio::time::timeout(3 * crate::session::HANDOVER_STEP, gone).await;
     }

@@ -67,7 +67,9 @@ impl Silences {
             metrics::counter!("taskraft_workers_lost_total").increment(1);
             return Some(Kind::RemoveWorker(RemoveWorker { worker: worker.id.0, epoch: worker.epoch }));
         }
-        let is_news = (silent >= SILENT_AFTER || move_retry_safe) && silent >= logged + LOG_EVERY;
+        // Logged silence stops assignments, so it must be sure, unless the worker gets none anyway.
+        let is_news = (silent >= SILENT_AFTER || move_retry_safe || !worker.attached && silent >= 2 * LOG_EVERY)
+            && silent >= logged + LOG_EVERY;
         let is_back = silent < logged;
         let silent_ms = if is_back { 0 } else { silent.as_millis() as u64 };
         (is_news || is_back).then_some(Kind::Silence(Silence {

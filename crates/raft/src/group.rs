@@ -16,6 +16,7 @@ use crate::clock::LogClock;
 use crate::forwarder::{self, Proposal};
 use crate::greetings::{self, Greetings};
 use crate::log_store::LogStore;
+use crate::membership::Dismissal;
 use crate::network::Network;
 use crate::peers::{Lane, PeerChannel, Peers};
 use crate::read_barrier::{self, ReadBarrier};
@@ -43,6 +44,7 @@ pub struct Shared {
     /// Whether a majority's wall clocks have been read since the start.
     pub(crate) clock_is_set: AtomicBool,
     pub(crate) is_leaving: AtomicBool,
+    pub(crate) dismissal: Dismissal,
     pub(crate) peers: Arc<Peers>,
     /// Held by the leader while it changes the membership.
     pub(crate) changing: tokio::sync::Mutex<()>,
@@ -105,6 +107,7 @@ impl Group {
             log: node.log.clone(),
             clock_is_set: AtomicBool::new(false),
             is_leaving: AtomicBool::new(false),
+            dismissal: Dismissal::default(),
             changing: tokio::sync::Mutex::default(),
             peers,
             leader: watch::Sender::new(None),

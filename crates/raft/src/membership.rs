@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use openraft::{BasicNode, ChangeMembers};
 use taskraft_core::NodeId;
-use taskraft_proto::peer::ChangeRequest;
 use taskraft_proto::peer::change_request::{Join, Kind};
+use taskraft_proto::peer::{ChangeRequest, DismissRequest};
+use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
 use crate::peers::raft_client;
@@ -16,6 +17,7 @@ use crate::{Group, Lane, MemberStatus};
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(20);
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(45);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
@@ -24,6 +26,20 @@ pub enum ChangeError {
     Refused(String),
     #[error("no leader with a quorum answered within {CHANGE_TIMEOUT:?}, so the change may or may not be made")]
     Unavailable,
+}
+
+/// A removed node gets no more of the log, and so could finish no request. It therefore drains first.
+#[derive(Default)]
+pub(crate) struct Dismissal {
+    asked: CancellationToken,
+    drained: CancellationToken,
+}
+
+impl Dismissal {
+    pub(crate) async fn drain(&self) {
+        self.asked.cancel();
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.drained.cancelled()).await;
+    }
 }
 
 fn again(why: impl ToString) -> Status {
@@ -52,7 +68,21 @@ fn check_quorum(voters: &BTreeSet<u64>, members: &[MemberStatus], joining: Optio
 
 impl Group {
     pub async fn remove_member(&self, id: NodeId) -> Result<(), ChangeError> {
+        self.ask_leader(Kind::MayRemove(id.0)).await?;
+        if id == self.id() {
+            self.dismissal.drain().await;
+        } else if self.status().await.members.iter().any(|member| member.id == id && member.is_ready())
+            && let Ok(channel) = self.channel(id, Lane::Control)
+        {
+            let _ = tokio::time::timeout(DRAIN_TIMEOUT, raft_client(channel).dismiss(DismissRequest {})).await;
+        }
         self.ask_leader(Kind::Remove(id.0)).await
+    }
+
+    /// Waits until this node is about to be removed. The removal goes on when the guard is dropped.
+    pub async fn dismissed(&self) -> impl Send + use<> {
+        self.dismissal.asked.cancelled().await;
+        self.dismissal.drained.clone().drop_guard()
     }
 
     /// To `id`, or to any other voter.
@@ -107,6 +137,7 @@ impl Group {
         match kind {
             Kind::Join(join) => self.admit(join).await?,
             Kind::Remove(id) => self.remove(id).await?,
+            Kind::MayRemove(id) => drop(self.voters_without(id, &self.status().await.members)?),
             Kind::Lead(id) if id == self.id().0 => {}
             Kind::Lead(id) => self.hand_lead_to(id, &self.status().await.members).await?,
         }
@@ -158,14 +189,19 @@ impl Group {
         }
     }
 
+    /// Refuses if they would have no quorum.
+    fn voters_without(&self, id: u64, members: &[MemberStatus]) -> Result<BTreeSet<u64>, Status> {
+        let voters = self.membership().voter_ids().filter(|voter| *voter != id).collect();
+        check_quorum(&voters, members, None).map(|()| voters)
+    }
+
     async fn remove(&self, id: u64) -> Result<(), Status> {
         let members = self.status().await.members;
         match members.iter().find(|member| member.id.0 == id) {
             None => Ok(()),
             Some(learner) if !learner.voter => self.commit_members(ChangeMembers::RemoveNodes([id].into())).await,
             Some(_) => {
-                let voters = self.membership().voter_ids().filter(|voter| *voter != id).collect();
-                check_quorum(&voters, &members, None)?;
+                let voters = self.voters_without(id, &members)?;
                 if id == self.id().0 {
                     self.hand_lead_to(0, &members).await?;
                     return Err(again("the next leader removes this one"));

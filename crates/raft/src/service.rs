@@ -142,6 +142,11 @@ impl RaftService for PeerService {
         Ok(Response::new(peer::ChangeResponse { index: group.change_as_leader(kind).await? }))
     }
 
+    async fn dismiss(&self, request: Request<peer::DismissRequest>) -> Reply<peer::DismissResponse> {
+        self.admit(request)?.0.dismissal.drain().await;
+        Ok(Response::new(peer::DismissResponse {}))
+    }
+
     async fn read_index(&self, request: Request<peer::ReadIndexRequest>) -> Reply<storage::LogId> {
         let (group, _) = self.admit(request)?;
         let id = crate::read_barrier::read_index_as_leader(group).await.ok_or_else(|| failed("not the leader"))?;

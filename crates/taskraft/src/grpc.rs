@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
@@ -13,7 +14,8 @@ use crate::ops::Health;
 
 const SERVICES: [&str; 3] = ["", "taskraft.admin.v1.AdminService", "taskraft.worker.v1.WorkerService"];
 
-pub(crate) async fn serve(listener: Listener, routes: Routes) -> anyhow::Result<()> {
+/// Serves until `finishing` is cancelled, and then until the calls that are open have ended.
+pub(crate) async fn serve(listener: Listener, routes: Routes, finishing: CancellationToken) -> anyhow::Result<()> {
     let mut server = Server::builder()
         .http2_keepalive_interval(Some(Duration::from_secs(2)))
         .http2_keepalive_timeout(Some(Duration::from_secs(10)))
@@ -21,7 +23,7 @@ pub(crate) async fn serve(listener: Listener, routes: Routes) -> anyhow::Result<
         .initial_connection_window_size(16 << 20)
         .max_concurrent_streams(16 << 10);
     let connections = ReceiverStream::new(listener.connections).map(Ok::<_, std::io::Error>);
-    Ok(server.add_routes(routes).serve_with_incoming(connections).await?)
+    Ok(server.add_routes(routes).serve_with_incoming_shutdown(connections, finishing.cancelled()).await?)
 }
 
 /// For workers and administrators. gRPC health says what `/readyz` says.

@@ -133,7 +133,7 @@ impl Session {
     ) -> Result<(), Status> {
         let (closing, shutting_down) = (self.coordinator.closing.clone(), || unavailable("this node is shutting down"));
         let revision = closing.run_until_cancelled(self.commit_offer(offer)).await.ok_or_else(shutting_down)??;
-        let mut closing_since = None;
+        let (mut closing_since, mut may_get_calls) = (None, true);
         let limits = self.coordinator.settings.limits;
         let (max_result_bytes, max_checkpoint_bytes) =
             (limits.max_result_bytes as u64, limits.max_checkpoint_bytes as u64);
@@ -147,7 +147,7 @@ impl Session {
                 if self.direct_calls.is_empty() || waited > HANDOVER_STEP {
                     dispatches.close();
                 }
-                if self.direct_calls.is_empty() && dispatches.is_empty() || waited > 2 * HANDOVER_STEP {
+                if self.direct_calls.is_empty() && !may_get_calls || waited > 2 * HANDOVER_STEP {
                     return Err(shutting_down());
                 }
             }
@@ -178,8 +178,9 @@ impl Session {
                 },
                 () = closing.cancelled(), if closing_since.is_none() => closing_since = Some(Instant::now()),
                 hints = inbox.next() => self.deliver(hints).await?,
-                Some(dispatch) = dispatches.recv() => {
-                    if let Some(call) = self.direct_calls.open(dispatch, self.tenant.is_empty()) {
+                dispatch = dispatches.recv(), if may_get_calls => {
+                    may_get_calls = dispatch.is_some();
+                    if let Some(call) = dispatch.and_then(|dispatch| self.direct_calls.open(dispatch, self.tenant.is_empty())) {
                         self.send(node_message::Kind::DirectCall(call)).await?;
                     }
                 }

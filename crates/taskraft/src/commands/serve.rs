@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use taskraft_raft::Node;
 use tokio::task::JoinHandle;
@@ -16,21 +17,40 @@ use crate::tls::Tls;
 use crate::traces::Traces;
 use crate::{Exit, dashboard, grpc, guard, prometheus, shutdown};
 
+const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a node that was drained for its removal waits for it.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Replaces this process with a new one like it, so it returns only if that fails.
+fn start_again() -> anyhow::Result<()> {
+    let failure = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
+    Err(failure).context("this node must be started again")
+}
+
 /// Returns once the node has been removed from its cluster, and fails if it must not serve on.
-async fn take_part(node: &Node, health: &Health, settings: &Serve) -> anyhow::Result<()> {
+async fn take_part(
+    node: &Node,
+    health: &Health,
+    settings: &Serve,
+    drained: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
     let coordinator = health.coordinator.start(node, settings.coordinator()).await?;
     let group = coordinator.group();
+    let dismissed_in_vain = async {
+        let removal_may_go_on = group.dismissed().await;
+        drained.await;
+        drop(removal_may_go_on);
+        tokio::time::sleep(REMOVAL_TIMEOUT).await;
+        tracing::warn!("this node was drained for a removal that has not come, so it starts again");
+    };
     tokio::select! {
         fault = group.failed() => bail!("this node has stopped, to protect the cluster's data: {fault}"),
         refuted = node.refuted() => return Err(refuted.into()),
+        () = dismissed_in_vain => return start_again(),
         removed = node.removed(group) => removed?,
     }
-    if group.staleness().is_some() {
-        return Ok(());
-    }
-    // It was started on a former member's data, so it is meant to join. A new start sets that data aside.
-    let again = std::process::Command::new(std::env::current_exe()?).args(std::env::args_os().skip(1)).exec();
-    Err(again).context("this node was removed from its cluster, and could not start again as a new one")
+    // One that was started on a former member's data is meant to join. A new start sets that data aside.
+    if group.staleness().is_none() { start_again() } else { Ok(()) }
 }
 
 /// Gives up the lead, then the clients, then the workers, whose direct calls the clients may be waiting for.
@@ -45,9 +65,6 @@ async fn drain(health: &Health, delay: Duration, closing: CancellationToken, mcp
     let _ = mcp.await;
     if let Some(coordinator) = coordinator {
         coordinator.hand_over_workers().await;
-        // It may have been elected again meanwhile.
-        coordinator.group().stand_down().await;
-        coordinator.group().shutdown().await;
     }
 }
 
@@ -74,7 +91,7 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
     shutdown::follow_parent();
     let traces = Traces::start(settings.otlp_endpoint.as_ref(), "taskraft")?;
 
-    let (health, closing) = (Health::default(), CancellationToken::new());
+    let (health, closing, finishing) = (Health::default(), CancellationToken::new(), CancellationToken::new());
     let starting = &health.coordinator;
     // Health is served while a large state is still loading.
     let pages = ops::router(health.clone(), prometheus::install()?).merge(dashboard::router(starting, &settings.mcp()));
@@ -91,15 +108,17 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
         () = &mut stop => return Ok(Exit::Success),
     };
     tracing::info!("{ports}");
-    let mut peer = tokio::spawn(grpc::serve(peer, guard::by_secret(starting.peer_routes(&node), node.gate())));
+    let mut peer =
+        tokio::spawn(grpc::serve(peer, guard::by_secret(starting.peer_routes(&node), node.gate()), finishing.clone()));
     let routes = grpc::public_routes(health.clone()).await?;
-    let mut public = tokio::spawn(grpc::serve(public, guard::by_token(routes, starting.clone())));
+    let mut public = tokio::spawn(grpc::serve(public, guard::by_token(routes, starting.clone()), finishing.clone()));
     let (leaving, mcp_settings) = (health.leaving.clone(), settings.mcp());
     let mcp =
         clients.spawn(taskraft_mcp::serve(mcp.connections, starting.clone(), mcp_settings, leaving, closing.clone()));
 
+    let drained = drain(&health, settings.shutdown_delay, closing, mcp).shared();
     let is_removed = tokio::select! {
-        removed = take_part(&node, &health, &settings) => removed.map(|()| true)?,
+        removed = take_part(&node, &health, &settings, drained.clone()) => removed.map(|()| true)?,
         ended = &mut peer => bail!("the peer listener has stopped: {ended:?}"),
         ended = &mut public => bail!("the gRPC listener has stopped: {ended:?}"),
         () = &mut stop => false,
@@ -110,11 +129,17 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
         }
         false => tracing::info!("shutting down"),
     }
-    drain(&health, settings.shutdown_delay, closing, mcp).await;
+    drained.await;
+    if let Some(coordinator) = starting.get() {
+        // It may have been elected again meanwhile.
+        coordinator.group().stand_down().await;
+        coordinator.group().shutdown().await;
+    }
+    // The last replies may still be on their way out. The leader's stream of entries never ends by itself.
+    finishing.cancel();
+    let _ = tokio::time::timeout(FINISH_TIMEOUT, async { tokio::join!(peer, public) }).await;
     if is_removed {
         // If it ended, a supervisor would start it again, and it would undo its own removal.
-        peer.abort();
-        public.abort();
         stop.await;
     }
     traces.flush().await;

@@ -1,0 +1,213 @@
+//! Workers that follow the protocol, as the SDK does, and the sessions that serve them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use taskraft_core::{AttemptId, Fence, LogTime, TaskId, WorkerId};
+use taskraft_proto::storage::{Attach, Detach, Report, command::Kind, outcome::Code};
+use taskraft_proto::worker::{Failure, Listing, Offer, Question, ToolOptions, Write, write::End};
+
+use super::cluster::Cluster;
+use crate::session::deliveries::{Deliveries, Owed};
+use crate::signals::Hints;
+
+const SLOTS: u32 = 4;
+
+pub(super) struct Run {
+    pub(super) fence: Fence,
+    pub(super) worker: WorkerId,
+    has_suspended: bool,
+}
+
+/// What really ran, as the workers know it.
+#[derive(Default)]
+pub(super) struct Runs {
+    by_task: BTreeMap<TaskId, Vec<Run>>,
+    troubled: BTreeSet<WorkerId>,
+}
+
+impl Runs {
+    pub(super) fn of(&self, task: TaskId) -> &[Run] {
+        self.by_task.get(&task).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn was_troubled(&self, worker: WorkerId) -> bool {
+        self.troubled.contains(&worker)
+    }
+
+    fn start(&mut self, attempt: AttemptId, worker: WorkerId, retry_safe: bool) {
+        let runs = self.by_task.entry(attempt.task).or_default();
+        assert!(runs.iter().all(|run| run.fence != attempt.fence), "{attempt:?} ran twice");
+        assert!(retry_safe || runs.iter().all(|run| run.has_suspended), "an unsafe tool ran again in {attempt:?}");
+        runs.push(Run { fence: attempt.fence, worker, has_suspended: false });
+    }
+}
+
+struct Held {
+    done_at: LogTime,
+    has_answer: bool,
+    is_asking: bool,
+    sequence: u64,
+    /// It is sent again until it is acknowledged.
+    write: Option<Write>,
+}
+
+enum Stream {
+    Closed,
+    Attaching(Attach, Vec<AttemptId>),
+    Open(Deliveries, VecDeque<Owed>),
+}
+
+pub(super) struct Worker {
+    id: WorkerId,
+    epoch: u64,
+    stream: Stream,
+    held: BTreeMap<AttemptId, Held>,
+    frozen_until: LogTime,
+}
+
+fn offer() -> Offer {
+    let listing = |(name, retry_safe): (&str, bool)| {
+        let options = Some(ToolOptions { retry_safe, ..ToolOptions::default() });
+        Listing { name: name.to_owned(), options, ..Listing::default() }
+    };
+    Offer { revision: 1, slots: SLOTS, listings: [("safe", true), ("unsafe", false)].map(listing).into() }
+}
+
+impl Held {
+    fn report(&mut self, attempt: AttemptId, questions: Vec<Question>, end: Option<End>) {
+        self.sequence += 1;
+        self.write =
+            Some(Write { id: Some(attempt.into()), sequence: self.sequence, questions, end, ..Write::default() });
+    }
+
+    fn is_ending(&self) -> bool {
+        self.write.as_ref().is_some_and(|write| write.end.is_some())
+    }
+
+    fn work(&mut self, attempt: AttemptId, runs: &mut Runs, rng: &mut StdRng) {
+        let question = vec![Question { key: "go".to_owned(), ..Question::default() }];
+        match rng.random_range(0..10) {
+            0 => {
+                self.report(attempt, Vec::new(), Some(End::Failure(Failure { retryable: true, ..Failure::new(1, "") })))
+            }
+            1 | 2 if !self.has_answer => {
+                self.is_asking = true;
+                self.report(attempt, question, None);
+            }
+            3 | 4 if !self.has_answer => {
+                let own =
+                    runs.by_task.get_mut(&attempt.task).unwrap().iter_mut().find(|run| run.fence == attempt.fence);
+                own.unwrap().has_suspended = true;
+                self.report(attempt, question, Some(End::Suspend(Default::default())));
+            }
+            _ => self.report(attempt, Vec::new(), Some(End::Result(attempt.fence.0.to_be_bytes().to_vec().into()))),
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn new(id: u64) -> Self {
+        Self { id: WorkerId(id), epoch: 0, stream: Stream::Closed, held: BTreeMap::new(), frozen_until: LogTime(0) }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub(super) fn suffer(&mut self, now: LogTime, runs: &mut Runs, rng: &mut StdRng) {
+        let id = self.id;
+        match rng.random_range(0..400) {
+            0 => *self = Self::new(now.0 * 8 + id.0 % 8),
+            1 | 2 => self.frozen_until = now.plus_ms(rng.random_range(1000..20_000)),
+            _ => return,
+        }
+        runs.troubled.insert(id);
+    }
+
+    pub(super) fn hear(&mut self, command: &Kind, code: Code) {
+        match (command, &mut self.stream) {
+            (Kind::Attach(attach), Stream::Attaching(own, held)) if attach == own => {
+                let deliveries = Deliveries::new(self.id, self.epoch, held.drain(..));
+                self.stream =
+                    if code == Code::Done { Stream::Open(deliveries, VecDeque::new()) } else { Stream::Closed };
+            }
+            (Kind::Report(Report { worker, write: Some(write), .. }), Stream::Open(_, inbox))
+                if *worker == self.id.0 =>
+            {
+                let attempt = write.id.as_ref().and_then(AttemptId::from_wire).unwrap();
+                // An acknowledgement cannot overtake what the stream carries before it.
+                let Some(held) = self.held.get_mut(&attempt).filter(|_| inbox.is_empty()) else { return };
+                if held.write.take_if(|sent| sent == write).is_some() && write.end.is_some() {
+                    self.held.remove(&attempt);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn receive(&mut self, owed: Owed, now: LogTime, runs: &mut Runs, rng: &mut StdRng) {
+        match owed {
+            Owed::Assignment(task, answers) => {
+                runs.start(task.attempt_id(), self.id, task.policy.retry_safe);
+                let (done_at, has_answer) = (now.plus_ms(rng.random_range(0..3000)), !answers.is_empty());
+                self.held.insert(
+                    task.attempt_id(),
+                    Held { done_at, has_answer, is_asking: false, sequence: 0, write: None },
+                );
+            }
+            Owed::Answers(attempt, _) => {
+                self.held.get_mut(&attempt).into_iter().for_each(|held| held.has_answer = true)
+            }
+            Owed::Stop { attempt, .. } => {
+                let never_arrived =
+                    || Held { done_at: now, has_answer: false, is_asking: false, sequence: 0, write: None };
+                let held = self.held.entry(attempt).or_insert_with(never_arrived);
+                if !held.is_ending() {
+                    held.report(attempt, Vec::new(), Some(End::Stopped(Default::default())));
+                }
+            }
+        }
+    }
+
+    /// Gives what it sends.
+    pub(super) fn tick(&mut self, now: LogTime, cluster: &mut Cluster, runs: &mut Runs, rng: &mut StdRng) -> Vec<Kind> {
+        if now < self.frozen_until {
+            return Vec::new();
+        }
+        cluster.renew(self.id);
+        let (worker, mut sent) = (self.id.0, Vec::new());
+        match &mut self.stream {
+            Stream::Closed => {
+                self.epoch += 1;
+                let attach =
+                    Attach { worker, epoch: self.epoch, proposed_at: now.0, offer: Some(offer()), ..Attach::default() };
+                self.stream = Stream::Attaching(attach, self.held.keys().copied().collect());
+            }
+            Stream::Attaching(attach, _) => sent.extend(rng.random_bool(0.3).then(|| Kind::Attach(attach.clone()))),
+            // Its node dies, with whatever was on the way.
+            Stream::Open(..) if !self.held.is_empty() && rng.random_bool(0.01) => {
+                self.stream = Stream::Closed;
+                sent.push(Kind::Detach(Detach { worker, epoch: self.epoch }));
+            }
+            Stream::Open(deliveries, inbox) => {
+                let arrived: Vec<_> = inbox.drain(..rng.random_range(0..=inbox.len())).collect();
+                match deliveries.reconcile(&cluster.state, Hints { everything: true, ..Hints::default() }) {
+                    Some(owed) => inbox.extend(owed),
+                    None => self.stream = Stream::Closed,
+                }
+                arrived.into_iter().for_each(|owed| self.receive(owed, now, runs, rng));
+            }
+        }
+        for (attempt, held) in &mut self.held {
+            if held.write.is_none() && now >= held.done_at && (held.has_answer || !held.is_asking) {
+                held.work(*attempt, runs, rng);
+            }
+            if held.write.is_some() && matches!(self.stream, Stream::Open(..)) && rng.random_bool(0.3) {
+                sent.push(Kind::Report(Report { worker, write: held.write.clone(), ..Report::default() }));
+            }
+        }
+        sent
+    }
+}

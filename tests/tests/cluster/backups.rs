@@ -1,0 +1,130 @@
+//! Backups, and new clusters made from them or from a survivor.
+
+use std::fs;
+
+use serde_json::json;
+use taskraft_proto::codes;
+use taskraft_tests::{Cluster, assert_has, under_light_load};
+
+fn text(path: &std::path::Path) -> String {
+    path.to_str().unwrap().to_owned()
+}
+
+/// Live tasks of each kind, made before a copy.
+struct Unfinished {
+    running: String,
+    queued: String,
+    safe: String,
+}
+
+impl Unfinished {
+    async fn start(cluster: &Cluster) -> Self {
+        let client = cluster.client(0);
+        let running = client.start("single", json!({"seconds": 1000})).await;
+        let (queued, safe) = (client.start("single", json!({})).await, client.start("ask_then_work", json!({})).await);
+        cluster.await_event(&running, "start 1").await;
+        client.wait(&safe, "input_required").await;
+        Self { running, queued, safe }
+    }
+
+    async fn assert_refounded(&self, cluster: &Cluster) {
+        let client = cluster.client(2);
+        for task in [&self.running, &self.queued] {
+            assert_eq!(client.get(task).await.unwrap()["error"]["code"], codes::OUTCOME_UNKNOWN);
+        }
+        cluster.await_event(&self.running, "stopped").await;
+        client.answer(&self.safe, "first", json!({"word": "anew"})).await;
+        assert_eq!(client.text(&self.safe).await, "done anew");
+        assert_eq!(cluster.journal(&self.queued), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_backup_under_load_founds_a_new_cluster_that_the_old_members_cannot_join() {
+    let mut cluster = Cluster::start(3, &["--verify-interval=1s"]).await;
+    let (_worker, file, old) = (cluster.worker().await, text(&cluster.dir().join("backup")), cluster.status().await);
+    let (unfinished, client) = (Unfinished::start(&cluster).await, cluster.client(0));
+    let ended = client.start("work", json!({"label": "ended"})).await;
+    let result = client.wait(&ended, "completed").await;
+    let mut just_before = String::new();
+    let back_up = async {
+        just_before = client.start("safe_work", json!({"label": "kept"})).await;
+        cluster.succeeds(&["backup", &file]).await;
+    };
+    let after = under_light_load(&[cluster.client(1)], back_up).await.pop().unwrap();
+
+    cluster.kill_all();
+    let old_disk = cluster.dir().join("old");
+    fs::rename(&cluster.nodes[2].data_dir, &old_disk).unwrap();
+    cluster.nodes[..2].iter_mut().for_each(|node| node.wipe());
+    let restored = cluster.json(&["restore", &file, "--data-dir", &text(&cluster.nodes[1].data_dir)]).await;
+    cluster.start_all().await;
+    let new = cluster.await_whole().await.cluster_id;
+    assert!(new != old.cluster_id && restored["cluster_id"] == new);
+    assert_eq!(cluster.client(2).get(&ended).await.unwrap(), result);
+    assert_eq!(cluster.client(0).text(&just_before).await, "done kept");
+    assert_has(cluster.client(0).get(&after).await.unwrap_err(), "-32602");
+    unfinished.assert_refounded(&cluster).await;
+    cluster.assert_same_state().await;
+
+    cluster.nodes[2].kill();
+    cluster.nodes[2].data_dir = old_disk;
+    cluster.nodes[2].start();
+    assert_has(cluster.nodes[2].stopped().await, "belongs to another cluster");
+}
+
+#[tokio::test]
+async fn a_survivor_founds_a_new_cluster_with_all_that_it_holds() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    cluster.crown(0).await;
+    let (_worker, survivor) = (cluster.worker().await, text(&cluster.nodes[0].data_dir));
+    let unfinished = Unfinished::start(&cluster).await;
+    let last = cluster.client(0).start("safe_work", json!({"label": "kept"})).await;
+    cluster.nodes[1..].iter_mut().for_each(|node| node.wipe());
+    assert_has(cluster.fails(&["recover", "--data-dir", &survivor]).await, "in use");
+    assert_has(cluster.fails(&["recover", "--data-dir", &text(&cluster.nodes[1].data_dir)]).await, "no ");
+
+    cluster.nodes[0].kill();
+    assert_has(cluster.succeeds(&["recover", "--data-dir", &survivor]).await, "2 failed as \"outcome unknown\"");
+    cluster.start_all().await;
+    cluster.await_whole().await;
+    assert_eq!(cluster.client(1).text(&last).await, "done kept");
+    unfinished.assert_refounded(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
+    let mut cluster = Cluster::start(1, &[]).await;
+    let (_worker, shelf) = (cluster.worker().await, cluster.dir().join("shelf"));
+    let task = cluster.client(0).start("work", json!({"label": "kept"})).await;
+    cluster.client(0).wait(&task, "completed").await;
+    fs::create_dir(&shelf).unwrap();
+    fs::write(shelf.join("taskraft-notes.backup"), "someone else's").unwrap();
+    let mut files = Vec::new();
+    for _ in 0..3 {
+        files.push(cluster.json(&["backup", &text(&shelf), "--keep=2"]).await["file"].as_str().unwrap().to_owned());
+    }
+    assert_eq!(files.iter().map(|file| fs::exists(file).unwrap()).collect::<Vec<_>>(), [false, true, true]);
+    assert_eq!(fs::read_dir(&shelf).unwrap().count(), 3);
+
+    let (whole, damaged, target) =
+        (fs::read(&files[2]).unwrap(), cluster.dir().join("damaged"), cluster.dir().join("new"));
+    let flipped = |at: usize| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat();
+    let cut = [0, 18, whole.len() / 2, whole.len() - 1].map(|length| whole[..length].to_vec());
+    for bytes in cut.into_iter().chain([0, 17, whole.len() / 2, whole.len() - 1].map(flipped)).chain([whole.repeat(2)])
+    {
+        fs::write(&damaged, bytes).unwrap();
+        assert_has(
+            cluster.fails(&["restore", &text(&damaged), "--data-dir", &text(&target)]).await,
+            "not a whole Taskraft backup",
+        );
+        assert!(!target.exists());
+    }
+    cluster.kill_all();
+    assert_has(cluster.fails(&["backup", &files[2]]).await, "no backup was made");
+    assert_eq!(fs::read(&files[2]).unwrap(), whole);
+    let in_use = text(&cluster.nodes[0].data_dir);
+    assert_has(cluster.fails(&["restore", &files[2], "--data-dir", &in_use]).await, "a restore overwrites nothing");
+    cluster.start_all().await;
+    assert_eq!(cluster.client(0).text(&task).await, "done kept");
+}

@@ -1,0 +1,202 @@
+//! Links that stall, leaders that come and go, and clocks that are wrong.
+
+use std::time::{Duration, SystemTime};
+
+use rustix::process::Signal;
+use serde_json::json;
+use taskraft_proto::codes;
+use taskraft_tests::{Cluster, Node, assert_each_completed_once, eventually, under_light_load, until};
+use tokio::time::sleep;
+
+async fn linked(flags: &[&str]) -> Cluster {
+    Cluster::plan(3, flags).with_links().await.started().await
+}
+
+/// Waits until a follower that stays behind can catch up only by a snapshot.
+async fn purged_past(cluster: &Cluster, behind: &Node) {
+    let reached = behind.metric("taskraft_raft_last_index").await;
+    for node in cluster.nodes.iter().filter(|node| node.peer != behind.peer) {
+        until("the log to be purged", async || node.metric("taskraft_raft_purged_index").await > reached + 50.0).await;
+    }
+}
+
+async fn long_tasks(cluster: &Cluster, node: usize) -> [String; 2] {
+    let client = cluster.client(node);
+    let tasks = [
+        client.start("work", json!({"seconds": 1000})).await,
+        client.start("safe_work", json!({"seconds": 1000})).await,
+    ];
+    for task in &tasks {
+        cluster.await_event(task, "saved 0.5").await;
+    }
+    tasks
+}
+
+async fn assert_undisturbed(cluster: &Cluster, tasks: &[String]) {
+    for task in tasks {
+        let steps = cluster.journal(task).len();
+        until("the task to go on", async || cluster.journal(task).len() > steps + 1).await;
+        let detail = cluster.json(&["task", "show", task]).await;
+        assert_eq!((&detail["state"], &detail["attempt"]), (&json!("running"), &json!(1)), "{detail}");
+    }
+}
+
+#[tokio::test]
+async fn a_leader_that_stalls_for_three_leases_and_wakes_deposed_harms_no_task() {
+    let mut cluster = Cluster::start(3, &["--worker-lost-after=5s"]).await;
+    let (_worker, (leader, others)) = (cluster.worker().await, cluster.roles().await);
+    let tasks = long_tasks(&cluster, others[0]).await;
+    cluster.nodes[leader].process().signal(Signal::STOP);
+    sleep(Duration::from_secs(15)).await;
+    cluster.nodes[leader].process().signal(Signal::CONT);
+    cluster.await_whole().await;
+    assert_undisturbed(&cluster, &tasks).await;
+}
+
+#[tokio::test]
+async fn elections_more_often_than_the_lease_keep_neither_a_dead_worker_nor_an_expired_task() {
+    let cluster = Cluster::start(3, &["--worker-lost-after=8s"]).await;
+    let (mut worker, client) = (cluster.worker().await, cluster.client(0));
+    let (brief, [long, _]) = (client.start("brief", json!({"seconds": 1})).await, long_tasks(&cluster, 0).await);
+    client.wait(&brief, "completed").await;
+    worker.kill();
+    let elections = async {
+        loop {
+            cluster.succeeds(&["member", "transfer-leader"]).await;
+            sleep(Duration::from_millis(1500)).await;
+        }
+    };
+    let expiry = async {
+        until("the task to expire", async || client.get(&brief).await.is_err()).await;
+        assert_eq!(client.wait(&long, "failed").await["error"]["code"], codes::WORKER_LOST);
+    };
+    tokio::select! {
+        () = elections => {}
+        () = expiry => assert!(cluster.status().await.term >= 4),
+    }
+}
+
+#[tokio::test]
+async fn a_leader_whose_clock_is_an_hour_off_expires_nothing_and_never_turns_time_back() {
+    let cluster = Cluster::start(3, &["--retention=10m", "--run-timeout=10m"]).await;
+    let (_worker, client, mut last_ms) = (cluster.worker().await, cluster.client(0), 0);
+    let (ended, live) = (client.start("work", json!({})).await, long_tasks(&cluster, 0).await);
+    for (node, offset_ms) in [(1, 3_600_000), (2, -3_600_000), (0, 0)] {
+        cluster.nodes[node].inject("clock_offset_ms", offset_ms);
+        cluster.crown(node).await;
+        // Clocks are compared once a second.
+        sleep(Duration::from_millis(1500)).await;
+        let task = cluster.client(node).start("work", json!({})).await;
+        let created_ms = cluster.json(&["task", "show", &task]).await["created_at_ms"].as_u64().unwrap();
+        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+        assert!(created_ms > last_ms && created_ms.abs_diff(now_ms) < 60_000, "{created_ms} at {now_ms}");
+        last_ms = created_ms;
+    }
+    assert_eq!(client.text(&ended).await, "done ");
+    assert_undisturbed(&cluster, &live).await;
+}
+
+#[tokio::test]
+async fn a_follower_that_is_cut_off_for_30_s_catches_up_with_no_election() {
+    let cluster = linked(&["--heartbeat-interval=250ms"]).await;
+    let (leader, others) = cluster.roles().await;
+    let (_worker, term) = (cluster.worker_on(leader).await, cluster.status().await.term);
+    cluster.isolate(others[0]);
+    let missed = cluster.client(leader).start("work", json!({})).await;
+    sleep(Duration::from_secs(30)).await;
+    cluster.mend_links();
+    assert_eq!(cluster.client(others[0]).text(&missed).await, "done ");
+    assert_eq!(cluster.await_whole().await.term, term);
+}
+
+#[tokio::test]
+async fn a_slow_snapshot_that_is_interrupted_still_leads_to_normal_replication() {
+    let mut cluster = linked(&["--snapshot-after-bytes=16KiB", "--verify-interval=1s"]).await;
+    cluster.crown(0).await;
+    let (_worker, client) = (cluster.worker_on(0).await, [cluster.client(0)]);
+    cluster.nodes.iter().for_each(|node| node.inject("slow_snapshot_ms", 300));
+    let catch_up = async {
+        cluster.isolate(2);
+        purged_past(&cluster, &cluster.nodes[2]).await;
+        let node = &mut cluster.nodes[2];
+        node.kill();
+        node.start();
+        until("the node to start", async || node.process().output().matches("started").count() == 2).await;
+        let incoming = node.data_dir.join("snapshots");
+        let count = || std::fs::read_dir(&incoming).unwrap().count();
+        let own = count();
+        cluster.mend_links();
+        until("a snapshot to be on its way", async || count() > own).await;
+        cluster.nodes[2].kill();
+        cluster.start_all().await;
+    };
+    let tasks = under_light_load(&client, catch_up).await;
+    assert!((1.0..=2.0).contains(&cluster.nodes[2].metric("taskraft_snapshots_installed_total").await));
+    assert_each_completed_once(&cluster, &cluster.client(2), &tasks).await;
+    cluster.assert_same_state().await;
+}
+
+#[tokio::test]
+async fn a_node_that_catches_up_by_snapshot_tells_its_workers_and_waiters_what_it_skipped() {
+    let cluster =
+        linked(&["--snapshot-after-bytes=16KiB", "--worker-move-after=100s", "--worker-lost-after=100s"]).await;
+    cluster.crown(0).await;
+    let (_worker, client, behind) = (cluster.worker_on(2).await, cluster.client(0), &cluster.nodes[2]);
+    let [cancelled, _] = long_tasks(&cluster, 0).await;
+    let mut waiter =
+        behind.client().stream("subscriptions/listen", json!({"notifications": {"taskIds": [cancelled]}})).await;
+    waiter.until("notifications/tasks").await;
+
+    cluster.isolate(2);
+    let assigned = client.start("work", json!({})).await;
+    client.cancel(&cancelled).await.unwrap();
+    let filler = async {
+        loop {
+            client.start("mirror", json!({"filler": "x".repeat(2000)})).await;
+        }
+    };
+    tokio::select! {
+        () = filler => {}
+        () = purged_past(&cluster, behind) => {}
+    }
+    // The leader must give up the entries that it has on their way.
+    cluster.crown(1).await;
+    assert_eq!(cluster.journal(&assigned), [""; 0]);
+    cluster.mend_links();
+
+    while waiter.until("notifications/tasks").await["params"]["status"] != "cancelled" {}
+    cluster.await_event(&cancelled, "stopped").await;
+    client.wait(&assigned, "completed").await;
+    assert_eq!(cluster.journal(&assigned), ["start 1"]);
+    assert!(behind.metric("taskraft_snapshots_installed_total").await >= 1.0);
+}
+
+#[tokio::test]
+async fn a_worker_whose_node_is_cut_off_moves_and_no_task_restarts() {
+    let cluster = linked(&["--worker-lost-after=5s"]).await;
+    let _worker = cluster.worker().await;
+    let (tasks, status) = (long_tasks(&cluster, 0).await, cluster.status().await);
+    let home = status.members.iter().position(|member| member.id == status.workers[0].node_id).unwrap();
+    cluster.isolate(home);
+    sleep(Duration::from_secs(8)).await;
+    assert_undisturbed(&cluster, &tasks).await;
+    assert_ne!(cluster.status().await.workers[0].node_id, status.workers[0].node_id);
+}
+
+#[tokio::test]
+async fn a_leader_that_can_send_but_not_hear_is_replaced() {
+    let cluster = linked(&[]).await;
+    let (leader, others) = cluster.roles().await;
+    let (_worker, client) = (cluster.worker().await, [cluster.client(others[0])]);
+    let deafen = async {
+        cluster.cut(|_, to| to == leader);
+        eventually("another leader", async || {
+            let status = cluster.nodes[others[0]].status().await?;
+            status.members.into_iter().find(|member| member.leader && member.address != cluster.nodes[leader].peer)
+        })
+        .await;
+    };
+    let tasks = under_light_load(&client, deafen).await;
+    cluster.mend_links();
+    assert_each_completed_once(&cluster, &cluster.client(leader), &tasks).await;
+}
