@@ -14,7 +14,9 @@ spec:
     - port: ops
       scheme: {{ include "taskraft.scheme" $ }}
       relabelings:
-        - {action: replace, targetLabel: job, replacement: {{ include "taskraft.fullname" $ }}}
+        # The alerts look for jobs with "taskraft" in their name.
+        {{- $name := include "taskraft.fullname" $ }}
+        - {action: replace, targetLabel: job, replacement: {{ if not (contains "taskraft" $name) }}taskraft-{{ end }}{{ $name }}}
       {{- with include "taskraft.tlsSecret" $ }}
       tlsConfig:
         serverName: {{ include "taskraft.mcpHost" $ }}
