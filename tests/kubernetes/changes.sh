@@ -106,7 +106,7 @@ scales_to_5_3_5_on_kept_volumes() {
   scale_to 3
   scale_to 5
   for n in 3 4; do
-    [ "$(member_id "$n")" != "${removed[n]}" ] || die "the removed member ${removed[n]} votes again"
+    expect_new "the id of node $n" "$(member_id "$n")" "${removed[n]}"
     on_node "$n" test -d "/var/lib/taskraft/set-aside-${removed[n]}" || die "node $n has not set its old data aside"
   done
   expect "the first three pods" "$(pods node .metadata.uid | sed -n 1,3p)" "$staying"

@@ -53,7 +53,7 @@ comes_back_when_all_pods_are_deleted() {
   addresses=$(pods node .status.podIP)
   kubectl delete pod "$release"-{0,1,2} --now --timeout "${PATIENCE}s" >/dev/null
   after_outage
-  [ "$(pods node .status.podIP)" != "$addresses" ] || die "the pods have their old addresses, so this shows nothing"
+  expect_new "the pods' addresses" "$(pods node .status.podIP)" "$addresses"
 }
 
 # lose_volume N [FLAG...]
@@ -66,7 +66,7 @@ lose_volume() {
 is_waiting() { kubectl logs "$release-0" | grep 'this node is empty, and waits'; }
 
 founds_nothing_when_pod_0_is_empty_and_alone() {
-  local cluster old
+  local cluster old n
   cluster=$(cluster_id) old=$(member_id 0)
   stall_next_start 1
   stall_next_start 2
@@ -74,10 +74,11 @@ founds_nothing_when_pod_0_is_empty_and_alone() {
   lose_volume 0 --now
   await is_waiting
   expect "readiness" "$(pods node '.status.containerStatuses[0].ready' | xargs)" "false false false"
-  for n in 1 2; do await is_running "$release-$n" && end_stall "$n"; done
+  for n in 1 2; do await is_running "$release-$n"; done
+  for n in 1 2; do end_stall "$n"; done
   after_outage
   expect "the cluster" "$(cluster_id)" "$cluster"
-  [ "$(member_id 0)" != "$old" ] || die "the empty node votes under its old id"
+  expect_new "the id of node 0" "$(member_id 0)" "$old"
 }
 
 # await_job SELECTOR_OR_NAME...
@@ -113,7 +114,7 @@ restores_a_backup() {
   client forget_since_mark
   client resume sleep
   after_outage
-  [ "$(cluster_id)" != "$cluster" ] || die "this is still the old cluster"
+  expect_new "the cluster" "$(cluster_id)" "$cluster"
 }
 
 replaces_a_lost_volume_and_restores_nothing() {
@@ -122,7 +123,7 @@ replaces_a_lost_volume_and_restores_nothing() {
   lose_volume 0
   await has_nodes 3
   expect "the cluster" "$(cluster_id)" "$cluster"
-  [ "$(member_id 0)" != "$old" ] || die "the empty node votes under its old id"
+  expect_new "the id of node 0" "$(member_id 0)" "$old"
   client expect_no_failure
   client expect_no_loss
 }

@@ -4,12 +4,15 @@
 
 PATIENCE=${PATIENCE:-120}
 
-kubectl() { command kubectl --context "$context" -n "$namespace" "$@"; }
+kubectl() { timeout --foreground $((2 * PATIENCE)) kubectl --context "$context" -n "$namespace" "$@"; }
 helm() { command helm --kube-context "$context" -n "$namespace" "$@"; }
 die() { echo "FAILED: $*" >&2 && exit 1; }
 
 # expect WHAT ACTUAL WANTED
 expect() { [ "$2" = "$3" ] || die "$1: expected '$3', found '$2'"; }
+
+# expect_new WHAT ACTUAL OLD
+expect_new() { [[ -n $2 && $2 != "$3" ]] || die "$1: expected another than '$3', found '$2'"; }
 
 # await COMMAND...
 await() {
@@ -21,7 +24,7 @@ await() {
 }
 
 # inside POD COMMAND...
-inside() { timeout "$((2 * PATIENCE))" kubectl --context "$context" -n "$namespace" exec -i "$1" -- "${@:2}"; }
+inside() { kubectl exec -i "$1" -- "${@:2}"; }
 on_node() { inside "$release-$1" "${@:2}" </dev/null; }
 client() { inside "client-of-$release" sh /fixtures/client.sh "$@" </dev/null; }
 
