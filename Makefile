@@ -1,5 +1,5 @@
 # Every target installs what it is missing first.
-.PHONY: setup build run demo test lint interop fuzz bench
+.PHONY: setup build run demo test lint interop faults dashboard-test helm-test fuzz bench
 
 # Tests mostly wait for clocks, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
@@ -26,15 +26,30 @@ lint: setup
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	cargo clippy --locked --workspace --test interop --all-features -- --deny warnings
 	@scripts/lint-scripts
+	@deploy/monitoring/check
+	@tests/kubernetes/lint
 
 interop: setup
 	@tests/clients/setup
 	cargo build --locked --workspace
 	. tests/clients/env.sh && cargo test --locked --workspace --test interop -- --test-threads=4
 
+# As in: make faults FAULTS="--faults 250 --seed 2"
+faults: setup
+	cargo build --locked --workspace
+	target/debug/taskraft-faults $(FAULTS)
+
+dashboard-test: setup
+	cargo build --locked --workspace
+	tests/dashboard/run target/debug/taskraft
+
+helm-test:
+	tests/kubernetes/run
+
 fuzz: setup
 	@fuzz/run $(FUZZ_SECONDS)
 
-bench: build
+# As in: make bench PARTS="peers soak"
+bench: setup
 	cargo build --locked --release --package taskraft --package taskraft-benches
-	target/release/taskraft-benches
+	PEERS_HOME=$$(benches/peers/setup) && export PEERS_HOME && target/release/taskraft-benches $(PARTS)

@@ -1,8 +1,5 @@
 //! A bare HTTP/1.1 connection, so that the load takes little of the machine from what it measures.
 
-use std::cell::Cell;
-use std::time::{Duration, Instant};
-
 use futures::future::join_all;
 use taskraft_tests::{Client, Cluster};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -39,10 +36,14 @@ impl Connection {
                 body.len()
             )
         };
-        let stream = TcpStream::connect(client.url.authority()).await.unwrap();
-        stream.set_nodelay(true).unwrap();
         let (create, get) = (request("tools/call", call), request("tasks/get", &format!(r#"{{"taskId":"{NO_ID}"}}"#)));
-        Self { stream, buffer: Vec::with_capacity(4096), create, get }
+        Self { create, get, ..Self::to(client.url.authority()).await.unwrap() }
+    }
+
+    pub(crate) async fn to(address: &str) -> Option<Self> {
+        let stream = TcpStream::connect(address).await.ok()?;
+        stream.set_nodelay(true).unwrap();
+        Some(Self { stream, buffer: Vec::with_capacity(4096), create: String::new(), get: String::new() })
     }
 
     /// `count` connections, spread over the nodes.
@@ -53,16 +54,23 @@ impl Connection {
     /// Polls `task`, or with none, creates one. Returns the whole response.
     pub(crate) async fn exchange(&mut self, task: Option<&str>) -> &str {
         let request = task.map_or_else(|| self.create.clone(), |id| self.get.replace(NO_ID, id));
-        self.stream.write_all(request.as_bytes()).await.unwrap();
+        self.send(&request).await.expect("the node closed the connection")
+    }
+
+    pub(crate) async fn send(&mut self, request: &str) -> Option<&str> {
+        self.stream.write_all(request.as_bytes()).await.ok()?;
         self.buffer.clear();
         let is_whole = |response: &str| {
             let (head, body) = response.split_once("\r\n\r\n")?;
-            Some(body.len() >= between(head, "content-length: ", '\r')?.parse().ok()?)
+            let length = head
+                .lines()
+                .find_map(|line| line.get(..16)?.eq_ignore_ascii_case("content-length: ").then(|| &line[16..]));
+            Some(length.map_or_else(|| body.ends_with("0\r\n\r\n"), |length| Ok(body.len()) == length.parse()))
         };
         while str::from_utf8(&self.buffer).ok().and_then(is_whole) != Some(true) {
-            assert!(self.stream.read_buf(&mut self.buffer).await.unwrap() > 0, "the node closed the connection");
+            self.stream.read_buf(&mut self.buffer).await.ok().filter(|read| *read > 0)?;
         }
-        str::from_utf8(&self.buffer).unwrap()
+        str::from_utf8(&self.buffer).ok()
     }
 
     pub(crate) async fn create(&mut self) -> String {
@@ -80,21 +88,4 @@ impl Connection {
             assert!(response.contains(r#""status":"working""#), "{response}");
         }
     }
-}
-
-/// Runs `round` on every connection for `duration`, and returns how much it counted each second.
-pub(crate) async fn rate(
-    connections: &mut [Connection],
-    duration: Duration,
-    round: impl AsyncFn(&mut Connection) -> usize,
-) -> f64 {
-    let (started, count) = (Instant::now(), Cell::new(0));
-    let lanes = connections.iter_mut().map(async |connection| {
-        while started.elapsed() < duration {
-            let done = round(connection).await;
-            count.set(count.get() + done);
-        }
-    });
-    join_all(lanes).await;
-    count.get() as f64 / started.elapsed().as_secs_f64()
 }

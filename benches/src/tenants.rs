@@ -3,16 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::process::Command;
 use std::time::Duration;
 
 use futures::future::join_all;
-use taskraft_proto::admin::{ListTenantsRequest, Quotas, Role};
-use taskraft_tests::{Cluster, Process, binary, until};
+use taskraft_proto::admin::{ListTenantsRequest, Quotas};
+use taskraft_tests::until;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::connection::{Connection, NOOP, between, rate, task_id};
-use crate::throughput::CONNECTIONS;
+use crate::connection::{Connection, NOOP, task_id};
+use crate::measure::{largest_node_mib, percentile_ms, rate};
+use crate::throughput::{CONNECTIONS, secured as start};
 
 fn sleep_call(seconds: f64) -> String {
     format!(r#"{{"name":"sleep","arguments":{{"seconds":{seconds}}}}}"#)
@@ -21,14 +21,6 @@ fn sleep_call(seconds: f64) -> String {
 fn report(is_met: bool, figures: String) -> bool {
     println!("{} {figures}", if is_met { "met:   " } else { "MISSED:" });
     is_met
-}
-
-async fn start(flags: &[&str]) -> (Process, Cluster) {
-    let cluster = Cluster::plan(3, flags).secured().started().await;
-    let mut worker = Command::new(binary("taskraft"));
-    worker.args(["worker", "--demo", "--cluster", &cluster.grpc_addresses()]);
-    worker.env("TASKRAFT_TOKEN", cluster.key(Role::Worker, "", "").await);
-    (cluster.attached(cluster.run(&mut worker)).await, cluster)
 }
 
 async fn poll_budget(duration: Duration) -> bool {
@@ -113,10 +105,7 @@ async fn quiet_p99(connections: &mut [Connection], duration: Duration) -> [f64; 
         }
     });
     join_all(lanes).await;
-    latencies.take().map(|mut all| {
-        all.sort();
-        all[all.len() * 99 / 100].as_secs_f64() * 1000.0
-    })
+    latencies.take().map(|all| percentile_ms(all, 99))
 }
 
 async fn noisy_neighbour(duration: Duration) -> bool {
@@ -133,7 +122,7 @@ async fn noisy_neighbour(duration: Duration) -> bool {
     let quiet = quiet_p99(&mut others, duration).await;
     let (creators, pollers) = flooding.split_at_mut(512);
     let flood = async |connections, task| {
-        rate(connections, duration + Duration::from_secs(1), async |connection| {
+        rate(connections, duration + Duration::from_secs(1), async |connection: &mut Connection| {
             usize::from(!connection.exchange(task).await.is_empty())
         })
         .await
@@ -165,7 +154,7 @@ async fn racing_creates(duration: Duration) -> bool {
             most = (tenant.open_tasks.max(most.0), tenant.running_tasks.max(most.1));
         }
     };
-    let race = rate(&mut connections, duration / 2, async |connection| {
+    let race = rate(&mut connections, duration / 2, async |connection: &mut Connection| {
         usize::from(task_id(connection.exchange(None).await).is_some())
     });
     let made = tokio::select! { made = race => made, never = sample => never };
@@ -173,14 +162,6 @@ async fn racing_creates(duration: Duration) -> bool {
         most == (100, 10),
         format!("limits of (100, 10) open and running tasks, {made:.0} creates a second: at most {most:?}"),
     )
-}
-
-fn largest_node_mib(cluster: &Cluster) -> u64 {
-    let resident = |process: &Process| {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", process.child.id())).unwrap();
-        between(&status, "VmRSS:", 'k').unwrap().trim().parse::<u64>().unwrap() / 1024
-    };
-    cluster.nodes.iter().filter_map(|node| node.process.as_ref()).map(resident).max().unwrap()
 }
 
 /// Twenty times the connections that saturate the cluster create without pause.

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use taskraft_tests::Cluster;
+use std::process::Command;
 
-use crate::connection::{Connection, NOOP, rate};
+use taskraft_proto::admin::{Quotas, Role};
+use taskraft_tests::{Client, Cluster, Process, binary};
+
+use crate::connection::{Connection, NOOP};
+use crate::measure::rate;
 
 pub(crate) const CONNECTIONS: usize = 192;
 /// Each connection makes this many tasks, then fetches them, so a backlog cannot pass for throughput.
 const OPEN_TASKS: usize = 4;
 const WARM_UP: Duration = Duration::from_secs(2);
 
-async fn whole_tasks(connection: &mut Connection) -> usize {
+pub(crate) async fn whole_tasks(connection: &mut Connection) -> usize {
     let mut tasks = Vec::new();
     for _ in 0..OPEN_TASKS {
         tasks.push(connection.create().await);
@@ -22,19 +26,80 @@ async fn whole_tasks(connection: &mut Connection) -> usize {
     tasks.len()
 }
 
-pub(crate) async fn run(duration: Duration) {
-    let cluster = Cluster::start(3, &[]).await;
-    let _worker = cluster.demo_worker().await;
-    let mut connections = Connection::spread(&cluster, &cluster.client(0), NOOP, CONNECTIONS).await;
-    let term = cluster.status().await.term;
+pub(crate) async fn open(flags: &[&str]) -> (Process, Cluster) {
+    let cluster = Cluster::start(3, flags).await;
+    (cluster.demo_worker().await, cluster)
+}
 
-    rate(&mut connections, WARM_UP, whole_tasks).await;
-    println!("whole tasks a second:               {:.0}", rate(&mut connections, duration, whole_tasks).await);
-    let finished = connections[0].create().await;
-    let poll = async |connection: &mut Connection| {
-        connection.fetch(&finished).await;
+pub(crate) async fn secured(flags: &[&str]) -> (Process, Cluster) {
+    let cluster = Cluster::plan(3, flags).secured().started().await;
+    let mut worker = Command::new(binary("taskraft"));
+    worker.args(["worker", "--demo", "--cluster", &cluster.grpc_addresses()]);
+    worker.env("TASKRAFT_TOKEN", cluster.key(Role::Worker, "", "").await);
+    (cluster.attached(cluster.run(&mut worker)).await, cluster)
+}
+
+pub(crate) async fn tasks_a_second(
+    cluster: &Cluster,
+    clients: &[Client],
+    connections: usize,
+    duration: Duration,
+) -> f64 {
+    let mut lanes = Vec::new();
+    for client in clients {
+        lanes.extend(Connection::spread(cluster, client, NOOP, connections / clients.len()).await);
+    }
+    rate(&mut lanes, WARM_UP, whole_tasks).await;
+    rate(&mut lanes, duration, whole_tasks).await
+}
+
+/// Polls a second, of a finished task and of a live one.
+pub(crate) async fn polls_a_second(cluster: &Cluster, duration: Duration) -> [f64; 2] {
+    let client = cluster.client(0);
+    let mut lanes = Connection::spread(cluster, &client, NOOP, CONNECTIONS).await;
+    let (finished, live) =
+        (lanes[0].create().await, client.start("approve", serde_json::json!({"question": "?"})).await);
+    client.wait(&live, "input_required").await;
+    let poll_finished = async |lane: &mut Connection| {
+        lane.fetch(&finished).await;
         1
     };
-    println!("polls of a finished task a second:  {:.0}", rate(&mut connections, duration / 2, poll).await);
-    println!("elections under load:               {}", cluster.status().await.term - term);
+    let poll_live = async |lane: &mut Connection| {
+        let response = lane.exchange(Some(&live)).await;
+        assert!(response.contains(r#""status":"input_required""#) && !response.contains("taskraft/stale"));
+        1
+    };
+    [rate(&mut lanes, duration / 2, poll_finished).await, rate(&mut lanes, duration / 2, poll_live).await]
+}
+
+/// With authentication over without, on new clusters in turns, so that the machine's moods hit both alike.
+pub(crate) async fn cost_of_authentication(duration: Duration) -> f64 {
+    let (mut with, mut without) = (0.0, 0.0);
+    for _ in 0..3 {
+        let (worker, cluster) = open(&[]).await;
+        without += tasks_a_second(&cluster, &[cluster.client(0)], CONNECTIONS, duration / 2).await;
+        drop((worker, cluster));
+        let ((_worker, cluster), mut clients) = (secured(&[]).await, Vec::new());
+        for tenant in ["a", "b", "c", "d"] {
+            let (create_rate, poll_rate) = (Some(100_000), Some(100_000));
+            clients.push(cluster.tenant(tenant, Quotas { create_rate, poll_rate, ..Quotas::default() }).await);
+        }
+        with += tasks_a_second(&cluster, &clients, CONNECTIONS, duration / 2).await;
+    }
+    with / without
+}
+
+/// With 5 ms more for each fsync, and for each crossing of a link between nodes.
+pub(crate) async fn as_on_a_cloud(duration: Duration) {
+    let mut cluster = Cluster::plan(3, &[]).with_delayed_proxies(Duration::from_millis(5)).await;
+    let slow_sync = crate::peers::home().join("slow_sync.so").display().to_string();
+    cluster.nodes.iter_mut().for_each(|node| node.variables.push(("LD_PRELOAD", slow_sync.clone())));
+    let cluster = cluster.started().await;
+    let (_worker, term) = (cluster.demo_worker().await, cluster.status().await.term);
+    println!("one echo call, p50: {:.1} ms", crate::latency::echo_ms(&cluster).await);
+    for connections in [CONNECTIONS, 4 * CONNECTIONS] {
+        let tasks = tasks_a_second(&cluster, &[cluster.client(0)], connections, duration).await;
+        println!("whole tasks a second, from {connections} connections: {tasks:.0}");
+    }
+    println!("elections: {}", cluster.status().await.term - term);
 }

@@ -144,11 +144,15 @@ impl Cluster {
     }
 
     /// Puts a proxy in front of each node's peer port.
-    pub async fn with_proxies(mut self) -> Self {
+    pub async fn with_proxies(self) -> Self {
+        self.with_delayed_proxies(std::time::Duration::ZERO).await
+    }
+
+    pub async fn with_delayed_proxies(mut self, delay: std::time::Duration) -> Self {
         for (index, node) in self.nodes.iter_mut().enumerate() {
             let behind = self.ports.address(5 * index + 4);
             *node.arguments.last_mut().unwrap() = format!("--peer-listen={behind}");
-            node.proxy = Some(Proxy::start(&node.peer, behind).await);
+            node.proxy = Some(Proxy::delayed(&node.peer, behind, delay).await);
         }
         self
     }

@@ -1,7 +1,10 @@
+use std::time::Duration;
+
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 /// A TCP link that can stall, as a congested or partitioned network does: nothing closes, and nothing moves.
@@ -11,17 +14,34 @@ pub struct Proxy {
     _accepting: AbortOnDropHandle<()>,
 }
 
-async fn pump(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, mut stalled: watch::Receiver<bool>) -> Option<()> {
-    let mut buffer = vec![0; 64 << 10];
-    loop {
-        let read = from.read(&mut buffer).await.ok().filter(|read| *read > 0)?;
-        stalled.wait_for(|stalled| !stalled).await.ok()?;
-        to.write_all(&buffer[..read]).await.ok()?;
-    }
+async fn pump(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, mut stalled: watch::Receiver<bool>, delay: Duration) {
+    let (sent, mut on_its_way) = mpsc::channel(if delay.is_zero() { 1 } else { 1024 });
+    let read = async move {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(read @ 1..) = from.read(&mut buffer).await
+            && sent.send((Instant::now() + delay, buffer[..read].to_vec())).await.is_ok()
+        {}
+    };
+    let write = async move {
+        while let Some((arrives_at, bytes)) = on_its_way.recv().await {
+            if !delay.is_zero() {
+                tokio::time::sleep_until(arrives_at).await;
+            }
+            stalled.wait_for(|stalled| !stalled).await.ok()?;
+            to.write_all(&bytes).await.ok()?;
+        }
+        Some(())
+    };
+    tokio::join!(read, write);
 }
 
 impl Proxy {
     pub async fn start(listen: &str, target: String) -> Self {
+        Self::delayed(listen, target, Duration::ZERO).await
+    }
+
+    /// It holds every byte for `delay`, each way.
+    pub async fn delayed(listen: &str, target: String, delay: Duration) -> Self {
         let listener = TcpListener::bind(listen).await.unwrap();
         let ((to_target, outward), (from_target, inward)) = (watch::channel(false), watch::channel(false));
         let accepting = tokio::spawn(async move {
@@ -29,8 +49,8 @@ impl Proxy {
                 let Ok(far) = TcpStream::connect(&target).await else { continue };
                 let _ = (near.set_nodelay(true), far.set_nodelay(true));
                 let ((near_in, near_out), (far_in, far_out)) = (near.into_split(), far.into_split());
-                tokio::spawn(pump(near_in, far_out, outward.clone()));
-                tokio::spawn(pump(far_in, near_out, inward.clone()));
+                tokio::spawn(pump(near_in, far_out, outward.clone(), delay));
+                tokio::spawn(pump(far_in, near_out, inward.clone(), delay));
             }
         });
         Self { to_target, from_target, _accepting: AbortOnDropHandle::new(accepting) }

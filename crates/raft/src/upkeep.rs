@@ -11,6 +11,7 @@ use crate::Group;
 const TICK: Duration = Duration::from_millis(250);
 
 pub(crate) async fn run(group: Group, address: String, verify_interval: Duration) {
+    let mut first_led_at = None;
     loop {
         tokio::time::sleep(TICK).await;
         if group.leading_term().is_none() {
@@ -21,7 +22,9 @@ pub(crate) async fn run(group: Group, address: String, verify_interval: Duration
             raise_format(&group).await;
         }
         let verified_at = group.replica().read(|state| state.verified_at());
-        if Duration::from_millis(group.now().ms_since(verified_at)) >= verify_interval {
+        // A new cluster has nothing to compare yet.
+        let since = if verified_at.0 == 0 { *first_led_at.get_or_insert(group.now()) } else { verified_at };
+        if Duration::from_millis(group.now().ms_since(since)) >= verify_interval {
             group.decide(vec![Kind::Verify(Verify {}).into()]).await;
         }
     }

@@ -59,6 +59,8 @@ enum Command {
     Restore(commands::refound::Restore),
     /// Make the first node of a new cluster from a survivor's data, when the majority is lost for good
     Recover(commands::refound::Recover),
+    /// Put a steady load on a cluster, and measure its latency
+    Bench(commands::bench::Args),
     /// Work with a node's settings
     #[command(subcommand)]
     Config(commands::config::Action),
@@ -101,6 +103,7 @@ fn run() -> anyhow::Result<Exit> {
             Command::Tool(args) => commands::tool::run(args).await,
             Command::Member(args) => commands::member::run(args).await,
             Command::Backup(args) => commands::backup::run(args).await,
+            Command::Bench(args) => commands::bench::run(args).await,
             Command::Restore(args) => args.run(),
             Command::Recover(args) => args.run(),
             Command::Config(action) => commands::config::run(action, &given),

@@ -85,3 +85,29 @@ async fn dev_runs_a_cluster_keeps_its_data_and_leaves_no_process_behind() {
     dev.kill();
     until("the orphans to stop", all_ports_are_free).await;
 }
+
+#[tokio::test]
+async fn bench_loads_many_tenants_with_a_mix_and_counts_a_stall_against_every_call_that_was_due() {
+    let mut cluster = Cluster::plan(1, &[]).secured().signed_in().started().await;
+    let (_worker, url) = (cluster.worker_for("", 64).await, format!("--url={}", cluster.nodes[0].url));
+    let common = ["bench", &url, "--tenants=3", "--rate=40", "--max-open=2"];
+    let mix = ["--duration=2s", "--tool=3*work", r#"--tool=auto_work={"label":"a=b*"}"#, "--json"];
+    let mut bench = cluster.taskraft(&[&common[..], &mix].concat());
+    cluster.first_task().await;
+    cluster.nodes[0].process().signal(Signal::STOP);
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    cluster.nodes[0].process().signal(Signal::CONT);
+    assert!(bench.exited().await.success());
+    let report: Value = serde_json::from_str(&bench.output()).unwrap();
+    assert_eq!((&report["completed"], cluster.whole_journal().len()), (&json!(80), 80));
+    // Only two calls were open during the stall, so a closed loop would have shown it in two.
+    assert!(report["result_ms"]["p90"].as_f64().unwrap() > 1000.0, "{report}");
+    assert_eq!(cluster.json(&["tenant", "list"]).await.as_array().unwrap().len(), 3);
+
+    assert_has(
+        cluster.fails(&[&common[..], &["--duration=100ms", "--tool=refuse"]].concat()).await,
+        "4 failed: refuse gave an error",
+    );
+    let keys = cluster.json(&["key", "list"]).await;
+    assert!(keys.as_array().unwrap().iter().all(|key| key["revoked"] == (key["role"] == "tenant")), "{keys}");
+}

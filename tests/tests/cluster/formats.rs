@@ -69,9 +69,9 @@ async fn a_data_directory_of_every_format_opens_whole() {
         cluster.nodes[0].variables.extend(leases("5s"));
         cluster.start_all().await;
         let _worker = cluster.worker_for("", 4).await;
+        assert_eq!(client.wait(fixture.id("running"), "failed").await["error"]["code"], codes::WORKER_LOST);
         client.answer(fixture.id("suspended"), "first", json!({"word": "late"})).await;
         assert_eq!(client.text(fixture.id("suspended")).await, "fixture kept late");
-        assert_eq!(client.wait(fixture.id("running"), "failed").await["error"]["code"], codes::WORKER_LOST);
         assert_eq!(client.text(fixture.id("queued")).await, "done ");
         fixture.assert_resumes(&cluster, &client).await;
     }

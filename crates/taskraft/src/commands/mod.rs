@@ -1,6 +1,7 @@
 //! One module for each subcommand.
 
 pub(crate) mod backup;
+pub(crate) mod bench;
 pub(crate) mod call;
 pub(crate) mod config;
 pub(crate) mod connect;
@@ -90,4 +91,11 @@ fn mcp_client(urls: &[Url], silence: Duration) -> anyhow::Result<Client> {
 
 fn idempotency_key() -> String {
     taskraft_wire::quote(&format!("{:032x}", rand::random::<u128>()))
+}
+
+/// Each connection takes a file descriptor, and the usual soft limit is 1,024.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::FutureExt;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use taskraft_raft::Node;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -85,8 +84,7 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
     let peer =
         Listener::open("--peer-listen", &settings.peer_listen, settings.lacking(CLUSTER_SECRET), for_peers).await?;
     let ops = Listener::open("--ops-listen", &settings.ops_listen, open_to_all, for_clients()).await?;
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    super::raise_file_limit();
     let mut stop = std::pin::pin!(shutdown::requested()?);
     shutdown::follow_parent();
     let traces = Traces::start(settings.otlp_endpoint.as_ref(), "taskraft")?;

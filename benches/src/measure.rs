@@ -1,0 +1,82 @@
+//! Rates, latencies and what a process uses.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use rustix::process::Signal;
+use taskraft_tests::{Cluster, PATIENCE, Process};
+
+use crate::connection::between;
+
+/// Runs `round` on every lane for `duration`, and returns how much it counted each second.
+pub(crate) async fn rate<T>(lanes: &mut [T], duration: Duration, round: impl AsyncFn(&mut T) -> usize) -> f64 {
+    let (started, count) = (Instant::now(), Cell::new(0));
+    let lanes = lanes.iter_mut().map(async |lane| {
+        while started.elapsed() < duration {
+            let done = round(lane).await;
+            count.set(count.get() + done);
+        }
+    });
+    join_all(lanes).await;
+    count.get() as f64 / started.elapsed().as_secs_f64()
+}
+
+pub(crate) fn percentile_ms(mut times: Vec<Duration>, percent: usize) -> f64 {
+    times.sort();
+    times[times.len() * percent / 100].as_secs_f64() * 1000.0
+}
+
+/// Of calls made one after another. Each is given its number.
+pub(crate) async fn median_ms(mut call: impl AsyncFnMut(usize)) -> f64 {
+    let mut times = Vec::new();
+    for number in 0..600 {
+        let started = Instant::now();
+        call(number).await;
+        times.push(started.elapsed());
+    }
+    percentile_ms(times, 50)
+}
+
+/// From a signal to a leader until a write succeeds. Writes start every 10 ms, and none waits for the one before.
+pub(crate) async fn outage(leader: &Process, signal: Signal, write: impl AsyncFn() -> bool) -> Duration {
+    leader.signal(signal);
+    let started = Instant::now();
+    let mut writes = futures::stream::FuturesUnordered::new();
+    let mut ticks = tokio::time::interval(Duration::from_millis(10));
+    loop {
+        tokio::select! {
+            _ = ticks.tick() => writes.push(write()),
+            Some(true) = futures::StreamExt::next(&mut writes) => return started.elapsed(),
+        }
+        assert!(started.elapsed() < PATIENCE, "writes never resumed");
+    }
+}
+
+/// `field` is `VmRSS` for now, or `VmHWM` for the peak.
+pub(crate) fn memory_mib(process: &Process, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.child.id())).unwrap();
+    between(&status, &format!("{field}:"), 'k').unwrap().trim().parse::<u64>().unwrap() / 1024
+}
+
+pub(crate) fn processes(cluster: &Cluster) -> impl Iterator<Item = &Process> {
+    cluster.nodes.iter().filter_map(|node| node.process.as_ref())
+}
+
+pub(crate) fn largest_node_mib(cluster: &Cluster) -> u64 {
+    processes(cluster).map(|process| memory_mib(process, "VmRSS")).max().unwrap()
+}
+
+/// What its threads have spent on a processor.
+pub(crate) fn cpu_time(process: &Process) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.child.id())).unwrap().flatten();
+    let spent = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<u64>().ok()
+    };
+    Duration::from_nanos(threads.filter_map(spent).sum())
+}
+
+pub(crate) fn disk_mib(dir: &std::path::Path) -> u64 {
+    let output = std::process::Command::new("du").arg("-sm").arg(dir).output().unwrap().stdout;
+    String::from_utf8_lossy(&output).split_whitespace().next().unwrap().parse().unwrap()
+}

@@ -1,0 +1,155 @@
+//! Three etcd nodes with default settings: the price of one replicated write, and of one linearizable read.
+
+use std::process::Command;
+use std::time::Duration;
+
+use prost::Message;
+use rustix::process::Signal;
+use taskraft_tests::{Cluster, Process, eventually};
+use tonic::transport::{Channel, Endpoint};
+
+use super::installed;
+use crate::connection::between;
+use crate::latency::FAILOVERS;
+use crate::measure::{median_ms, outage, percentile_ms};
+
+/// As a range request it has the key alone.
+#[derive(Clone, PartialEq, Message)]
+struct Put {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Header {
+    #[prost(uint64, tag = "2")]
+    member_id: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Status {
+    #[prost(message, optional, tag = "1")]
+    header: Option<Header>,
+    #[prost(uint64, tag = "4")]
+    leader: u64,
+}
+
+pub(crate) struct Figures {
+    pub(crate) puts: f64,
+    pub(crate) follower_gets: f64,
+    pub(crate) put_ms: f64,
+    pub(crate) killed_ms: f64,
+    pub(crate) frozen_ms: f64,
+}
+
+struct Etcd {
+    nodes: Vec<Process>,
+    place: Cluster,
+}
+
+async fn call<T: Message + Default + 'static>(channel: &Channel, method: &str, request: Put) -> Option<T> {
+    let mut client = tonic::client::Grpc::new(channel.clone());
+    client.ready().await.ok()?;
+    let path: http::uri::PathAndQuery = format!("/etcdserverpb.{method}").parse().unwrap();
+    Some(client.unary(tonic::Request::new(request), path, tonic_prost::ProstCodec::default()).await.ok()?.into_inner())
+}
+
+fn put() -> Put {
+    Put { key: "key".to_owned(), value: "x".repeat(200) }
+}
+
+impl Etcd {
+    fn url(&self, index: usize) -> String {
+        format!("http://{}", self.place.ports.address(index))
+    }
+
+    fn channel(&self, node: usize) -> Channel {
+        Endpoint::from_shared(self.url(node)).unwrap().connect_lazy()
+    }
+
+    fn start(&self, node: usize) -> Process {
+        let members: Vec<_> = (0..3).map(|node| format!("n{node}={}", self.url(10 + node))).collect();
+        let mut command = installed(&self.place, "etcd/bin/etcd");
+        command.args([format!("--name=n{node}"), format!("--initial-cluster={}", members.join(","))]);
+        command.args(
+            ["listen-peer", "initial-advertise-peer"].map(|flag| format!("--{flag}-urls={}", self.url(10 + node))),
+        );
+        self.place
+            .run(command.args(["listen", "advertise"].map(|flag| format!("--{flag}-client-urls={}", self.url(node)))))
+    }
+
+    /// Once all three take writes.
+    async fn leader(&self) -> usize {
+        eventually("etcd's leader", async || {
+            let mut leader = None;
+            for (node, channel) in (0..3).map(|node| (node, self.channel(node))) {
+                tokio::time::timeout(Duration::from_secs(1), call::<()>(&channel, "KV/Put", put())).await.ok()??;
+                let status: Status = call(&channel, "Maintenance/Status", Put::default()).await?;
+                leader = leader.or((status.header?.member_id == status.leader).then_some(node));
+            }
+            leader
+        })
+        .await
+    }
+
+    /// h2load takes less of the machine than a gRPC client would.
+    fn rate(&self, node: usize, method: &str, request: &Put, duration: Duration) -> f64 {
+        let body = self.place.dir().join("body");
+        std::fs::write(
+            &body,
+            [&[0][..], &(request.encoded_len() as u32).to_be_bytes(), &request.encode_to_vec()].concat(),
+        )
+        .unwrap();
+        let mut load = Command::new("h2load");
+        load.args([
+            "-c4",
+            "-m48",
+            &format!("-D{}", duration.as_secs()),
+            "-Hte: trailers",
+            "-Hcontent-type: application/grpc",
+            "-d",
+        ]);
+        let output =
+            load.arg(body).arg(format!("{}/etcdserverpb.KV/{method}", self.url(node))).output().unwrap().stdout;
+        between(String::from_utf8_lossy(&output).split_once("finished in").unwrap().1, ", ", ' ')
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
+    async fn failover_ms(&mut self, signal: Signal) -> f64 {
+        let mut times = Vec::new();
+        for _ in 0..FAILOVERS {
+            let leader = self.leader().await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let other = self.channel((leader + 1) % 3);
+            times.push(
+                outage(&self.nodes[leader], signal, async || call::<()>(&other, "KV/Put", put()).await.is_some()).await,
+            );
+            self.nodes[leader].kill();
+            self.nodes[leader] = self.start(leader);
+        }
+        percentile_ms(times, 50)
+    }
+}
+
+pub(crate) async fn measure(duration: Duration) -> Figures {
+    let mut etcd = Etcd { nodes: Vec::new(), place: Cluster::plan(0, &[]) };
+    etcd.nodes = (0..3).map(|node| etcd.start(node)).collect();
+    etcd.leader().await;
+    let channels = [0, 1, 2].map(|node| etcd.channel(node));
+    Figures {
+        put_ms: median_ms(async |number| call(&channels[number % 3], "KV/Put", put()).await.unwrap()).await,
+        killed_ms: etcd.failover_ms(Signal::KILL).await,
+        frozen_ms: etcd.failover_ms(Signal::STOP).await,
+        puts: etcd.rate(etcd.leader().await, "Put", &put(), duration),
+        follower_gets: etcd.rate(
+            (etcd.leader().await + 1) % 3,
+            "Range",
+            &Put { value: String::new(), ..put() },
+            duration / 2,
+        ),
+    }
+}

@@ -1,0 +1,112 @@
+//! What Taskraft is measured against. `benches/peers/setup` installs them.
+
+pub(crate) mod etcd;
+pub(crate) mod restate;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::json;
+use taskraft_tests::{Client, Cluster, eventually, until};
+
+use crate::connection::{Connection, NOOP};
+use crate::measure::rate;
+use crate::throughput::CONNECTIONS;
+
+pub(crate) fn home() -> PathBuf {
+    std::env::var_os("PEERS_HOME").expect("PEERS_HOME must be what benches/peers/setup prints").into()
+}
+
+/// An installed program, to be run in the cluster's directory.
+fn installed(place: &Cluster, program: &str) -> Command {
+    let mut command = Command::new(home().join(program));
+    command.current_dir(place.dir());
+    command
+}
+
+async fn await_port(address: &str) {
+    until(address, async || Connection::to(address).await.is_some()).await;
+}
+
+/// One process that gives a fixed reply to the same polls: the most that this machine and this load can show.
+pub(crate) async fn nginx_polls(duration: Duration) -> f64 {
+    let place = Cluster::plan(0, &[]);
+    let (address, reply) = (place.spare_address(0), r#"{"result":{"status":"completed","text":"ok"}}"#);
+    let config = format!(
+        "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
+        http {{ access_log off; keepalive_requests 100000000;
+        server {{ listen {address}; location / {{ default_type application/json; return 200 '{reply}'; }} }} }}"
+    );
+    std::fs::write(place.dir().join("nginx.conf"), config).unwrap();
+    let _nginx = place.run(Command::new("nginx").arg("-p").arg(place.dir()).args(["-c", "nginx.conf"]));
+    await_port(&address).await;
+    let client = Client::new(&format!("http://{address}/mcp"));
+    let (mut lanes, task) =
+        (join_all((0..CONNECTIONS).map(|_| Connection::open(client.clone(), NOOP))).await, "t".repeat(49));
+    rate(&mut lanes, duration / 2, async |lane: &mut Connection| {
+        lane.fetch(&task).await;
+        1
+    })
+    .await
+}
+
+/// Whole tasks a second, of two replicas on one Redis that syncs every write.
+pub(crate) async fn fastmcp_tasks(duration: Duration) -> f64 {
+    let place = Cluster::plan(0, &[]);
+    let port = |index: usize| place.ports.port(index).to_string();
+    let mut redis = installed(&place, "conda/bin/redis-server");
+    let _redis = place.run(redis.args([
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        &port(0),
+        "--appendonly",
+        "yes",
+        "--appendfsync",
+        "always",
+    ]));
+    await_port(&place.ports.address(0)).await;
+    let _replicas = [1, 2].map(|index| {
+        let mut replica = installed(&place, "python/bin/python");
+        replica
+            .arg(home().join("fastmcp_peer.py"))
+            .args([port(index), format!("redis://{}/0", place.ports.address(0))]);
+        place.run(
+            replica
+                .env("FASTMCP_HOME", place.dir())
+                .envs(["FASTMCP_CHECK_FOR_UPDATES", "FASTMCP_TELEMETRY_MODE"].map(|name| (name, "off"))),
+        )
+    });
+    let mut lanes = Vec::new();
+    for address in [1, 2].map(|index| place.ports.address(index)) {
+        await_port(&address).await;
+        lanes.extend(vec![Client::new(&format!("http://{address}/mcp")); 8]);
+    }
+    let whole_tasks = async |client: &mut Client| {
+        let mut tasks = Vec::new();
+        while tasks.len() < 4 {
+            tasks.push(client.call("noop", json!({})).await.unwrap()["taskId"].as_str().unwrap().to_owned());
+        }
+        for task in &tasks {
+            assert_eq!(client.text(task).await, "ok");
+        }
+        tasks.len()
+    };
+    rate(&mut lanes, Duration::from_secs(2), &whole_tasks).await;
+    rate(&mut lanes, duration, &whole_tasks).await
+}
+
+/// Workflows of one activity a second, on the development server.
+pub(crate) async fn temporal_tasks() -> f64 {
+    let place = Cluster::plan(0, &[]);
+    let mut server = installed(&place, "conda/bin/temporal");
+    server.args(["server", "start-dev", "--headless", "--ip=127.0.0.1", "--db-filename=t.db", "--log-level=error"]);
+    let server =
+        place.run(server.arg(format!("--port={}", place.ports.port(0))).env("TEMPORAL_VERSION_CHECK_DISABLED", "1"));
+    server.await_output("Metrics:").await;
+    let load = place
+        .run(installed(&place, "python/bin/python").arg(home().join("temporal_peer.py")).arg(place.ports.address(0)));
+    eventually("Temporal's figure", async || load.output().lines().last()?.parse().ok()).await
+}

@@ -1,0 +1,93 @@
+//! Three Restate nodes that keep two copies, and a handler in Node that does nothing.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use taskraft_tests::{Cluster, Process, until};
+
+use super::{home, installed};
+use crate::connection::{Connection, between};
+use crate::measure::{median_ms, rate};
+use crate::throughput::CONNECTIONS;
+
+const INGRESS: usize = 10;
+const ADMIN: usize = 20;
+const SERVICE: usize = 30;
+
+pub(crate) struct Figures {
+    pub(crate) tasks: f64,
+    pub(crate) polls: f64,
+    pub(crate) call_ms: f64,
+}
+
+fn post(path: &str, headers: &str, body: &str) -> String {
+    format!(
+        "POST {path} HTTP/1.1\r\nhost: bench\r\ncontent-type: application/json\r\n{headers}content-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+fn start(place: &Cluster, node: usize) -> Process {
+    let address = |index| place.ports.address(index);
+    let config = format!(
+        r#"node-name = "n{node}"
+        disable-telemetry = true
+        log-filter = "warn"
+        listen-mode = "tcp"
+        auto-provision = {}
+        default-replication = 2
+        default-num-partitions = 3
+        bind-address = "{own}"
+        advertised-address = "http://{own}"
+        metadata-client.addresses = {:?}
+        admin.bind-address = "{}"
+        ingress.bind-address = "{}""#,
+        node == 0,
+        [0, 1, 2].map(|node| format!("http://{}", address(node))),
+        address(ADMIN + node),
+        address(INGRESS + node),
+        own = address(node),
+    );
+    let file = place.dir().join(format!("{node}.toml"));
+    std::fs::write(&file, config).unwrap();
+    let mut server = installed(place, "node_modules/@restatedev/restate-server-linux-x64/bin/restate-server");
+    place.run(server.arg("-c").arg(file).env("DO_NOT_TRACK", "1"))
+}
+
+async fn succeeds(address: &str, request: &str) -> bool {
+    let sent = async { Some(Connection::to(address).await?.send(request).await?.starts_with("HTTP/1.1 20")) };
+    tokio::time::timeout(Duration::from_secs(5), sent).await == Ok(Some(true))
+}
+
+async fn gives_ok(lane: &mut Connection, request: &str) -> usize {
+    let response = lane.send(request).await.unwrap();
+    assert!(response.contains(r#""ok""#), "{response}");
+    1
+}
+
+pub(crate) async fn measure(duration: Duration) -> Figures {
+    let place = Cluster::plan(0, &[]);
+    let mut service = installed(&place, "conda/bin/node");
+    service.arg(home().join("restate_service.mjs")).arg(place.ports.port(SERVICE).to_string());
+    let _processes = (place.run(service.env("RESTATE_LOGGING", "ERROR")), [0, 1, 2].map(|node| start(&place, node)));
+    let register = post("/deployments", "", &format!(r#"{{"uri":"http://{}"}}"#, place.ports.address(SERVICE)));
+    until("Restate to take the service", async || succeeds(&place.ports.address(ADMIN), &register).await).await;
+    let (call, ingresses) = (post("/Bench/noop", "", "{}"), [0, 1, 2].map(|node| place.ports.address(INGRESS + node)));
+    for ingress in ingresses.iter().cycle().take(60) {
+        until("Restate to serve", async || succeeds(ingress, &call).await).await;
+    }
+    let lanes = join_all(ingresses.iter().cycle().take(CONNECTIONS).map(|ingress| Connection::to(ingress))).await;
+    let mut lanes: Vec<_> = lanes.into_iter().map(Option::unwrap).collect();
+    // For the handler's JIT.
+    rate(&mut lanes, duration, async |lane: &mut Connection| gives_ok(lane, &call).await).await;
+    let sent = lanes[0].send(&post("/Bench/noop/send", "idempotency-key: k\r\n", "{}")).await.unwrap();
+    let poll = format!(
+        "GET /restate/invocation/{}/output HTTP/1.1\r\nhost: bench\r\n\r\n",
+        between(sent, r#""invocationId":""#, '"').unwrap()
+    );
+    Figures {
+        call_ms: median_ms(async |number| assert_eq!(gives_ok(&mut lanes[number % 3], &call).await, 1)).await,
+        tasks: rate(&mut lanes, duration, async |lane: &mut Connection| gives_ok(lane, &call).await).await,
+        polls: rate(&mut lanes, duration / 2, async |lane: &mut Connection| gives_ok(lane, &poll).await).await,
+    }
+}

@@ -1,0 +1,127 @@
+//! Much state, and much time.
+
+use std::time::{Duration, Instant};
+
+use base64::Engine;
+use futures::future::join_all;
+use serde_json::json;
+use taskraft_tests::{Cluster, RawWorker, until};
+
+use crate::connection::{Connection, NOOP};
+use crate::latency::echo_ms;
+use crate::measure::{cpu_time, disk_mib, largest_node_mib, memory_mib, processes, rate};
+use crate::throughput::{CONNECTIONS, open, tasks_a_second, whole_tasks};
+
+/// Has the catalogue list `raw`, which no worker offers, so that its tasks stay queued.
+async fn list_unserved_tool(cluster: &Cluster) {
+    let id = rand::random_range(1..u64::MAX);
+    RawWorker::attach(&cluster.nodes[0], id, 1, true, Vec::new()).await.reconciliation().await;
+    let is_attached = |worker: &taskraft_proto::admin::Worker| worker.name == "raw" && worker.state == 1;
+    until("the worker to go", async || !cluster.status().await.workers.iter().any(is_attached)).await;
+}
+
+/// Makes about `count` live tasks.
+pub(crate) async fn park(cluster: &Cluster, count: usize) -> Vec<String> {
+    list_unserved_tool(cluster).await;
+    let mut lanes = Connection::spread(cluster, &cluster.client(0), r#"{"name":"raw","arguments":{}}"#, 500).await;
+    let lanes = lanes.iter_mut().map(async |lane| {
+        let mut tasks = Vec::new();
+        while tasks.len() < count / 500 {
+            tasks.push(lane.create().await);
+        }
+        tasks
+    });
+    join_all(lanes).await.concat()
+}
+
+pub(crate) async fn idle() {
+    let (_worker, cluster) = open(&[]).await;
+    let (before, period) = (processes(&cluster).map(cpu_time).collect::<Vec<_>>(), Duration::from_secs(10));
+    tokio::time::sleep(period).await;
+    let busiest =
+        processes(&cluster).map(cpu_time).zip(before).map(|(now, before)| now.saturating_sub(before)).max().unwrap();
+    println!(
+        "the largest idle node: {} MiB; the busiest: {:.1}% of a core",
+        largest_node_mib(&cluster),
+        100.0 * busiest.div_duration_f64(period)
+    );
+}
+
+pub(crate) async fn million(duration: Duration) {
+    let (_worker, mut cluster) = open(&[]).await;
+    let term = cluster.status().await.term;
+    for more in [100_000, 900_000] {
+        park(&cluster, more).await;
+        let tasks = tasks_a_second(&cluster, &[cluster.client(0)], CONNECTIONS, duration).await;
+        let live = cluster.status().await.tasks.unwrap().queued;
+        println!(
+            "beside {live} live tasks: {tasks:.0} whole tasks a second, {} MiB a node",
+            largest_node_mib(&cluster)
+        );
+    }
+    println!("elections: {}", cluster.status().await.term - term);
+    for filter in ["--tool=noop", "--status=failed", "--tool=none", "--status=input_required"] {
+        let started = Instant::now();
+        cluster.succeeds(&["task", "list", filter]).await;
+        println!("task list {filter}: {:.0?}", started.elapsed());
+    }
+    let follower = cluster.roles().await.1[0];
+    cluster.nodes[follower].kill();
+    let started = Instant::now();
+    cluster.start_all().await;
+    println!("from kill -9 until ready again: {:.1?}", started.elapsed());
+}
+
+/// A fourth node joins three that hold 1 GiB which does not compress.
+pub(crate) async fn catch_up() {
+    let mut cluster = Cluster::plan(4, &[]);
+    let founders: Vec<_> = cluster.nodes[..3].iter().map(|node| node.peer.clone()).collect();
+    let mut newcomer = cluster.nodes.pop().unwrap();
+    cluster.nodes.iter_mut().for_each(|node| node.set_peers(&founders));
+    let cluster = cluster.started().await;
+    let (_worker, client) = (cluster.demo_worker().await, cluster.client(0));
+    list_unserved_tool(&cluster).await;
+    for _ in 0..1024 {
+        let noise: Vec<u8> = std::iter::repeat_with(rand::random).take(768 << 10).collect();
+        client.start("raw", json!({"noise": base64::prelude::BASE64_STANDARD.encode(noise)})).await;
+    }
+    let (term, mut lanes) =
+        (cluster.status().await.term, Connection::spread(&cluster, &client, NOOP, CONNECTIONS).await);
+    let (started, mut rates) = (Instant::now(), Vec::new());
+    newcomer.start();
+    while !newcomer.is_ready().await {
+        assert!(started.elapsed() < Duration::from_secs(600), "the node never caught up");
+        rates.push(rate(&mut lanes, Duration::from_secs(1), whole_tasks).await);
+    }
+    println!(
+        "a new node took {} MiB in {:.0?}, with at most {} MiB of memory, beside {:.0} tasks a second; {} elections; the others had at most {} MiB",
+        newcomer.metric("taskraft_rocksdb_table_bytes{db=\"state\"}").await as u64 >> 20,
+        started.elapsed(),
+        memory_mib(newcomer.process(), "VmHWM"),
+        rates.iter().sum::<f64>() / rates.len() as f64,
+        cluster.status().await.term - term,
+        processes(&cluster).map(|process| memory_mib(process, "VmHWM")).max().unwrap(),
+    );
+}
+
+/// Full load, with tasks that are purged a minute after they are made.
+pub(crate) async fn soak(minutes: u64) {
+    let (_worker, cluster) = open(&["--retention=30s"]).await;
+    let (term, node) = (cluster.status().await.term, &cluster.nodes[0]);
+    println!("one echo call at the start, p50: {:.2} ms", echo_ms(&cluster).await);
+    let mut lanes = Connection::spread(&cluster, &cluster.client(0), NOOP, CONNECTIONS).await;
+    for minute in 1..=minutes {
+        let tasks = rate(&mut lanes, Duration::from_secs(60), whole_tasks).await;
+        let kept =
+            node.metric("taskraft_tasks_created_total").await - node.metric("taskraft_tasks_expired_total").await;
+        let (memory, disk) = (largest_node_mib(&cluster), disk_mib(&node.data_dir));
+        println!(
+            "minute {minute}: {tasks:.0} tasks a second, {:.0} s of them kept, {memory} MiB of memory, {disk} MiB of disk",
+            kept / tasks
+        );
+    }
+    tokio::time::sleep(Duration::from_secs(65)).await;
+    let purged = node.metric("taskraft_tasks_expired_total").await;
+    println!("one echo call after {purged} tasks were purged, p50: {:.2} ms", echo_ms(&cluster).await);
+    println!("elections: {}", cluster.status().await.term - term);
+}
