@@ -1,5 +1,5 @@
 # Every target installs what it is missing first.
-.PHONY: setup build run demo test lint interop faults dashboard-test helm-test fuzz bench
+.PHONY: setup build run demo test lint interop faults dashboard-test helm-test install-test fuzz bench
 
 # Tests mostly wait for clocks, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
@@ -31,6 +31,7 @@ lint: setup
 
 interop: setup
 	@tests/clients/setup
+	@tests/clients/check-types
 	cargo build --locked --workspace
 	. tests/clients/env.sh && cargo test --locked --workspace --test interop -- --test-threads=4
 
@@ -45,6 +46,9 @@ dashboard-test: setup
 
 helm-test:
 	tests/kubernetes/run
+
+install-test: setup
+	tests/install/run
 
 fuzz: setup
 	@fuzz/run $(FUZZ_SECONDS)

@@ -1,4 +1,5 @@
 """One-activity workflows, 64 at a time. Prints how many end a second. Usage: temporal_peer.py ADDRESS"""
+
 import asyncio
 import sys
 import time
@@ -32,8 +33,9 @@ async def main() -> None:
             await client.execute_workflow(One.run, id=uuid.uuid4().hex, task_queue="q")
             done += 1
 
-    async with Worker(client, task_queue="q", workflows=[One], activities=[noop],
-                      workflow_runner=UnsandboxedWorkflowRunner()):
+    async with Worker(
+        client, task_queue="q", workflows=[One], activities=[noop], workflow_runner=UnsandboxedWorkflowRunner()
+    ):
         await asyncio.gather(*(loop() for _ in range(64)))
     print(done / (time.monotonic() - start))
 

@@ -271,3 +271,35 @@ impl Reader {
         Ok(ids)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
+
+    use super::*;
+
+    #[test]
+    fn a_sweep_never_steps_over_the_tombstones_of_earlier_ones() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let reader = Replica::open(DataDir::open(folder.path()).unwrap()).unwrap().reader();
+        let write = |now: u64, ids: &[TaskId], present: bool| {
+            let retirements = ids.iter().map(|id| (LogTime(now), *id, present)).collect();
+            let changes = Changes { retirements, globals: Some(storage::Globals { now, ..Default::default() }), ..Changes::default() };
+            reader.db.write(&changes, &Default::default()).unwrap();
+        };
+        set_perf_stats(PerfStatsLevel::EnableCount);
+        let (mut counts, mut from) = (PerfContext::default(), LogTime(0));
+        for now in 1..=50 {
+            let ids: Vec<_> = (0..100).map(|serial| TaskId::new(LogTime(now), serial)).collect();
+            write(now, &ids, true);
+            counts.reset();
+            let (due, next) = reader.retirements(from, LogTime(now), 1000).unwrap();
+            // Only the millisecond in which the last sweep ended is read again.
+            assert!(due == ids && counts.metric(PerfMetric::InternalDeleteSkippedCount) <= 100);
+            write(now, &due, false);
+            from = next;
+        }
+        reader.retirements(LogTime(0), LogTime(50), 1000).unwrap();
+        assert!(counts.metric(PerfMetric::InternalDeleteSkippedCount) >= 5000, "the count does not work");
+    }
+}
