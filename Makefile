@@ -1,5 +1,5 @@
 # Every target installs what it is missing first.
-.PHONY: setup build run demo test lint interop faults dashboard-test helm-test install-test fuzz bench
+.PHONY: setup build run demo test lint lint-rust lint-rest interop faults dashboard-test helm-test install-test fuzz bench
 
 # Tests mostly wait for clocks, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
@@ -21,10 +21,14 @@ test: setup
 	cargo build --locked --workspace
 	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS)
 
-lint: setup
+lint: lint-rust lint-rest
+
+lint-rust: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	cargo clippy --locked --workspace --test interop --all-features -- --deny warnings
+
+lint-rest:
 	@scripts/lint-scripts
 	@deploy/monitoring/check
 	@tests/kubernetes/lint

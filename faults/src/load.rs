@@ -161,6 +161,14 @@ impl Load {
         live.join_all().await;
     }
 
+    pub(crate) async fn completes_a_new_task(&self) {
+        let first = self.lives.lock().len();
+        let has_completed = |life: &Life| life.ends().any(|(end, _)| matches!(end, End::Completed { .. }));
+        while !self.lives.lock()[first..].iter().any(has_completed) {
+            sleep(PAUSE).await;
+        }
+    }
+
     pub(crate) fn wind_up(&self) {
         self.is_over.store(true, Ordering::Relaxed);
     }

@@ -12,6 +12,7 @@ mod trial;
 use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
+use futures::future::join_all;
 
 use self::checks::Violation;
 use self::nemesis::Fault;
@@ -27,11 +28,11 @@ const TRIES_FOR_A_BUG: u64 = 8;
 
 #[derive(Parser)]
 struct Args {
-    /// The size of each cluster to try
+    /// The size of each cluster. They run side by side
     #[arg(long, default_value = "3,5", value_delimiter = ',', value_parser = clap::value_parser!(u8).range(3..=5))]
     nodes: Vec<u8>,
     /// How many faults each cluster gets
-    #[arg(long, default_value = "15")]
+    #[arg(long, default_value = "30")]
     faults: usize,
     /// The kinds of fault [default: all]
     #[arg(long, value_delimiter = ',')]
@@ -44,37 +45,36 @@ struct Args {
 }
 
 async fn is_caught((bug, fault, expected): (&str, Fault, Violation), seed: u64) -> bool {
-    println!("With {bug}:");
     for again in 0..TRIES_FOR_A_BUG {
         let verdict =
             Trial { nodes: 3, faults: 1, kinds: &[fault], seed: seed.wrapping_add(again), bug: Some(bug) }.run().await;
         if let Some(cases) = verdict.violations.get(&expected) {
-            println!("  caught, as {} cases of {expected:?}", cases.len());
+            println!("{bug} was caught, as {} cases of {expected:?}", cases.len());
             return true;
         }
     }
-    println!("  NOT CAUGHT");
+    println!("{bug} was NOT CAUGHT");
     false
 }
 
 async fn run(args: Args) -> bool {
-    let mut passed = true;
-    for bug in BUGS.into_iter().filter(|_| !args.no_bugs) {
-        passed &= is_caught(bug, args.seed).await;
-    }
+    let bugs = BUGS.into_iter().filter(|_| !args.no_bugs);
+    let are_caught = join_all(bugs.map(|bug| is_caught(bug, args.seed))).await.into_iter().all(|is_caught| is_caught);
     let kinds = if args.only.is_empty() { Fault::value_variants() } else { &args.only };
-    for nodes in args.nodes.iter().copied().map(usize::from) {
-        println!("{nodes} nodes, seed {} (* is the leader):", args.seed);
-        let seed = args.seed.wrapping_mul(8).wrapping_add(nodes as u64);
-        let verdict = Trial { nodes, faults: args.faults, kinds, seed, bug: None }.run().await;
-        println!("{}", verdict.figures);
+    println!("Seed {}. A fault names the node that it hits, and * marks the leader.", args.seed);
+    let trials = args.nodes.iter().map(async |nodes| {
+        let seed = args.seed.wrapping_mul(8).wrapping_add((*nodes).into());
+        Trial { nodes: (*nodes).into(), faults: args.faults, kinds, seed, bug: None }.run().await
+    });
+    let verdicts = join_all(trials).await;
+    for (nodes, verdict) in args.nodes.iter().zip(&verdicts) {
+        println!("{nodes} nodes:\n{}", verdict.figures);
         for (violation, cases) in &verdict.violations {
             println!("VIOLATION {violation:?}, {} cases. The first: {}", cases.len(), cases[0]);
         }
         println!("{}", if verdict.violations.is_empty() { "  no violation" } else { &verdict.logs });
-        passed &= verdict.violations.is_empty();
     }
-    passed
+    are_caught && verdicts.iter().all(|verdict| verdict.violations.is_empty())
 }
 
 #[tokio::main]

@@ -17,6 +17,7 @@ pub(crate) const MOVE_AFTER: Duration = Duration::from_secs(4);
 const WORKERS: usize = 3;
 const HOUR_MS: i64 = 3_600_000;
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(3);
+const CRASH_POLLS: usize = 25;
 const CRASH_POINTS: [&str; 8] = [
     "crash_before_state_write",
     "crash_after_state_write",
@@ -57,6 +58,10 @@ pub(crate) struct Nemesis {
     deck: Vec<Fault>,
     /// Nodes that this round may have ended, and that the cure starts again.
     doomed: BTreeSet<usize>,
+}
+
+async fn succeeds<T, E>(call: impl Future<Output = Result<T, E>>) -> bool {
+    timeout(ADMIN_TIMEOUT, call).await.is_ok_and(|reply| reply.is_ok())
 }
 
 async fn start_worker(cluster: &Cluster) -> Process {
@@ -108,8 +113,8 @@ impl Nemesis {
             let node =
                 if self.rng.random_bool(0.5) { leader } else { self.rng.random_range(0..self.cluster.nodes.len()) };
             done.push(format!("{fault:?} {node}{}", if node == leader { "*" } else { "" }));
-            self.inflict(fault, node).await;
-            *self.counts.entry(fault).or_default() += 1;
+            let has_hit = self.inflict(fault, node).await;
+            *self.counts.entry(fault).or_default() += usize::from(has_hit);
             sleep(Duration::from_millis(self.rng.random_range(0..400))).await;
         }
         let least = if hand.contains(&Fault::WorkerFreeze) {
@@ -123,11 +128,13 @@ impl Nemesis {
         cured.map(|()| done.clone()).map_err(|violation| (violation, format!("after {done}")))
     }
 
-    fn signal(&self, node: usize, signal: Signal) {
-        self.cluster.nodes[node].process.iter().for_each(|process| process.signal(signal));
+    fn signal(&mut self, node: usize, signal: Signal) {
+        self.cluster.nodes[node].process.iter_mut().for_each(|process| process.signal_unless_gone(signal));
     }
 
-    async fn inflict(&mut self, fault: Fault, node: usize) {
+    /// Returns whether it took effect, which another fault of the round can prevent.
+    async fn inflict(&mut self, fault: Fault, node: usize) -> bool {
+        let is_running = self.cluster.nodes[node].process.as_mut().is_some_and(|process| !process.has_exited());
         let size = self.cluster.nodes.len();
         let (other, worker) =
             ((node + self.rng.random_range(1..size)) % size, self.rng.random_range(0..self.workers.len()));
@@ -147,11 +154,8 @@ impl Nemesis {
             Fault::PowerCut => self.cluster.kill_all(),
             Fault::SlowDisk => cluster.nodes[node].inject("slow_sync_ms", self.rng.random_range(20..400)),
             Fault::ClockJump => cluster.nodes[node].inject("clock_offset_ms", if coin { HOUR_MS } else { -HOUR_MS }),
-            // Another fault of the round may rightly have these refused.
-            Fault::Removal => drop(timeout(ADMIN_TIMEOUT, admin.remove_member(RemoveMemberRequest { member })).await),
-            Fault::LeaderTransfer => {
-                drop(timeout(ADMIN_TIMEOUT, admin.transfer_leader(TransferLeaderRequest::default())).await)
-            }
+            Fault::Removal => return succeeds(admin.remove_member(RemoveMemberRequest { member })).await,
+            Fault::LeaderTransfer => return succeeds(admin.transfer_leader(TransferLeaderRequest::default())).await,
             Fault::WorkerKill | Fault::WorkerFreeze => {
                 self.harmed_workers.insert(self.workers[worker].child.id());
                 self.workers[worker].signal(if fault == Fault::WorkerKill { Signal::KILL } else { Signal::STOP });
@@ -160,12 +164,25 @@ impl Nemesis {
         if matches!(fault, Fault::Terminate | Fault::Crash) {
             self.doomed.insert(node);
         }
+        if fault == Fault::Crash && is_running {
+            for _ in 0..CRASH_POLLS {
+                if self.cluster.nodes[node].process().has_exited() {
+                    return true;
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+            return false;
+        }
+        is_running || matches!(fault, Fault::Wipe | Fault::PowerCut | Fault::WorkerKill | Fault::WorkerFreeze)
     }
 
     async fn cure(&mut self) -> Result<(), Violation> {
         self.cluster.mend_links();
-        for (index, node) in self.cluster.nodes.iter().enumerate() {
-            CRASH_POINTS.iter().chain(&["slow_sync_ms", "clock_offset_ms"]).for_each(|name| node.cure(name));
+        for index in 0..self.cluster.nodes.len() {
+            CRASH_POINTS
+                .iter()
+                .chain(&["slow_sync_ms", "clock_offset_ms"])
+                .for_each(|name| self.cluster.nodes[index].cure(name));
             self.signal(index, Signal::CONT);
         }
         self.workers.retain_mut(|worker| !worker.has_exited());

@@ -82,12 +82,20 @@ fn figures(lives: &[Life], runs: &HashMap<usize, Vec<Run>>, harmed_workers: &BTr
 }
 
 impl Trial<'_> {
-    async fn harm(&self, nemesis: &mut Nemesis) -> Result<(), (Violation, String)> {
+    async fn harm(&self, nemesis: &mut Nemesis, load: &Load) -> Result<(), (Violation, String)> {
         sleep(Duration::from_secs(1)).await;
         while nemesis.counts.values().sum::<usize>() < self.faults {
             let (started, done) = (Instant::now(), nemesis.round(self.kinds).await?);
-            println!("  {:>4} {done} ({:.1?})", nemesis.counts.values().sum::<usize>(), started.elapsed());
-            sleep(Duration::from_millis(300)).await;
+            println!(
+                "{} nodes, {:>4}: {done} ({:.1?})",
+                self.nodes,
+                nemesis.counts.values().sum::<usize>(),
+                started.elapsed()
+            );
+            if self.bug.is_none() {
+                let stalled = |_| (Violation::NoRecovery, format!("no new task completed after {done}"));
+                timeout(PATIENCE, load.completes_a_new_task()).await.map_err(stalled)?;
+            }
         }
         Ok(())
     }
@@ -99,12 +107,14 @@ impl Trial<'_> {
         let load = Load::new(nemesis.cluster.nodes.iter().map(Node::client).collect());
         let mut clients = tokio::spawn(load.clone().run(self.seed));
         let mut note = |violation, evidence: String| verdict.violations.entry(violation).or_default().push(evidence);
-        let harmed = self.harm(&mut nemesis).await;
+        let harmed = self.harm(&mut nemesis, &load).await;
         load.wind_up();
         if let Err((violation, evidence)) = harmed {
             note(violation, evidence);
         } else {
-            let _ = timeout(PATIENCE, &mut clients).await.map(Result::unwrap);
+            if timeout(PATIENCE, &mut clients).await.map(Result::unwrap).is_err() {
+                note(Violation::NeverEnded, "a client is still waiting".to_owned());
+            }
             if self.bug.is_none() {
                 match timeout(PATIENCE, settle(&nemesis.cluster)).await {
                     Ok(true) => {}
@@ -122,6 +132,8 @@ impl Trial<'_> {
             runs.entry(run.number).or_default().push(run);
         }
         for life in &lives {
+            // Another cluster may still be under way.
+            tokio::task::yield_now().await;
             let runs = runs.get(&life.script.number).map_or(&[][..], Vec::as_slice);
             violations(life, runs)
                 .into_iter()

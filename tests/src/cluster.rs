@@ -201,8 +201,8 @@ impl Cluster {
     }
 
     pub fn kill_all(&mut self) {
-        self.running()
-            .for_each(|node| node.process.iter().for_each(|process| process.signal(rustix::process::Signal::KILL)));
+        let processes = self.nodes.iter_mut().filter_map(|node| node.process.as_mut());
+        processes.for_each(|process| process.signal_unless_gone(rustix::process::Signal::KILL));
         self.nodes.iter_mut().for_each(Node::kill);
     }
 

@@ -60,6 +60,13 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// For a process that may have ended and been waited for, after which its id is not its own.
+    pub fn signal_unless_gone(&mut self, signal: Signal) {
+        if !self.has_exited() {
+            self.signal(signal);
+        }
+    }
+
     pub fn kill(&mut self) {
         self.child.kill().unwrap();
         self.child.wait().unwrap();

@@ -39,7 +39,8 @@ impl RawWorker {
         };
         let offer = Some(Offer { revision: 1, slots: 8, listings: vec![listing] });
         let (outgoing, messages) = mpsc::channel(16);
-        let hello = worker_message::Kind::Hello(Hello { worker_id, epoch, name: "raw".to_owned(), offer, held });
+        let hello =
+            worker_message::Kind::Hello(Hello { worker_id, epoch, name: "raw".to_owned(), offer, held, cluster_id: 0 });
         outgoing.send(WorkerMessage { kind: Some(hello) }).await.unwrap();
         let mut client = WorkerServiceClient::new(
             Dialler { token: token.map(str::to_owned), ca_file: None }.dial(&node.grpc).unwrap(),

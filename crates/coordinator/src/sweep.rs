@@ -7,6 +7,7 @@ use taskraft_proto::storage::{Command, SetSealKey, Sweep, command::Kind};
 use taskraft_raft::Group;
 
 const TICK: Duration = Duration::from_millis(100);
+const IDLE_TICK: Duration = Duration::from_millis(250);
 const MAX_TASKS: usize = 1024;
 
 pub(crate) async fn run(group: Group) {
@@ -14,7 +15,9 @@ pub(crate) async fn run(group: Group) {
     loop {
         let has_more = group.leading_term().is_some() && sweep(&group, &mut retired_through).await;
         if !has_more {
-            tokio::time::sleep(TICK).await;
+            // Only a backoff or a deadline needs the short tick, and an idle cluster should cost next to nothing.
+            let is_idle = group.replica().read(|state| state.shortest_live_retention_ms().is_none());
+            tokio::time::sleep(if is_idle { IDLE_TICK } else { TICK }).await;
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The JSON-RPC side: reads messages, works out each one's dialect, and hands it on.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use bytes::Bytes;
 use futures::future::join_all;
 use http::{HeaderMap, StatusCode};
+use metrics::Histogram;
 use serde_json::value::RawValue;
 use taskraft_coordinator::Identity;
 use taskraft_coordinator::json::check_depth;
@@ -47,6 +48,16 @@ const METHODS: [&str; 17] = [
 /// Bounds the names of metrics and spans.
 fn known_method(method: &str) -> &'static str {
     METHODS.into_iter().find(|known| *known == method).unwrap_or("other")
+}
+
+/// Looking a series up by its labels would cost more than recording in it.
+fn request_seconds(method: &str, is_ok: bool) -> &'static Histogram {
+    static SERIES: [[OnceLock<Histogram>; 2]; METHODS.len() + 1] = [const { [const { OnceLock::new() }; 2] }; _];
+    let position = METHODS.iter().position(|known| *known == method).unwrap_or(METHODS.len());
+    SERIES[position][usize::from(is_ok)].get_or_init(|| {
+        let outcome = if is_ok { "ok" } else { "error" };
+        metrics::histogram!("taskraft_mcp_request_seconds", "method" => known_method(method), "outcome" => outcome)
+    })
 }
 
 pub(crate) fn finish(id: &str, reply: Reply) -> Final {
@@ -252,15 +263,13 @@ impl<'a> Post<'a> {
                     span.set("rpc.response.status_code", || Some(error.rpc.code.to_string()));
                     span.fail();
                 }
-                let method = known_method(&method);
-                let outcome = if reply.is_ok() { "ok" } else { "error" };
-                metrics::histogram!("taskraft_mcp_request_seconds", "method" => method, "outcome" => outcome)
-                    .record(started.elapsed());
+                request_seconds(&method, reply.is_ok()).record(started.elapsed());
                 return finish(id, reply);
             }
             // In 2026 a client has nothing to notify over HTTP, and no request to respond to.
             Ok(_) if header_version(self.headers).as_deref() == Some(names::V2026_07_28) => Ok(()),
-            Ok(other) => self.legacy_notice(other).await,
+            // Boxed, since every request would otherwise carry and copy this state.
+            Ok(other) => Box::pin(self.legacy_notice(other)).await,
         };
         taken.map_or_else(|error| finish("null", Err(error)), |()| accepted())
     }
@@ -309,7 +318,9 @@ impl<'a> Post<'a> {
                 let sealer = self.server.coordinator.wait().await?.sealer().await?;
                 legacy::initialize(&sealer, self.owner, &params, self.outlet)
             }
-            None => legacy::handle(&self.exchange(&self.legacy_caller().await?, id, method, parts).await?).await,
+            None => {
+                Box::pin(legacy::handle(&self.exchange(&self.legacy_caller().await?, id, method, parts).await?)).await
+            }
         }
     }
 }

@@ -19,7 +19,12 @@ pub(crate) fn own(caller: &Caller, result: Object<'_>) -> String {
 }
 
 pub(crate) fn own_modern(result_type: &str, result: Object<'_>) -> String {
-    result.with("resultType", result_type).with_meta(names::SERVER_INFO, &SERVER_INFO).to_json()
+    static META: LazyLock<String> =
+        LazyLock::new(|| Object::new().with_raw(names::SERVER_INFO, &*SERVER_INFO).to_json());
+    let result = result.with("resultType", result_type);
+    let has_meta = result.raw("_meta").is_some();
+    if has_meta { result.with_meta(names::SERVER_INFO, &SERVER_INFO) } else { result.with_raw("_meta", &*META) }
+        .to_json()
 }
 
 fn text_block(text: &str) -> String {

@@ -19,7 +19,10 @@ const CATCH_UP: Duration = Duration::from_secs(300);
 
 /// Keeps the entries that follow a snapshot being sent. Otherwise a slow one would only lead to the next.
 #[derive(Clone, Default)]
-pub(crate) struct Pins(Arc<Mutex<HashMap<NodeId, (u64, Option<Instant>)>>>);
+pub(crate) struct Pins(Arc<Mutex<HashMap<NodeId, Pinned>>>);
+
+/// The index after which entries are kept, and when the snapshot arrived.
+type Pinned = (u64, Option<Instant>);
 
 /// Released when it is dropped, unless the snapshot has arrived.
 pub(crate) struct Pin(Pins, NodeId);

@@ -95,6 +95,11 @@ impl Node {
         Routes::new(RaftServiceServer::from_arc(self.service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 
+    /// Whether a cluster has ever taken this node in.
+    pub fn was_admitted(&self) -> bool {
+        self.identity().admitted_at.is_some()
+    }
+
     pub fn gate(&self) -> Gate {
         self.service.gate.clone()
     }
@@ -158,7 +163,7 @@ impl Node {
             founding: Some(founding.clone()),
             admitted_at: admitted_at.or(turn.map(|_| 0)),
         })?;
-        self.check_cluster(founding.cluster_id).await?;
+        self.check_cluster(&founding).await?;
         let group = Group::start(self, (NodeId(node_id), founding.cluster_id), observer, planner).await?;
         self.service.group.get_or_init(|| group.clone());
         self.service.gate.open(founding.cluster_id, NodeId(node_id), self.peers.secret);
@@ -214,6 +219,9 @@ impl Node {
             Some(_) => return Err("its peers are in different clusters".to_owned()),
             None => {}
         }
+        if self.replica.dir().has_set_aside() {
+            return Err("it was removed from a cluster, so it founds none. Give it --peers of members".to_owned());
+        }
         let mut members = vec![Member { id: node_id, address: self.settings.advertise.clone() }];
         for (address, greeting) in greetings {
             let greeting = greeting.as_ref().map_err(|why| format!("{address} does not answer: {why}"))?;
@@ -236,21 +244,28 @@ impl Node {
     }
 
     /// Fails if most of the peers are in one other cluster. Returns whether every peer is known to be in ours.
-    async fn check_cluster(&self, ours: u64) -> Result<bool, StartError> {
-        let mut clusters: HashMap<u64, Vec<&str>> = HashMap::new();
+    ///
+    /// Of a cluster and one that was restored from it, the one that is serving stays, whatever their sizes.
+    async fn check_cluster(&self, founding: &Founding) -> Result<bool, StartError> {
+        let (ours, mut clusters) = (founding.cluster_id, HashMap::<u64, Vec<&str>>::new());
+        let foreign =
+            |theirs, peers| StartError::ForeignCluster { dir: self.settings.data_dir.clone(), ours, theirs, peers };
         for (address, greeting) in self.greet_others().await {
-            if let Some(founding) = greeting.as_ref().ok().and_then(founding_of) {
-                clusters.entry(founding.cluster_id).or_default().push(address);
+            let Some((theirs, is_ready)) =
+                greeting.as_ref().ok().and_then(|said| Some((founding_of(said)?, said.ready)))
+            else {
+                continue;
+            };
+            if is_ready && theirs.restored_from == ours {
+                return Err(foreign(theirs.cluster_id, address.to_owned()));
+            }
+            if is_ready || theirs.cluster_id != founding.restored_from {
+                clusters.entry(theirs.cluster_id).or_default().push(address);
             }
         }
         let with_us = clusters.remove(&ours).map_or(0, |peers| peers.len());
         match clusters.into_iter().find(|(_, peers)| peers.len() > self.settings.peers.len() / 2) {
-            Some((theirs, peers)) => Err(StartError::ForeignCluster {
-                dir: self.settings.data_dir.clone(),
-                ours,
-                theirs,
-                peers: peers.join(","),
-            }),
+            Some((theirs, peers)) => Err(foreign(theirs, peers.join(","))),
             None => Ok(with_us + 1 == self.settings.peers.len()),
         }
     }
@@ -258,7 +273,7 @@ impl Node {
     /// Returns only if peers that start later show this data directory to be another cluster's.
     pub async fn refuted(&self) -> StartError {
         while let Some(founding) = self.identity().founding {
-            match self.check_cluster(founding.cluster_id).await {
+            match self.check_cluster(&founding).await {
                 Err(error) => return error,
                 Ok(true) => break,
                 Ok(false) => tokio::time::sleep(Duration::from_secs(1)).await,

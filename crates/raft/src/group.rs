@@ -262,6 +262,8 @@ impl Group {
         metrics::gauge!("taskraft_raft_is_leader").set(u8::from(self.leader() == Some(self.id)));
         metrics::gauge!("taskraft_raft_term").set(raft.current_term as f64);
         metrics::gauge!("taskraft_raft_last_index").set(raft.last_log_index.unwrap_or(0) as f64);
+        let last = self.raft.data_metrics().borrow_watched().last_log;
+        metrics::gauge!("taskraft_raft_last_term").set(last.map_or(0, |id| crate::convert::log_id_out(id).term) as f64);
         metrics::gauge!("taskraft_raft_applied_index").set(self.applied_index() as f64);
         metrics::gauge!("taskraft_raft_purged_index").set(raft.purged.map_or(0, |id| id.index) as f64);
         metrics::gauge!("taskraft_format").set(self.replica.read(|state| state.format()));
@@ -281,7 +283,7 @@ impl Group {
     pub async fn failed(&self) -> String {
         let (mut server, damage) = (self.raft.server_metrics(), self.replica.dir().damage());
         while damage.found().is_none()
-            && !matches!(tokio::time::timeout(Duration::from_millis(100), server.changed()).await, Ok(Err(_)))
+            && !matches!(tokio::time::timeout(Duration::from_millis(250), server.changed()).await, Ok(Err(_)))
         {}
         let state = self.raft.metrics().borrow_watched().running_state.clone();
         let stopped = || state.map_or_else(|fatal| fatal.to_string(), |()| "Raft stopped".to_owned());

@@ -13,7 +13,7 @@ use crate::types::LogId;
 use crate::{Group, Lane};
 
 /// A round runs this often with no reader too, which is how a node knows that it is in touch.
-const IDLE_INTERVAL: Duration = Duration::from_millis(500);
+const IDLE_INTERVAL: Duration = Duration::from_millis(750);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 

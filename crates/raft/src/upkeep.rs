@@ -8,7 +8,7 @@ use taskraft_proto::storage::{RaiseFormat, Verify, command::Kind};
 
 use crate::Group;
 
-const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(500);
 
 pub(crate) async fn run(group: Group, address: String, verify_interval: Duration) {
     let mut first_led_at = None;

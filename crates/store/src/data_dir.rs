@@ -84,6 +84,10 @@ impl DataDir {
         write_durably(&self.root.join(REMOVED_FILE), &format!("{node:016x}"))
     }
 
+    pub fn has_set_aside(&self) -> bool {
+        file_names(&self.root).is_ok_and(|names| names.iter().any(|name| name.starts_with(ASIDE_PREFIX)))
+    }
+
     pub(crate) fn holds_data(&self) -> Result<bool> {
         Ok(file_names(&self.root)?.iter().any(|name| is_node_data(name) || name == REMOVED_FILE))
     }

@@ -64,6 +64,10 @@ pub fn recover(root: &Path, now: LogTime) -> Result<Refounded> {
         db.write(&effects.changes, &Applied::default())?;
     }
     drop(log);
+    // It had only begun to join.
+    if state.now() == LogTime::default() {
+        return Err(empty());
+    }
     let refounded = refound(&dir, state, db, now)?;
     let set_aside = Some(dir.set_aside(node_id)?);
     install(&dir, &staged, founding.cluster_id, Refounded { set_aside, ..refounded })

@@ -284,7 +284,11 @@ mod tests {
         let reader = Replica::open(DataDir::open(folder.path()).unwrap()).unwrap().reader();
         let write = |now: u64, ids: &[TaskId], present: bool| {
             let retirements = ids.iter().map(|id| (LogTime(now), *id, present)).collect();
-            let changes = Changes { retirements, globals: Some(storage::Globals { now, ..Default::default() }), ..Changes::default() };
+            let changes = Changes {
+                retirements,
+                globals: Some(storage::Globals { now, ..Default::default() }),
+                ..Changes::default()
+            };
             reader.db.write(&changes, &Default::default()).unwrap();
         };
         set_perf_stats(PerfStatsLevel::EnableCount);

@@ -1,12 +1,15 @@
 //! The state's layout in RocksDB. Keys start with a time wherever they can, so that writes stay local.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, ReadOptions, WriteBatch};
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, ReadOptions, WriteBatch, WriteOptions,
+};
 use taskraft_core::{Archive, Changes, ListingKey, LogTime, Payload, State, Task, TaskId, Tenancy, Usage, Worker};
 use taskraft_proto::storage::{Applied, Globals};
 
@@ -66,6 +69,13 @@ fn task(id: TaskId, bytes: &[u8]) -> Result<Task> {
     Task::from_record(id, decode(bytes, "task")?).ok_or(StoreError::Damaged("task"))
 }
 
+/// RocksDB looks for a key's place from that of the key before it.
+fn in_order<K: Ord, V>(changes: &HashMap<K, V>) -> Vec<(&K, &V)> {
+    let mut sorted = Vec::from_iter(changes);
+    sorted.sort_unstable_by_key(|(key, _)| *key);
+    sorted
+}
+
 pub(crate) struct StateDb {
     db: DB,
     damage: Damage,
@@ -117,6 +127,8 @@ impl StateDb {
         options.set_db_write_buffer_size(48 << 20);
         // There is no write-ahead log here, so all tables must reach the disk as of one batch.
         options.set_atomic_flush(true);
+        // There is one writer, and this lets each table's inserts start from where the last one ended.
+        options.set_allow_concurrent_memtable_write(false);
         let tables = TABLE_NAMES.map(|name| {
             let mut options = options.clone();
             if name == TABLE_NAMES[Table::Payloads as usize] {
@@ -283,11 +295,11 @@ impl StateDb {
             None => batch.delete_cf(self.table(table), key),
         };
         for (table, tasks) in [(Table::Live, &changes.live), (Table::Ended, &changes.ended)] {
-            for (id, task) in tasks {
+            for (id, task) in in_order(tasks) {
                 set(table, id.as_bytes(), task.as_ref().map(|task| task.to_record().encode_to_vec()).as_deref());
             }
         }
-        for ((id, payload), bytes) in &changes.payloads {
+        for ((id, payload), bytes) in in_order(&changes.payloads) {
             set(Table::Payloads, &payload_key(*id, *payload), bytes.as_deref());
         }
         for (key, id) in &changes.keys {
@@ -325,7 +337,10 @@ impl StateDb {
             set(Table::Meta, GLOBALS, Some(&globals.encode_to_vec()));
         }
         set(Table::Meta, APPLIED, Some(&applied.encode_to_vec()));
-        self.damage.note(self.db.write_without_wal(batch).map_err(Into::into))
+        let mut options = WriteOptions::new();
+        options.disable_wal(true);
+        options.set_memtable_insert_hint_per_batch(true);
+        self.damage.note(self.db.write_opt(batch, &options).map_err(Into::into))
     }
 
     /// Flushes, then links the files into `path`.

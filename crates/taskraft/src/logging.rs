@@ -9,8 +9,8 @@ use tracing_subscriber::fmt::{self, MakeWriter};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{EnvFilter, Layer, Registry};
 
-/// openraft logs each failed heartbeat. What an operator needs of that, Taskraft says itself.
-const DEFAULT_FILTER: &str = "info,audit=info,openraft=off";
+/// openraft logs each failed heartbeat, and h2 each burst of resets. What an operator needs of that, Taskraft says itself.
+const DEFAULT_FILTER: &str = "info,audit=info,openraft=off,h2=error";
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 

@@ -11,13 +11,15 @@ use tokio_util::sync::CancellationToken;
 pub(crate) struct Health {
     pub(crate) coordinator: Starting,
     pub(crate) leaving: CancellationToken,
+    pub(crate) dismissed: CancellationToken,
 }
 
 impl Health {
     /// Why the node is not ready, if it is not.
     pub(crate) fn unready(&self) -> Option<&'static str> {
         match self.coordinator.get() {
-            _ if self.leaving.is_cancelled() => Some("shutting down, or removed from its cluster\n"),
+            _ if self.dismissed.is_cancelled() => Some("removed from its cluster, or about to be\n"),
+            _ if self.leaving.is_cancelled() => Some("shutting down\n"),
             None => Some("waiting for its data or its peers\n"),
             Some(coordinator) if coordinator.group().is_ready() => None,
             Some(_) => Some("catching up, or out of touch with a leader\n"),

@@ -27,7 +27,7 @@ const HISTOGRAMS: [(&str, &str); 4] = [
     ("taskraft_log_entry_commands", "Commands in each entry that this node made as the leader"),
 ];
 
-const GAUGES: [(&str, &str); 26] = [
+const GAUGES: [(&str, &str); 27] = [
     ("taskraft_ready", "1 while this node is a caught-up voter in touch with a leader"),
     ("taskraft_format", "The format of what the cluster stores"),
     ("taskraft_tasks", "Live tasks in the cluster"),
@@ -42,6 +42,7 @@ const GAUGES: [(&str, &str); 26] = [
     ("taskraft_raft_is_leader", "1 on the leader"),
     ("taskraft_raft_term", "It rises with each election"),
     ("taskraft_raft_last_index", "The last entry in this node's log"),
+    ("taskraft_raft_last_term", "The term in which that entry was made"),
     ("taskraft_raft_applied_index", "The last entry in this node's state"),
     ("taskraft_raft_purged_index", "The last entry dropped from this node's log"),
     ("taskraft_raft_voters", "Members that vote"),

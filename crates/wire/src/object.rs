@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 #[derive(Clone, Debug, Default)]
 pub struct Object<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
+/// Of a task as a client gets it, which is the object that is built most often.
+const USUAL_MEMBERS: usize = 10;
+
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> String {
     to_json(text)
@@ -21,7 +24,7 @@ fn to_json(value: &(impl Serialize + ?Sized)) -> String {
 
 impl<'a> Object<'a> {
     pub fn new() -> Self {
-        Self::default()
+        Self(Vec::with_capacity(USUAL_MEMBERS))
     }
 
     /// `None` unless `text` is a JSON object.

@@ -26,23 +26,43 @@ const MOVE_AFTER: Duration = Duration::from_millis(1500);
 const QUEUED_MESSAGES: usize = 256;
 const COMPLAIN_INTERVAL: Duration = Duration::from_secs(10);
 
+/// Who the worker is, and in which cluster. That is zero until one has confirmed an attach.
+#[derive(Clone, Copy)]
+struct Standing {
+    worker_id: u64,
+    cluster_id: u64,
+}
+
+impl Standing {
+    fn fresh() -> Self {
+        Self { worker_id: rand::random_range(1..=u64::MAX), cluster_id: 0 }
+    }
+}
+
 /// Goes from node to node. Returns only if the cluster refuses the worker for good.
 pub(crate) async fn stay_attached(link: &Arc<Link>, dialler: &Dialler, nodes: &[String]) -> RunError {
     let (mut position, mut failures) = (rand::random_range(0..nodes.len()), 0);
-    let mut last_complaint = Instant::now();
+    let (mut last_complaint, mut confirmed, mut is_foreign) = (Instant::now(), Standing::fresh(), false);
     loop {
-        position = (position + 1) % nodes.len();
+        // The node may be in a cluster that was restored from ours.
+        position = (position + usize::from(!is_foreign)) % nodes.len();
+        let mut standing = if is_foreign { Standing::fresh() } else { confirmed };
+        let worker_id = standing.worker_id;
         let epoch = link.epoch.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
         let node = &nodes[position];
         let ended = CancellationToken::new();
         let status = match (dialler.dial(node), dialler.dial(node)) {
             (Ok(for_work), Ok(for_renewals)) => tokio::select! {
-                status = converse(link, for_work, epoch, &ended) => status,
-                status = keep_renewing(link.id, for_renewals) => status,
+                status = converse(link, for_work, &mut standing, epoch, &ended) => status,
+                status = keep_renewing(worker_id, for_renewals) => status,
             },
             (Err(why), _) | (_, Err(why)) => Status::unavailable(why),
         };
         ended.cancel();
+        is_foreign = !is_foreign && status.code() == Code::FailedPrecondition;
+        if standing.cluster_id != 0 {
+            confirmed = standing;
+        }
         if matches!(
             status.code(),
             Code::InvalidArgument | Code::AlreadyExists | Code::Unauthenticated | Code::PermissionDenied
@@ -91,10 +111,17 @@ fn offer(link: &Link, offered: &Offered) -> Offer {
 }
 
 /// Returns why the stream ended.
-async fn converse(link: &Arc<Link>, node: Dialled, epoch: u64, ended: &CancellationToken) -> Status {
+async fn converse(
+    link: &Arc<Link>,
+    node: Dialled,
+    standing: &mut Standing,
+    epoch: u64,
+    ended: &CancellationToken,
+) -> Status {
     let mut offered = link.catalog.0.subscribe();
     let hello = Hello {
-        worker_id: link.id,
+        worker_id: standing.worker_id,
+        cluster_id: standing.cluster_id,
         epoch,
         name: link.name.clone(),
         offer: Some(offer(link, &offered.borrow_and_update())),
@@ -114,6 +141,7 @@ async fn converse(link: &Arc<Link>, node: Dialled, epoch: u64, ended: &Cancellat
         Ok(attached) => attached,
         Err(status) => return status,
     };
+    standing.cluster_id = limits.cluster_id;
     tracing::info!(epoch, "attached");
     let stream = Stream { messages, limits, ended: ended.clone() };
     link.stream.send_replace(Some(stream.clone()));

@@ -12,7 +12,6 @@ use tokio_util::task::TaskTracker;
 use crate::{Catalog, Context};
 
 pub(crate) struct Link {
-    pub(crate) id: u64,
     pub(crate) epoch: std::sync::atomic::AtomicU64,
     pub(crate) name: String,
     pub(crate) slots: u32,

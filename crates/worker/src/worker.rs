@@ -114,10 +114,9 @@ impl Worker {
             return Err(RunError::Address("the worker needs the address of at least one node".to_owned()));
         }
         let (epoch, held, stream, accepted_revision, offers, work) = Default::default();
-        let (id, runtime) = (rand::random_range(1..=u64::MAX), tokio::runtime::Handle::current());
+        let runtime = tokio::runtime::Handle::current();
         let Self { dialler, name, slots, catalog, drain_timeout, .. } = self;
         let link = Arc::new(Link {
-            id,
             epoch,
             offers,
             name,

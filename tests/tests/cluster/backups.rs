@@ -82,7 +82,6 @@ async fn a_survivor_founds_a_new_cluster_with_all_that_it_holds() {
     let last = cluster.client(0).start("safe_work", json!({"label": "kept"})).await;
     cluster.nodes[1..].iter_mut().for_each(|node| node.wipe());
     assert_has(cluster.fails(&["recover", "--data-dir", &survivor]).await, "in use");
-    assert_has(cluster.fails(&["recover", "--data-dir", &text(&cluster.nodes[1].data_dir)]).await, "no ");
 
     cluster.nodes[0].kill();
     assert_has(cluster.succeeds(&["recover", "--data-dir", &survivor]).await, "2 failed as \"outcome unknown\"");
@@ -127,4 +126,55 @@ async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
     assert_has(cluster.fails(&["restore", &files[2], "--data-dir", &in_use]).await, "a restore overwrites nothing");
     cluster.start_all().await;
     assert_eq!(cluster.client(0).text(&task).await, "done kept");
+}
+
+#[tokio::test]
+async fn a_lost_majority_that_returns_gives_way_to_the_recovered_cluster() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    let (_worker, client) = (cluster.worker_on(0).await, cluster.client(0));
+    client.text(&client.start("work", json!({})).await).await;
+    cluster.kill_all();
+    cluster.succeeds(&["recover", "--data-dir", &text(&cluster.nodes[0].data_dir)]).await;
+    cluster.nodes[0].start();
+    cluster.await_whole().await;
+    let since = client.start("work", json!({"label": "since"})).await;
+    cluster.nodes[1..].iter_mut().for_each(|node| node.start());
+    for node in &mut cluster.nodes[1..] {
+        assert_has(node.stopped().await, "belongs to another cluster");
+    }
+    assert_eq!(client.text(&since).await, "done since");
+}
+
+#[tokio::test]
+async fn a_node_that_had_only_begun_to_join_is_no_survivor() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    cluster.nodes[1..].iter_mut().for_each(|node| node.wipe());
+    std::fs::remove_file(cluster.nodes[1].data_dir.with_extension("log")).unwrap();
+    cluster.nodes[0].kill();
+    cluster.nodes[..2].iter_mut().for_each(|node| node.start());
+    cluster.nodes[1].process().await_output("started").await;
+    cluster.nodes[1].kill();
+    assert_has(
+        cluster.fails(&["recover", "--data-dir", &text(&cluster.nodes[1].data_dir)]).await,
+        "holds no cluster's data",
+    );
+}
+
+#[tokio::test]
+async fn a_worker_that_strays_into_another_cluster_and_returns_runs_no_unsafe_tool_again() {
+    let (mut home, mut other) = (Cluster::start(1, &["--worker-lost-after=10s"]).await, Cluster::plan(1, &[]));
+    let _worker =
+        home.attached(home.spawn_worker(&format!("{},{}", home.nodes[0].grpc, other.nodes[0].grpc), &[])).await;
+    let task = home.client(0).start("work", json!({"seconds": 1000})).await;
+    home.await_event(&task, "start 1").await;
+    home.kill_all();
+    other.start_all().await;
+    home.await_event(&task, "stopped").await;
+    // Once this is done, the other cluster has acknowledged the stop too.
+    other.client(0).text(&other.client(0).start("work", json!({"seconds": 0.5})).await).await;
+    other.kill_all();
+    home.start_all().await;
+    assert_eq!(home.client(0).wait(&task, "failed").await["error"]["code"], codes::WORKER_LOST);
+    assert_eq!(home.journal(&task).iter().filter(|event| event.starts_with("start")).count(), 1);
+    assert_eq!(home.client(0).text(&home.client(0).start("work", json!({})).await).await, "done ");
 }

@@ -160,3 +160,20 @@ async fn removing_nodes_that_are_serving_fails_no_request() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_removed_node_that_knows_no_other_founds_no_cluster_of_its_own() {
+    let mut cluster = Cluster::plan(2, &["--shutdown-delay=0s"]);
+    let first = cluster.nodes[0].peer.clone();
+    cluster.nodes[0].set_peers(std::slice::from_ref(&first));
+    cluster.nodes[0].start();
+    cluster.await_whole().await;
+    cluster.start_all().await;
+    cluster.succeeds(&["member", "remove", &first]).await;
+    let node = &mut cluster.nodes[0];
+    node.process().await_output("was removed from its cluster").await;
+    node.kill();
+    node.start();
+    node.process().await_output("so it founds none").await;
+    assert!(node.status().await.is_none());
+}

@@ -66,6 +66,9 @@ pub(crate) async fn serve(
     outbound: Outbound,
 ) {
     let ended = match read_hello(&mut inbound).await {
+        Ok(hello) if ![0, coordinator.group.cluster_id()].contains(&hello.cluster_id) => {
+            Err(Status::failed_precondition("this node is in another cluster than the worker's id is"))
+        }
         Ok(hello) => Session::run(coordinator, &identity, hello, inbound, outbound.clone()).await,
         Err(status) => Err(status),
     };
@@ -137,7 +140,9 @@ impl Session {
         let limits = self.coordinator.settings.limits;
         let (max_result_bytes, max_checkpoint_bytes) =
             (limits.max_result_bytes as u64, limits.max_checkpoint_bytes as u64);
-        self.send(node_message::Kind::Attached(Attached { max_result_bytes, max_checkpoint_bytes })).await?;
+        let cluster_id = self.coordinator.group.cluster_id();
+        self.send(node_message::Kind::Attached(Attached { max_result_bytes, max_checkpoint_bytes, cluster_id }))
+            .await?;
         tracing::debug!(worker = %self.worker, name = self.name, "a worker attached");
         self.accept_offer(revision).await?;
         let mut checkups = tokio::time::interval_at(Instant::now() + CHECKUP_INTERVAL, CHECKUP_INTERVAL);

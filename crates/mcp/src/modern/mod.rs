@@ -50,7 +50,7 @@ pub(crate) async fn handle(exchange: &Exchange<'_>) -> Reply {
         "subscriptions/listen" => return Box::pin(listen::handle(exchange)).await,
         other => {
             let unknown = || Err(Error::unknown_method(other).with_status(StatusCode::NOT_FOUND));
-            return listings::handle(exchange).await.unwrap_or_else(unknown);
+            return Box::pin(listings::handle(exchange)).await.unwrap_or_else(unknown);
         }
     };
     Ok(results::own_modern("complete", result))

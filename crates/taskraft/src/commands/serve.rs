@@ -33,10 +33,12 @@ async fn take_part(
     settings: &Serve,
     drained: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
+    let was_member = node.was_admitted();
     let coordinator = health.coordinator.start(node, settings.coordinator()).await?;
     let group = coordinator.group();
     let dismissed_in_vain = async {
         let removal_may_go_on = group.dismissed().await;
+        health.dismissed.cancel();
         drained.await;
         drop(removal_may_go_on);
         tokio::time::sleep(REMOVAL_TIMEOUT).await;
@@ -49,7 +51,11 @@ async fn take_part(
         removed = node.removed(group) => removed?,
     }
     // One that was started on a former member's data is meant to join. A new start sets that data aside.
-    if group.staleness().is_none() { start_again() } else { Ok(()) }
+    if was_member && group.staleness().is_none() {
+        return start_again();
+    }
+    health.dismissed.cancel();
+    Ok(())
 }
 
 /// Gives up the lead, then the clients, then the workers, whose direct calls the clients may be waiting for.

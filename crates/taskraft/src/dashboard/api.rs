@@ -37,7 +37,7 @@ fn as_text(json: &Json) -> Raw {
     raw(&json!({"text": json.text, "whole_bytes": json.whole_bytes}))
 }
 
-fn state(name: &String) -> Result<i32, Status> {
+fn state(name: &str) -> Result<i32, Status> {
     let state = State::from_str_name(&format!("STATE_{}", name.to_uppercase()));
     state.map(Into::into).ok_or_else(|| Status::invalid_argument("that is not a task's state"))
 }
@@ -61,7 +61,7 @@ pub(super) async fn call(admin: &Admin, name: &str, headers: HeaderMap, body: &[
             json!({"tenants": each(&page.tenants, views::tenant), "next_page_token": page.next_page_token})
         }
         "tasks" => {
-            let states = states.iter().flatten().map(state).collect::<Result<_, _>>()?;
+            let states = states.iter().flatten().map(|name| state(name)).collect::<Result<_, _>>()?;
             let request =
                 admin::ListTasksRequest { tenant, tool, states, min_age_ms, max_age_ms, page_size, page_token };
             let page = admin.list_tasks(with(headers, request)).await?.into_inner();

@@ -126,9 +126,11 @@ async fn list(admin: &Admin, filter: Filter) -> anyhow::Result<Exit> {
 async fn watch(admin: &Admin, request: GetTaskRequest) -> anyhow::Result<Exit> {
     let (mut client, mut last, mut heard_at) = (admin.connect().await?, TaskDetail::default(), Instant::now());
     loop {
+        let mut has_heard = false;
         let followed = async {
             let mut changes = client.watch_task(request.clone()).await?.into_inner();
-            while let Some(detail) = changes.message().await.inspect_err(|_| heard_at = Instant::now())? {
+            while let Some(detail) = changes.message().await? {
+                has_heard = true;
                 if detail != last {
                     admin.report(views::task_detail(&detail, embedded), || show::change(&last, &detail));
                 }
@@ -137,7 +139,11 @@ async fn watch(admin: &Admin, request: GetTaskRequest) -> anyhow::Result<Exit> {
             Ok::<_, tonic::Status>(())
         };
         let is_final = |code| matches!(code, Code::NotFound | Code::Unauthenticated | Code::PermissionDenied);
-        match followed.await {
+        let followed = followed.await;
+        if has_heard {
+            heard_at = Instant::now();
+        }
+        match followed {
             Ok(()) if last.task.as_ref().is_some_and(|task| task.state() == State::Completed) => {
                 return Ok(Exit::Success);
             }
