@@ -16,7 +16,9 @@ pub(crate) async fn run(group: Group) {
         let has_more = group.leading_term().is_some() && sweep(&group, &mut retired_through).await;
         if !has_more {
             // Only a backoff or a deadline needs the short tick, and an idle cluster should cost next to nothing.
-            let is_idle = group.replica().read(|state| state.shortest_live_retention_ms().is_none());
+            let is_idle = group
+                .replica()
+                .read(|state| !state.seal_key().is_empty() && state.shortest_live_retention_ms().is_none());
             tokio::time::sleep(if is_idle { IDLE_TICK } else { TICK }).await;
         }
     }

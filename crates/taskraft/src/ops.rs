@@ -18,7 +18,9 @@ impl Health {
     /// Why the node is not ready, if it is not.
     pub(crate) fn unready(&self) -> Option<&'static str> {
         match self.coordinator.get() {
-            _ if self.dismissed.is_cancelled() => Some("removed from its cluster, or about to be\n"),
+            _ if self.leaving.is_cancelled() && self.dismissed.is_cancelled() => {
+                Some("removed from its cluster, or about to be\n")
+            }
             _ if self.leaving.is_cancelled() => Some("shutting down\n"),
             None => Some("waiting for its data or its peers\n"),
             Some(coordinator) if coordinator.group().is_ready() => None,

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 
 use crate::catalog::Offered;
-use crate::link::{Link, Stream};
+use crate::link::{Link, Standing, Stream};
 use crate::{RunError, attempt, direct};
 
 const RENEW_INTERVAL: Duration = Duration::from_millis(500);
@@ -26,43 +26,26 @@ const MOVE_AFTER: Duration = Duration::from_millis(1500);
 const QUEUED_MESSAGES: usize = 256;
 const COMPLAIN_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Who the worker is, and in which cluster. That is zero until one has confirmed an attach.
-#[derive(Clone, Copy)]
-struct Standing {
-    worker_id: u64,
-    cluster_id: u64,
-}
-
-impl Standing {
-    fn fresh() -> Self {
-        Self { worker_id: rand::random_range(1..=u64::MAX), cluster_id: 0 }
-    }
-}
-
 /// Goes from node to node. Returns only if the cluster refuses the worker for good.
 pub(crate) async fn stay_attached(link: &Arc<Link>, dialler: &Dialler, nodes: &[String]) -> RunError {
     let (mut position, mut failures) = (rand::random_range(0..nodes.len()), 0);
-    let (mut last_complaint, mut confirmed, mut is_foreign) = (Instant::now(), Standing::fresh(), false);
+    let (mut last_complaint, mut is_foreign) = (Instant::now(), false);
     loop {
         // The node may be in a cluster that was restored from ours.
         position = (position + usize::from(!is_foreign)) % nodes.len();
-        let mut standing = if is_foreign { Standing::fresh() } else { confirmed };
-        let worker_id = standing.worker_id;
+        let standing = if is_foreign { Standing::default() } else { *link.standing.lock() };
         let epoch = link.epoch.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
         let node = &nodes[position];
         let ended = CancellationToken::new();
         let status = match (dialler.dial(node), dialler.dial(node)) {
             (Ok(for_work), Ok(for_renewals)) => tokio::select! {
-                status = converse(link, for_work, &mut standing, epoch, &ended) => status,
-                status = keep_renewing(worker_id, for_renewals) => status,
+                status = converse(link, for_work, standing, epoch, &ended) => status,
+                status = keep_renewing(standing.worker_id, for_renewals) => status,
             },
             (Err(why), _) | (_, Err(why)) => Status::unavailable(why),
         };
         ended.cancel();
         is_foreign = !is_foreign && status.code() == Code::FailedPrecondition;
-        if standing.cluster_id != 0 {
-            confirmed = standing;
-        }
         if matches!(
             status.code(),
             Code::InvalidArgument | Code::AlreadyExists | Code::Unauthenticated | Code::PermissionDenied
@@ -114,7 +97,7 @@ fn offer(link: &Link, offered: &Offered) -> Offer {
 async fn converse(
     link: &Arc<Link>,
     node: Dialled,
-    standing: &mut Standing,
+    standing: Standing,
     epoch: u64,
     ended: &CancellationToken,
 ) -> Status {
@@ -141,7 +124,7 @@ async fn converse(
         Ok(attached) => attached,
         Err(status) => return status,
     };
-    standing.cluster_id = limits.cluster_id;
+    *link.standing.lock() = Standing { cluster_id: limits.cluster_id, ..standing };
     tracing::info!(epoch, "attached");
     let stream = Stream { messages, limits, ended: ended.clone() };
     link.stream.send_replace(Some(stream.clone()));

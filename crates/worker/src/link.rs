@@ -11,7 +11,21 @@ use tokio_util::task::TaskTracker;
 
 use crate::{Catalog, Context};
 
+/// Who the worker is, and in which cluster. That is zero until one has confirmed an attach.
+#[derive(Clone, Copy)]
+pub(crate) struct Standing {
+    pub(crate) worker_id: u64,
+    pub(crate) cluster_id: u64,
+}
+
+impl Default for Standing {
+    fn default() -> Self {
+        Self { worker_id: rand::random_range(1..=u64::MAX), cluster_id: 0 }
+    }
+}
+
 pub(crate) struct Link {
+    pub(crate) standing: Mutex<Standing>,
     pub(crate) epoch: std::sync::atomic::AtomicU64,
     pub(crate) name: String,
     pub(crate) slots: u32,

@@ -113,10 +113,11 @@ impl Worker {
         if nodes.is_empty() {
             return Err(RunError::Address("the worker needs the address of at least one node".to_owned()));
         }
-        let (epoch, held, stream, accepted_revision, offers, work) = Default::default();
+        let (standing, epoch, held, stream, accepted_revision, offers, work) = Default::default();
         let runtime = tokio::runtime::Handle::current();
         let Self { dialler, name, slots, catalog, drain_timeout, .. } = self;
         let link = Arc::new(Link {
+            standing,
             epoch,
             offers,
             name,

@@ -10,6 +10,8 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
     let (_worker, client) = (cluster.worker().await, cluster.client(0));
     let bystander = client.start("ask", json!({})).await;
     client.wait(&bystander, "input_required").await;
+    // A handshake waits for the sealing key, which is the last thing that a new cluster logs by itself.
+    cluster.client(0).initialize("2025-11-25", json!({})).await;
     let logged = cluster.nodes[0].metric("taskraft_raft_last_index").await;
 
     let (headers, good) = client.frame("1", "tools/call", r#"{"name":"work"}"#);
