@@ -22,6 +22,11 @@ pub(crate) async fn rate<T>(lanes: &mut [T], duration: Duration, round: impl Asy
     count.get() as f64 / started.elapsed().as_secs_f64()
 }
 
+pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
 pub(crate) fn percentile_ms(mut times: Vec<Duration>, percent: usize) -> f64 {
     times.sort();
     times[times.len() * percent / 100].as_secs_f64() * 1000.0

@@ -1,14 +1,13 @@
 //! Whole tasks a second: each created over HTTP, synced on a majority, run by a worker, and its result fetched.
 
-use std::time::Duration;
-
 use std::process::Command;
+use std::time::Duration;
 
 use taskraft_proto::admin::{Quotas, Role};
 use taskraft_tests::{Client, Cluster, Process, binary};
 
 use crate::connection::{Connection, NOOP};
-use crate::measure::rate;
+use crate::measure::{median, rate};
 
 pub(crate) const CONNECTIONS: usize = 192;
 /// Each connection makes this many tasks, then fetches them, so a backlog cannot pass for throughput.
@@ -60,6 +59,8 @@ pub(crate) async fn polls_a_second(cluster: &Cluster, duration: Duration) -> [f6
     let (finished, live) =
         (lanes[0].create().await, client.start("approve", serde_json::json!({"question": "?"})).await);
     client.wait(&live, "input_required").await;
+    // A node answers for its latest tasks from memory, and these two are to be read from RocksDB.
+    rate(&mut lanes[..1], Duration::from_millis(500), whole_tasks).await;
     let poll_finished = async |lane: &mut Connection| {
         lane.fetch(&finished).await;
         1
@@ -74,19 +75,19 @@ pub(crate) async fn polls_a_second(cluster: &Cluster, duration: Duration) -> [f6
 
 /// With authentication over without, on new clusters in turns, so that the machine's moods hit both alike.
 pub(crate) async fn cost_of_authentication(duration: Duration) -> f64 {
-    let (mut with, mut without) = (0.0, 0.0);
+    let mut ratios = Vec::new();
     for _ in 0..3 {
         let (worker, cluster) = open(&[]).await;
-        without += tasks_a_second(&cluster, &[cluster.client(0)], CONNECTIONS, duration / 2).await;
+        let without = tasks_a_second(&cluster, &[cluster.client(0)], CONNECTIONS, duration / 2).await;
         drop((worker, cluster));
         let ((_worker, cluster), mut clients) = (secured(&[]).await, Vec::new());
         for tenant in ["a", "b", "c", "d"] {
             let (create_rate, poll_rate) = (Some(100_000), Some(100_000));
             clients.push(cluster.tenant(tenant, Quotas { create_rate, poll_rate, ..Quotas::default() }).await);
         }
-        with += tasks_a_second(&cluster, &clients, CONNECTIONS, duration / 2).await;
+        ratios.push(tasks_a_second(&cluster, &clients, CONNECTIONS, duration / 2).await / without);
     }
-    with / without
+    median(ratios)
 }
 
 /// With 5 ms more for each fsync, and for each crossing of a link between nodes.

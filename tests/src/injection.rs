@@ -62,6 +62,11 @@ impl Cluster {
         self.cut(|from, to| from == node || to == node);
     }
 
+    /// Closes the connections between two nodes, and refuses new ones.
+    pub fn sever(&mut self, a: usize, b: usize) {
+        self.links.retain(|ends, _| ![(a, b), (b, a)].contains(ends));
+    }
+
     pub fn mend_links(&self) {
         self.links.values().for_each(|link| link.stall(false));
     }

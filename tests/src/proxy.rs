@@ -4,6 +4,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -45,12 +46,15 @@ impl Proxy {
         let listener = TcpListener::bind(listen).await.unwrap();
         let ((to_target, outward), (from_target, inward)) = (watch::channel(false), watch::channel(false));
         let accepting = tokio::spawn(async move {
+            // Dropping the proxy closes its connections too.
+            let mut pumps = JoinSet::new();
             while let Ok((near, _)) = listener.accept().await {
+                while pumps.try_join_next().is_some() {}
                 let Ok(far) = TcpStream::connect(&target).await else { continue };
                 let _ = (near.set_nodelay(true), far.set_nodelay(true));
                 let ((near_in, near_out), (far_in, far_out)) = (near.into_split(), far.into_split());
-                tokio::spawn(pump(near_in, far_out, outward.clone(), delay));
-                tokio::spawn(pump(far_in, near_out, inward.clone(), delay));
+                pumps.spawn(pump(near_in, far_out, outward.clone(), delay));
+                pumps.spawn(pump(far_in, near_out, inward.clone(), delay));
             }
         });
         Self { to_target, from_target, _accepting: AbortOnDropHandle::new(accepting) }

@@ -40,8 +40,6 @@ pub(crate) struct Figures {
     pub(crate) puts: f64,
     pub(crate) follower_gets: f64,
     pub(crate) put_ms: f64,
-    pub(crate) killed_ms: f64,
-    pub(crate) frozen_ms: f64,
 }
 
 struct Etcd {
@@ -135,15 +133,24 @@ impl Etcd {
     }
 }
 
-pub(crate) async fn measure(duration: Duration) -> Figures {
+async fn started() -> Etcd {
     let mut etcd = Etcd { nodes: Vec::new(), place: Cluster::plan(0, &[]) };
     etcd.nodes = (0..3).map(|node| etcd.start(node)).collect();
     etcd.leader().await;
+    etcd
+}
+
+/// After a kill, and after a freeze.
+pub(crate) async fn failovers_ms() -> [f64; 2] {
+    let mut etcd = started().await;
+    [etcd.failover_ms(Signal::KILL).await, etcd.failover_ms(Signal::STOP).await]
+}
+
+pub(crate) async fn measure(duration: Duration) -> Figures {
+    let etcd = started().await;
     let channels = [0, 1, 2].map(|node| etcd.channel(node));
     Figures {
         put_ms: median_ms(async |number| call(&channels[number % 3], "KV/Put", put()).await.unwrap()).await,
-        killed_ms: etcd.failover_ms(Signal::KILL).await,
-        frozen_ms: etcd.failover_ms(Signal::STOP).await,
         puts: etcd.rate(etcd.leader().await, "Put", &put(), duration),
         follower_gets: etcd.rate(
             (etcd.leader().await + 1) % 3,

@@ -40,6 +40,7 @@ pub struct Coordinator {
     pub(crate) renewals: Renewals,
     pub(crate) mailboxes: Mailboxes,
     pub(crate) closing: CancellationToken,
+    pub(crate) admin_digest: Option<blake3::Hash>,
     pub(crate) issuer: Option<Arc<Issuer>>,
     pub(crate) meters: Meters,
     pub(crate) shares: Shares,
@@ -96,6 +97,7 @@ impl Starting {
         let group = node.join(signals.clone(), Dispatcher::new(settings.default_quotas)).await?;
         let coordinator = Arc::new(Coordinator {
             group: group.clone(),
+            admin_digest: settings.admin_token.as_ref().map(|token| blake3::hash(token.as_bytes())),
             issuer: settings.oauth.clone().map(|oauth| Arc::new(Issuer::new(oauth))),
             meters: Meters::default(),
             shares: Shares::default(),

@@ -8,6 +8,12 @@ use crate::Refusal;
 
 /// Refuses text that nests deeper than `limit`. It needs no stack, so it can run before any parser.
 pub fn check_depth(what: &str, text: &[u8], limit: usize) -> Result<(), Refusal> {
+    // Most texts have too few brackets in all, and counting them is many times quicker.
+    if text.len() < 4096
+        && text.iter().map(|byte| u16::from(matches!(byte, b'{' | b'['))).sum::<u16>() as usize <= limit
+    {
+        return Ok(());
+    }
     let (mut depth, mut in_string, mut bytes) = (0_usize, false, text.iter());
     while let Some(byte) = bytes.next() {
         match byte {

@@ -64,7 +64,6 @@ impl Silences {
         let move_retry_safe = silent >= self.move_after;
         if silent >= self.lost_after || move_retry_safe && !worker.attached && worker.running.is_empty() {
             tracing::warn!(worker = %worker.id, name = worker.name, tasks = worker.running.len(), "lost a worker");
-            metrics::counter!("taskraft_workers_lost_total").increment(1);
             return Some(Kind::RemoveWorker(RemoveWorker { worker: worker.id.0, epoch: worker.epoch }));
         }
         // Logged silence stops assignments, so it must be sure, unless the worker gets none anyway.
@@ -99,8 +98,9 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
         }
         let heard = std::mem::take(&mut *coordinator.renewals.0.lock());
         let commands = group.replica().read(|state| silences.tick(state, &heard, elapsed));
-        if !commands.is_empty() {
-            group.decide(commands).await;
+        let lost = commands.iter().filter(|command| matches!(command.kind, Some(Kind::RemoveWorker(_)))).count();
+        if !commands.is_empty() && group.decide(commands).await {
+            metrics::counter!("taskraft_workers_lost_total").increment(lost as u64);
         }
     }
 }

@@ -36,17 +36,17 @@ pub(crate) fn due(state: &State, now: LogTime) -> Option<Sweep> {
 /// Returns whether more is due already.
 async fn sweep(group: &Group, retired_through: &mut LogTime) -> bool {
     let now = group.now();
-    let ((mut sweep, needs_key, has_queue), reader) =
-        group.replica().read_with(|state| (due(state, now), state.seal_key().is_empty(), !state.queues().is_empty()));
+    let (mut sweep, needs_key, has_queue) =
+        group.replica().read(|state| (due(state, now), state.seal_key().is_empty(), !state.queues().is_empty()));
     if has_queue {
         // A backoff may have run out, which no command announces.
         group.replan();
     }
-    let (retired, next_from) = reader.retirements(*retired_through, now, MAX_TASKS).unwrap_or_else(|error| {
-        tracing::error!(%error, "cannot read which tasks have expired");
-        (Vec::new(), *retired_through)
-    });
-    drop(reader);
+    let (retired, next_from) =
+        group.replica().reader().retirements(*retired_through, now, MAX_TASKS).unwrap_or_else(|error| {
+            tracing::error!(%error, "cannot read which tasks have expired");
+            (Vec::new(), *retired_through)
+        });
     if !retired.is_empty() {
         sweep.get_or_insert_default().retired = retired.into_iter().map(TaskId::into).collect();
     }

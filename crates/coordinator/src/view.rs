@@ -55,13 +55,13 @@ pub(crate) fn describe(task: &Task, state: &State, quotas: Quotas, now: LogTime)
     match task.phase {
         Phase::Queued { ready_at, .. } if ready_at > now => format!("Queued: waiting to retry. {}", task.note),
         Phase::Queued { .. } => {
-            let key = task.tool_key();
-            let mut offering = state.offering(&key).peekable();
+            let key = &task.tool;
+            let mut offering = state.offering(key).peekable();
             if offering.peek().is_none() {
-                format!("Queued: no worker offers the tool {}", task.tool)
+                format!("Queued: no worker offers the tool {}", key.name)
             } else if is_full(state.tenancy().usage_of(&task.owner.tenant).running, quotas.max_running) {
                 format!("Queued: the tenant is at its quota max_running = {}", quotas.max_running)
-            } else if is_full(state.running_with(&key), state.concurrency_of(&key)) {
+            } else if is_full(state.running_with(key), state.concurrency_of(key)) {
                 "Queued: the tool is at its concurrency".to_owned()
             } else if offering.all(|worker| worker.free_slots() == 0) {
                 "Queued: all slots are busy".to_owned()
@@ -73,34 +73,39 @@ pub(crate) fn describe(task: &Task, state: &State, quotas: Quotas, now: LogTime)
             Some(progress) if !progress.message.is_empty() => progress.message.clone(),
             _ => "Running".to_owned(),
         },
-        Phase::Ended { .. } => task.note.clone(),
+        Phase::Ended { .. } => task.note.to_string(),
     }
 }
 
 impl Coordinator {
     /// The task as far as this node has come. This is the one place that checks who may see a task.
     pub fn peek(&self, owner: &Owner, id: TaskId) -> Result<Option<TaskView>, Refusal> {
-        let now = self.group.now();
-        let ((live, open, poll_rate), reader) = self.group.replica().read_with(|state| {
-            let quotas = self.settings.default_quotas.of(state, &owner.tenant);
-            let live = state.task(id).map(|task| (task.clone(), describe(task, state, quotas, now), state.now()));
-            (live, state.tenancy().usage_of(&owner.tenant).open, quotas.poll_rate)
+        let replica = self.group.replica();
+        let live = replica.read(|state| {
+            let (task, now) = (state.task(id)?.clone(), self.group.now());
+            let (quotas, usage) =
+                (self.settings.default_quotas.of(state, &owner.tenant), state.tenancy().usage_of(&owner.tenant));
+            let age_ms = now.ms_since(task.created_at);
+            Some(TaskView {
+                message: describe(&task, state, quotas, now),
+                ttl_ms: task.ttl_ms(state.now()),
+                poll_interval_ms: advice::interval_ms(id, age_ms, usage.open, quotas.poll_rate, self.shares.pressure()),
+                stale: false,
+                task,
+            })
         });
-        let found = match live {
-            Some(live) => Some(live),
-            None => reader.ended_task(id)?.map(|task| (task.clone(), task.note.clone(), now)),
-        };
-        let visible = found.filter(|(task, ..)| task.owner == *owner && !task.is_expired());
-        Ok(visible.map(|(task, message, stamp)| TaskView {
-            message,
-            ttl_ms: task.ttl_ms(stamp),
-            poll_interval_ms: match task.end() {
-                None => advice::interval_ms(id, now.ms_since(task.created_at), open, poll_rate, self.shares.pressure()),
-                Some(_) => advice::interval_ms(id, 0, 0, 0, 0.0),
-            },
+        let ended = |task: Arc<Task>| TaskView {
+            message: task.note.to_string(),
+            ttl_ms: task.ttl_ms(task.updated_at),
+            poll_interval_ms: advice::interval_ms(id, 0, 0, 0, 0.0),
             stale: false,
             task,
-        }))
+        };
+        let found = match live {
+            Some(live) => Some(live),
+            None => replica.reader().ended_task(id)?.map(ended),
+        };
+        Ok(found.filter(|view| view.task.owner == *owner && !view.task.is_expired()))
     }
 
     /// The request that made the task, if that came from `session`.

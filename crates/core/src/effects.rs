@@ -5,7 +5,7 @@ use bytes::Bytes;
 use taskraft_proto::storage::{self, CatalogEntry};
 use taskraft_proto::worker::listing;
 
-use crate::{End, ListingKey, LogTime, Task, TaskId, WorkerId};
+use crate::{End, ListingKey, LogTime, QuickMap, Task, TaskId, WorkerId};
 
 /// What the rules read from disk: the state before the current [`Changes`].
 pub trait Archive {
@@ -38,9 +38,11 @@ pub struct Effects {
 /// What must be written to disk, all or nothing. `None` deletes.
 #[derive(Default)]
 pub struct Changes {
-    pub live: HashMap<TaskId, Option<Arc<Task>>>,
-    pub ended: HashMap<TaskId, Option<Arc<Task>>>,
-    pub payloads: HashMap<(TaskId, Payload), Option<Bytes>>,
+    /// The log time before the first of them. A task that was created later is not on disk yet.
+    pub since: Option<LogTime>,
+    pub live: QuickMap<TaskId, Option<Arc<Task>>>,
+    pub ended: QuickMap<TaskId, Option<Arc<Task>>>,
+    pub payloads: QuickMap<(TaskId, Payload), Option<Bytes>>,
     pub keys: HashMap<Bytes, Option<TaskId>>,
     /// Ended tasks by when they next need a sweep. `true` adds, `false` deletes; the order matters.
     pub retirements: Vec<(LogTime, TaskId, bool)>,
@@ -48,12 +50,12 @@ pub struct Changes {
     pub scopes: Vec<(Bytes, TaskId, bool)>,
     /// Ended tasks by their end, tenant and tool, likewise.
     pub groups: Vec<(Arc<Task>, bool)>,
-    pub workers: HashMap<WorkerId, Option<storage::Worker>>,
-    pub catalog: HashMap<ListingKey, Option<Arc<CatalogEntry>>>,
-    pub tenants: HashMap<String, Option<storage::Tenant>>,
-    pub api_keys: HashMap<String, storage::ApiKey>,
+    pub workers: QuickMap<WorkerId, Option<storage::Worker>>,
+    pub catalog: QuickMap<ListingKey, Option<Arc<CatalogEntry>>>,
+    pub tenants: QuickMap<String, Option<storage::Tenant>>,
+    pub api_keys: QuickMap<String, storage::ApiKey>,
     /// By tenant: the bytes of its ended tasks. Zero deletes.
-    pub ended_bytes: HashMap<String, u64>,
+    pub ended_bytes: QuickMap<String, u64>,
     pub globals: Option<storage::Globals>,
     /// The state is to be hashed as these changes leave it, so no later entry may join them.
     pub verify: bool,

@@ -10,13 +10,14 @@ const MAX_DETAIL_BYTES: usize = 200;
 
 impl Task {
     pub(crate) fn record(&mut self, at: LogTime, kind: Kind, detail: &str) {
-        if self.history.len() >= MAX_EVENTS {
-            let dropped = self.history.remove(FIRST_KEPT);
-            self.history[FIRST_KEPT] = TaskEvent { kind: Kind::Omitted.into(), detail: String::new(), ..dropped };
+        let mut history = Vec::from(std::mem::take(&mut self.history));
+        if history.len() >= MAX_EVENTS {
+            let dropped = history.remove(FIRST_KEPT);
+            history[FIRST_KEPT] = TaskEvent { kind: Kind::Omitted.into(), detail: String::new(), ..dropped };
         }
-        // Most tasks have two steps, and a million may be live.
-        self.history.reserve_exact(1);
+        history.reserve_exact(1);
         let detail = detail[..detail.floor_char_boundary(MAX_DETAIL_BYTES)].to_owned();
-        self.history.push(TaskEvent { at_ms: at.0, kind: kind.into(), detail });
+        history.push(TaskEvent { at_ms: at.0, kind: kind.into(), detail });
+        self.history = history.into();
     }
 }

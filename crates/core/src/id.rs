@@ -1,3 +1,4 @@
+use std::cmp::Ordering;
 use std::fmt;
 
 use bytes::Bytes;
@@ -7,8 +8,27 @@ use crate::LogTime;
 
 /// A format byte, a shard byte, the minting time (so that writes to disk stay local) and 128 random bits.
 /// As text it is `t` and those bytes in hexadecimal.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TaskId([u8; Self::LEN]);
+
+/// The order of the bytes, without a call to `memcmp` at each step through an index.
+impl Ord for TaskId {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        let words = |id: &Self| {
+            let [a, b, c] = std::array::from_fn(|word| u64::from_be_bytes(id.0.as_chunks().0[word]));
+            (a, b, c)
+        };
+        words(self).cmp(&words(other))
+    }
+}
+
+impl PartialOrd for TaskId {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl TaskId {
     pub const LEN: usize = 24;
@@ -135,6 +155,13 @@ mod tests {
         assert_eq!(id.to_string(), "t010001a2a126bc00fffffffffffffffffffffffffffffffe");
         assert_eq!(TaskId::parse(&id.to_string()), Some(id));
         assert_eq!(id.minted_at(), LogTime(1_798_000_000_000));
+    }
+
+    #[test]
+    fn ids_sort_as_their_bytes_do() {
+        let with = |position, byte| TaskId(std::array::from_fn(|at| if at == position { byte } else { 7 }));
+        let ids: Vec<_> = (0..TaskId::LEN).flat_map(|position| [with(position, 0), with(position, 255)]).collect();
+        assert!(ids.iter().all(|a| ids.iter().all(|b| a.cmp(b) == a.as_bytes().cmp(b.as_bytes()))));
     }
 
     #[test]

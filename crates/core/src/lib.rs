@@ -14,6 +14,7 @@ mod rules;
 mod state;
 mod task;
 mod tenancy;
+mod terms;
 mod time;
 mod worker;
 
@@ -25,5 +26,9 @@ pub use rules::{Fault, MAX_INPUT_BYTES, MAX_QUESTIONS};
 pub use state::{Queues, State, TaskCounts, Turn};
 pub use task::{Clock, End, Phase, Question, Task};
 pub use tenancy::{Tenancy, Usage};
+pub use terms::Terms;
 pub use time::LogTime;
 pub use worker::Worker;
+
+/// For the maps that every task passes through. Clients choose none of their keys, so the hash may be a quick one.
+pub type QuickMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -2,7 +2,7 @@
 
 use taskraft_proto::storage::{self, task};
 
-use crate::{AttemptId, Fence, ListingKey, LogTime, NodeId, Phase, Question, Task, TaskId, Worker, WorkerId};
+use crate::{AttemptId, Fence, ListingKey, LogTime, NodeId, Phase, Question, Task, TaskId, Terms, Worker, WorkerId};
 
 impl Task {
     pub fn to_record(&self) -> storage::Task {
@@ -18,7 +18,7 @@ impl Task {
             |q: &Question| task::Question { key: q.key.clone(), asked_at: q.asked_at.0, answered: q.answered };
         storage::Task {
             owner: Some(self.owner.clone()),
-            tool: self.tool.clone(),
+            tool: self.tool.name.clone(),
             policy: Some(self.policy),
             created_at: self.created_at.0,
             updated_at: self.updated_at.0,
@@ -28,11 +28,11 @@ impl Task {
             attempts: self.attempts,
             workers_lost: self.workers_lost,
             progress: self.progress.as_deref().cloned(),
-            note: self.note.clone(),
+            note: self.note.to_string(),
             questions: self.questions.iter().map(question).collect(),
             input_bytes: self.input_bytes,
             has_checkpoint: self.has_checkpoint,
-            own_tool: self.own_tool,
+            own_tool: !self.tool.tenant.is_empty(),
             priority: self.priority,
             payload_bytes: self.payload_bytes,
             checkpoint_bytes: self.checkpoint_bytes,
@@ -40,7 +40,7 @@ impl Task {
             origin: self.origin.as_deref().cloned(),
             checkpoint_is_retry_safe: self.checkpoint_is_retry_safe,
             idle_suspensions: self.idle_suspensions,
-            history: self.history.clone(),
+            history: self.history.to_vec(),
             retry_of: self.retry_of.as_deref().copied().map(Into::into).unwrap_or_default(),
         }
     }
@@ -62,9 +62,7 @@ impl Task {
         let question = |q: task::Question| Question { key: q.key, asked_at: LogTime(q.asked_at), answered: q.answered };
         Some(Self {
             id,
-            owner: record.owner?,
-            tool: record.tool,
-            policy: record.policy?,
+            terms: Terms::new(record.owner?, record.own_tool, &record.tool, record.policy?).into(),
             created_at: LogTime(record.created_at),
             updated_at: LogTime(record.updated_at),
             remember_until: LogTime(record.remember_until),
@@ -73,11 +71,10 @@ impl Task {
             attempts: record.attempts,
             workers_lost: record.workers_lost,
             progress: record.progress.map(Box::new),
-            note: record.note,
+            note: record.note.into(),
             questions: record.questions.into_iter().map(question).collect(),
             input_bytes: record.input_bytes,
             has_checkpoint: record.has_checkpoint,
-            own_tool: record.own_tool,
             priority: record.priority,
             payload_bytes: record.payload_bytes,
             checkpoint_bytes: record.checkpoint_bytes,
@@ -85,7 +82,7 @@ impl Task {
             origin: record.origin.map(Box::new),
             checkpoint_is_retry_safe: record.checkpoint_is_retry_safe,
             idle_suspensions: record.idle_suspensions,
-            history: record.history,
+            history: record.history.into(),
             retry_of: TaskId::from_bytes(&record.retry_of).map(Box::new),
         })
     }

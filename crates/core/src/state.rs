@@ -1,11 +1,12 @@
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use taskraft_proto::storage::{CatalogEntry, Globals};
 use taskraft_proto::worker::Listing;
 
-use crate::{Catalog, ListingKey, LogTime, Phase, Task, TaskId, Tenancy, Worker, WorkerId};
+use crate::terms::KnownTerms;
+use crate::{Catalog, ListingKey, LogTime, Phase, QuickMap, Task, TaskId, Tenancy, Worker, WorkerId};
 
 /// Everything that is alive, with the indexes that dispatch and sweeps need. Only the rules change it.
 #[derive(Debug, Default, PartialEq)]
@@ -21,7 +22,8 @@ pub struct State {
     pub(crate) tenancy: Tenancy,
     /// By tenant. Nothing in it is empty.
     queues: BTreeMap<String, Queues>,
-    running_by_tool: HashMap<ListingKey, u64>,
+    running_by_tool: QuickMap<ListingKey, u64>,
+    pub(crate) known_terms: KnownTerms,
     deadlines: BTreeSet<(LogTime, TaskId)>,
     /// How many live tasks have each retention.
     retentions: BTreeMap<u64, usize>,
@@ -53,7 +55,7 @@ pub struct TaskCounts {
 }
 
 impl State {
-    /// Starts to rebuild the state from disk. The live tasks follow, through [`State::insert`].
+    /// Starts to rebuild the state from disk. The live tasks follow, through [`State::restore_task`].
     pub fn restore(globals: Globals, workers: Vec<Worker>, catalog: Vec<CatalogEntry>, tenancy: Tenancy) -> Self {
         let keyed =
             |entry: CatalogEntry| Some((ListingKey::of(&entry.tenant, entry.listing.as_ref()?), Arc::new(entry)));
@@ -68,6 +70,11 @@ impl State {
             catalog: catalog.into_iter().filter_map(keyed).collect(),
             ..Self::default()
         }
+    }
+
+    pub fn restore_task(&mut self, task: Task) {
+        let terms = self.known_terms.share(Arc::unwrap_or_clone(task.terms));
+        self.insert(Arc::new(Task { terms, ..task }));
     }
 
     /// The last stamp applied.
@@ -173,13 +180,25 @@ impl State {
     }
 
     /// Adds a live task to the state and its indexes.
-    pub fn insert(&mut self, task: Arc<Task>) {
+    pub(crate) fn insert(&mut self, task: Arc<Task>) {
         if let Some(turn) = Turn::of(&task) {
-            self.queues.entry(task.owner.tenant.clone()).or_default().entry(task.tool_key()).or_default().insert(turn);
+            match self.queues.get_mut(&task.owner.tenant).and_then(|queues| queues.get_mut(&task.tool)) {
+                Some(queue) => queue.insert(turn),
+                None => self
+                    .queues
+                    .entry(task.owner.tenant.clone())
+                    .or_default()
+                    .entry(task.tool.clone())
+                    .or_default()
+                    .insert(turn),
+            };
         }
         if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
             worker.running.insert(task.id);
-            *self.running_by_tool.entry(task.tool_key()).or_default() += 1;
+            match self.running_by_tool.get_mut(&task.tool) {
+                Some(count) => *count += 1,
+                None => drop(self.running_by_tool.insert(task.tool.clone(), 1)),
+            }
         }
         self.tenancy.account(&task.owner.tenant, |usage| {
             usage.open += 1;
@@ -192,17 +211,16 @@ impl State {
     }
 
     /// Takes a live task out for a change, if it passes `check`.
-    pub(crate) fn take_if(&mut self, id: TaskId, check: impl FnOnce(&Task) -> bool) -> Option<Task> {
-        if !check(self.tasks.get(&id)?) {
-            return None;
-        }
-        let task = self.tasks.remove(&id)?;
+    pub(crate) fn take_if(&mut self, id: TaskId, check: impl FnOnce(&Task) -> bool) -> Option<Arc<Task>> {
+        let task = match self.tasks.entry(id) {
+            Entry::Occupied(found) if check(found.get()) => found.remove(),
+            _ => return None,
+        };
         if let Some(turn) = Turn::of(&task)
             && let Some(queues) = self.queues.get_mut(&task.owner.tenant)
         {
-            let tool = task.tool_key();
-            if queues.get_mut(&tool).is_some_and(|queue| queue.remove(&turn) && queue.is_empty()) {
-                queues.remove(&tool);
+            if queues.get_mut(&task.tool).is_some_and(|queue| queue.remove(&turn) && queue.is_empty()) {
+                queues.remove(&task.tool);
             }
             if queues.is_empty() {
                 self.queues.remove(&task.owner.tenant);
@@ -210,10 +228,9 @@ impl State {
         }
         if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
             worker.running.remove(&id);
-            let tool = task.tool_key();
-            match self.running_by_tool.get_mut(&tool) {
+            match self.running_by_tool.get_mut(&task.tool) {
                 Some(count) if *count > 1 => *count -= 1,
-                _ => drop(self.running_by_tool.remove(&tool)),
+                _ => drop(self.running_by_tool.remove(&task.tool)),
             }
         }
         self.tenancy.account(&task.owner.tenant, |usage| {
@@ -228,6 +245,6 @@ impl State {
             Some(count) if *count > 1 => *count -= 1,
             _ => drop(self.retentions.remove(&task.policy.retention_ms)),
         }
-        Some(Arc::unwrap_or_clone(task))
+        Some(task)
     }
 }

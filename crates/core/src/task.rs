@@ -1,8 +1,11 @@
+use std::ops::Deref;
+use std::sync::Arc;
+
 use taskraft_proto::admin::TaskEvent;
-use taskraft_proto::storage::{Idempotency, Origin, Owner, Policy};
+use taskraft_proto::storage::{Idempotency, Origin};
 use taskraft_proto::worker::Progress;
 
-use crate::{AttemptId, Fence, ListingKey, LogTime, TaskId, WorkerId};
+use crate::{AttemptId, Fence, LogTime, TaskId, Terms, WorkerId};
 
 pub use taskraft_proto::storage::task::End;
 
@@ -10,9 +13,8 @@ pub use taskraft_proto::storage::task::End;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub id: TaskId,
-    pub owner: Owner,
-    pub tool: String,
-    pub policy: Policy,
+    /// They read as the task's own fields.
+    pub terms: Arc<Terms>,
     pub created_at: LogTime,
     pub updated_at: LogTime,
     /// Until then a repeat of a create could still arrive, so the id and the key must be known.
@@ -23,7 +25,7 @@ pub struct Task {
     pub workers_lost: u32,
     pub progress: Option<Box<Progress>>,
     /// Why the task ended badly, or why it is being retried. A completed task has one if its result is an error.
-    pub note: String,
+    pub note: Box<str>,
     /// In the order asked. A question's position names its payloads.
     pub questions: Vec<Question>,
     pub input_bytes: u64,
@@ -31,15 +33,13 @@ pub struct Task {
     pub checkpoint_is_retry_safe: bool,
     /// How often in a row it has suspended with nothing to wait for.
     pub idle_suspensions: u32,
-    /// The tool is one that only its tenant has.
-    pub own_tool: bool,
     pub priority: i32,
     /// Of the call and the outcome.
     pub payload_bytes: u64,
     pub checkpoint_bytes: u64,
     pub idempotency: Option<Box<Idempotency>>,
     pub origin: Option<Box<Origin>>,
-    pub history: Vec<TaskEvent>,
+    pub history: Box<[TaskEvent]>,
     /// The task that an operator made this one from.
     pub retry_of: Option<Box<TaskId>>,
 }
@@ -82,6 +82,17 @@ pub enum Clock {
     Run,
 }
 
+// A million may be live. With the counts of its `Arc`, one just fills an allocation of 256 bytes.
+const _: () = assert!(size_of::<Task>() <= 240);
+
+impl Deref for Task {
+    type Target = Terms;
+
+    fn deref(&self) -> &Terms {
+        &self.terms
+    }
+}
+
 impl Task {
     /// What every task is charged for its record and its index entries.
     pub const OVERHEAD_BYTES: u64 = 256;
@@ -90,8 +101,10 @@ impl Task {
         Self::OVERHEAD_BYTES + self.payload_bytes + self.input_bytes + self.checkpoint_bytes
     }
 
-    pub fn tool_key(&self) -> ListingKey {
-        ListingKey::tool(&self.owner.tenant, self.own_tool, &self.tool)
+    pub(crate) fn set_retry_safe(&mut self, retry_safe: bool) {
+        if self.policy.retry_safe != retry_safe {
+            Arc::make_mut(&mut self.terms).policy.retry_safe = retry_safe;
+        }
     }
 
     pub fn end(&self) -> Option<End> {

@@ -1,6 +1,8 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use taskraft_proto::storage::{ApiKey, Tenant};
+
+use crate::QuickMap;
 
 /// Tenants, their keys, and what they use. A tenant needs no record to have tasks.
 #[derive(Debug, Default, PartialEq)]
@@ -9,7 +11,7 @@ pub struct Tenancy {
     /// By id.
     pub keys: BTreeMap<String, ApiKey>,
     /// Only of tenants that use something.
-    pub usage: HashMap<String, Usage>,
+    pub usage: QuickMap<String, Usage>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,12 +35,14 @@ impl Tenancy {
     }
 
     pub(crate) fn account(&mut self, tenant: &str, change: impl FnOnce(&mut Usage)) -> Usage {
-        let mut usage = self.usage_of(tenant);
-        change(&mut usage);
-        match self.usage.get_mut(tenant) {
-            _ if usage == Usage::default() => drop(self.usage.remove(tenant)),
-            Some(known) => *known = usage,
-            None => drop(self.usage.insert(tenant.to_owned(), usage)),
+        let usage = match self.usage.get_mut(tenant) {
+            Some(known) => known,
+            None => self.usage.entry(tenant.to_owned()).or_default(),
+        };
+        change(usage);
+        let usage = *usage;
+        if usage == Usage::default() {
+            self.usage.remove(tenant);
         }
         usage
     }

@@ -1,5 +1,6 @@
 //! The JSON-RPC side: reads messages, works out each one's dialect, and hands it on.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -153,7 +154,8 @@ pub(crate) async fn get(server: Arc<Server>, identity: Identity, headers: Header
     let post = Post { server: &server, owner: &identity.owner, headers: &headers, outlet: &outlet, is_batched: false };
     let stream = async {
         let (caller, empty) = (post.legacy_caller().await?, Object::new());
-        legacy::stream(post.exchange(&caller, "null", "", ("{}", &empty, &empty, None)).await?).await
+        let params = Params { json: "{}", members: &empty, meta: &empty, traceparent: None };
+        legacy::stream(post.exchange(&caller, "null", "", params).await?).await
     };
     while_valid(&server, &identity, async { stream.await.unwrap_or_else(|error| finish("null", Err(error))) }).await
 }
@@ -172,8 +174,8 @@ fn unsupported(requested: &str) -> Error {
     bad_request(names::UNSUPPORTED_VERSION, "Unsupported protocol version").with_data(&data)
 }
 
-fn header_version(request: &HeaderMap) -> Option<String> {
-    request.get(headers::PROTOCOL_VERSION).map(|version| String::from_utf8_lossy(version.as_bytes()).trim().to_owned())
+fn header_version(request: &HeaderMap) -> Option<Cow<'_, str>> {
+    request.get(headers::PROTOCOL_VERSION).map(|version| String::from_utf8_lossy(version.as_bytes().trim_ascii()))
 }
 
 /// The caller, if the request is of the 2026 kind, which states all about itself.
@@ -186,7 +188,7 @@ fn modern_caller(
 ) -> Result<Option<Caller>, Error> {
     let missing = |key| bad_request(codes::INVALID_PARAMS, format!("Invalid params: _meta must have \"{key}\""));
     let in_header = header_version(request);
-    let Some(stated) = meta.string(names::PROTOCOL_VERSION) else {
+    let Some(stated) = meta.text(names::PROTOCOL_VERSION) else {
         let is_modern =
             method == "server/discover" || method != "initialize" && in_header.as_deref() == Some(names::V2026_07_28);
         return if is_modern { Err(missing(names::PROTOCOL_VERSION)) } else { Ok(None) };
@@ -205,6 +207,15 @@ fn modern_caller(
     let capabilities = capabilities.ok_or_else(|| missing(names::CLIENT_CAPABILITIES))?.to_owned();
     modern::check_headers(request, method, params)?;
     Ok(Some(Caller { owner: owner.clone(), version, capabilities, session: None }))
+}
+
+/// A request's params, as far as they have been read.
+#[derive(Clone, Copy)]
+struct Params<'a> {
+    json: &'a str,
+    members: &'a Object<'a>,
+    meta: &'a Object<'a>,
+    traceparent: Option<&'a str>,
 }
 
 impl<'a> Post<'a> {
@@ -228,12 +239,13 @@ impl<'a> Post<'a> {
         caller: &'e Caller,
         id: &'e str,
         method: &'e str,
-        (params_json, params, meta, traceparent): (&'e str, &'e Object<'e>, &'e Object<'e>, Option<&'e str>),
+        params: Params<'e>,
     ) -> Result<Exchange<'e>, Error>
     where
         'a: 'e,
     {
         let Self { server, headers, outlet, is_batched, .. } = *self;
+        let Params { json: params_json, members: params, meta, traceparent } = params;
         let coordinator = server.coordinator.wait().await?;
         let exchange = Exchange {
             server,
@@ -309,7 +321,7 @@ impl<'a> Post<'a> {
             span.set("taskraft.tenant", || Some(self.owner.tenant.clone()));
         }
         let traceparent = span.traceparent();
-        let parts = (params_json, &params, &meta, traceparent.as_deref());
+        let parts = Params { json: params_json, members: &params, meta: &meta, traceparent: traceparent.as_deref() };
         match modern_caller(self.owner, self.headers, method, &params, &meta)? {
             // It must not wait for the cluster: a client that gets no answer drops to 2025, without tasks.
             Some(_) if method == "server/discover" => Ok(modern::discover()),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
 use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -30,8 +31,8 @@ fn invalid(status: StatusCode, message: impl Into<String>) -> Response<Body> {
     refuse(status, codes::INVALID_REQUEST, message.into())
 }
 
-pub(crate) async fn handle(server: Arc<Server>, request: Request<Incoming>) -> Response<Body> {
-    if let Some(body) = access::metadata(&server, request.uri().path()) {
+pub(crate) async fn handle(server: &Arc<Server>, request: Request<Incoming>) -> Response<Body> {
+    if let Some(body) = access::metadata(server, request.uri().path()) {
         let mut response = if request.method() == Method::OPTIONS {
             preflight(request.headers())
         } else {
@@ -64,18 +65,18 @@ fn refused(refusal: Refusal) -> Response<Body> {
     outlet::plain(dispatch::finish("null", Err(refusal.into())))
 }
 
-async fn route(server: Arc<Server>, request: Request<Incoming>) -> Response<Body> {
+async fn route(server: &Arc<Server>, request: Request<Incoming>) -> Response<Body> {
     let (parts, body) = request.into_parts();
     if parts.method == Method::OPTIONS {
         return preflight(&parts.headers);
     }
     let (accepts, had_token) = (accepts(&parts.headers), parts.headers.contains_key(header::AUTHORIZATION));
     // Before the body is read, so that a stranger cannot make the node hold anything.
-    let mut response = match (access::identify(&server, &parts.headers).await, parts.method) {
+    let mut response = match (access::identify(server, &parts.headers).await, parts.method) {
         (Err(refusal), _) => refused(refusal),
-        (Ok(identity), Method::POST) => post(&server, identity, parts.headers, body, accepts).await,
+        (Ok(identity), Method::POST) => post(server, identity, parts.headers, body, accepts).await,
         (Ok(identity), Method::GET) if accepts.stream && dispatch::has_standalone_stream(&parts.headers) => {
-            outlet::respond(accepts, counter(&server, identity.owner.tenant.clone()), |outlet| {
+            outlet::respond(accepts, counter(server, identity.owner.tenant.clone()), |outlet| {
                 Box::pin(dispatch::get(server.clone(), identity, parts.headers, outlet))
             })
             .await
@@ -86,7 +87,7 @@ async fn route(server: Arc<Server>, request: Request<Incoming>) -> Response<Body
             response
         }
     };
-    access::advise(&server, had_token, &mut response);
+    access::advise(server, had_token, &mut response);
     response
 }
 
@@ -114,24 +115,22 @@ fn preflight(request: &HeaderMap) -> Response<Body> {
 }
 
 fn accepts(headers: &HeaderMap) -> Accepts {
-    let ranges = || {
-        headers
-            .get_all(header::ACCEPT)
-            .iter()
-            .filter_map(|value| value.to_str().ok())
-            .flat_map(|value| value.split(','))
-    };
-    let allows = |kinds: [&str; 3]| {
-        // The most specific range that names the type decides.
-        let named = kinds.iter().find_map(|kind| ranges().find(|range| media_type(range).eq_ignore_ascii_case(kind)));
-        let is_refused = |range: &str| {
-            range.split(';').any(|part| part.trim().strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)))
-        };
-        named.map_or(ranges().all(|range| range.trim().is_empty()), |range| !is_refused(range))
-    };
+    const KINDS: [&str; 5] = ["application/json", "application/*", "text/event-stream", "text/*", "*/*"];
+    let (mut allowed, mut has_ranges) = ([None; KINDS.len()], false);
+    let values = headers.get_all(header::ACCEPT).into_iter().filter_map(|value| value.to_str().ok());
+    for range in values.flat_map(|value| value.split(',')) {
+        has_ranges |= !range.trim().is_empty();
+        let (kind, parameters) = range.split_once(';').unwrap_or((range, ""));
+        if let Some(position) = KINDS.iter().position(|known| kind.trim().eq_ignore_ascii_case(known)) {
+            let is_zero = |part: &str| part.trim().strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0));
+            allowed[position].get_or_insert(!parameters.split(';').any(is_zero));
+        }
+    }
+    // The most specific range that names the type decides.
+    let [json, application, stream, text, all] = allowed;
     Accepts {
-        json: allows(["application/json", "application/*", "*/*"]),
-        stream: allows(["text/event-stream", "text/*", "*/*"]),
+        json: json.or(application).or(all).unwrap_or(!has_ranges),
+        stream: stream.or(text).or(all).unwrap_or(!has_ranges),
     }
 }
 
@@ -167,10 +166,10 @@ async fn post(
             return refused(busy);
         }
     };
-    let read = tokio::time::timeout(BODY_TIMEOUT, Limited::new(&mut body, limit).collect()).await;
+    let read = tokio::time::timeout(BODY_TIMEOUT, read_whole(&mut body, limit)).await;
     match read {
         Ok(Ok(read)) => {
-            let (count, server, read) = (counter(server, tenant), server.clone(), read.to_bytes());
+            let (count, server) = (counter(server, tenant), server.clone());
             // A body of unknown length had room for the largest.
             let room = if announced.is_some() {
                 room
@@ -193,6 +192,17 @@ async fn post(
             invalid(StatusCode::REQUEST_TIMEOUT, format!("The request's body did not arrive within {BODY_TIMEOUT:?}"))
         }
     }
+}
+
+/// Most bodies come in one piece with their headers, and then nothing is waited for or copied.
+async fn read_whole(body: &mut Incoming, limit: usize) -> Result<Bytes, Box<dyn std::error::Error + Send + Sync>> {
+    let mut body = Limited::new(body, limit);
+    let first = body.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+    if hyper::body::Body::is_end_stream(&body) {
+        return Ok(first);
+    }
+    let mut whole = first.chain(body.collect().await?.aggregate());
+    Ok(whole.copy_to_bytes(whole.remaining()))
 }
 
 /// A client that is cut off while it sends sees a reset, and not the reason.

@@ -39,6 +39,10 @@ pub(crate) fn cancel_address(session: &[u8], request_id: &str) -> Vec<u8> {
     [b"cancel", session, request_id.as_bytes()].concat()
 }
 
+fn not_a_string(key: &str) -> Error {
+    Error::invalid_params(format!("Invalid params: \"{key}\" must be a string"))
+}
+
 impl Exchange<'_> {
     pub(crate) fn settings(&self) -> &Settings {
         &self.server.settings
@@ -74,14 +78,13 @@ impl Exchange<'_> {
     }
 
     pub(crate) fn required_string(&self, key: &str) -> Result<String, Error> {
-        self.params
-            .string(key)
-            .ok_or_else(|| Error::invalid_params(format!("Invalid params: \"{key}\" must be a string")))
+        self.params.string(key).ok_or_else(|| not_a_string(key))
     }
 
     /// An id that cannot be ours is as unknown as any other.
     pub(crate) fn task_id(&self) -> Result<TaskId, Error> {
-        Ok(TaskId::parse(&self.required_string("taskId")?).ok_or(Refusal::UnknownTask)?)
+        let id = self.params.text("taskId").ok_or_else(|| not_a_string("taskId"))?;
+        Ok(TaskId::parse(&id).ok_or(Refusal::UnknownTask)?)
     }
 
     pub(crate) fn progress_token(&self) -> Option<String> {

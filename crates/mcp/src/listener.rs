@@ -21,6 +21,7 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Server {
     pub(crate) coordinator: Starting,
     pub(crate) settings: Settings,
+    leaving: CancellationToken,
     /// Held requests wind up when it is cancelled.
     pub(crate) closing: CancellationToken,
 }
@@ -35,19 +36,19 @@ pub async fn serve(
     closing: CancellationToken,
 ) {
     let room = Arc::new(Semaphore::new(settings.max_connections));
-    let server = Arc::new(Server { coordinator, settings, closing: closing.clone() });
+    let server = Arc::new(Server { coordinator, settings, leaving, closing: closing.clone() });
     let mut http = Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     let connections = GracefulShutdown::new();
     while let Some((permit, Some(stream))) =
         closing.run_until_cancelled(async { (room.clone().acquire_owned().await, accepted.recv().await) }).await
     {
-        let (server, leaving) = (server.clone(), leaving.clone());
+        let server = server.clone();
         let service = service_fn(move |request: http::Request<_>| {
-            let (server, leaving, version) = (server.clone(), leaving.clone(), request.version());
+            let (server, version) = (server.clone(), request.version());
             async move {
-                let mut response = endpoint::handle(server, request).await;
-                if version == http::Version::HTTP_11 && leaving.is_cancelled() {
+                let mut response = endpoint::handle(&server, request).await;
+                if version == http::Version::HTTP_11 && server.leaving.is_cancelled() {
                     response.headers_mut().insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
                 }
                 Ok::<_, Infallible>(response)

@@ -1,7 +1,9 @@
 //! The way back to a client. A reply is plain JSON, unless its handler opens a stream before it ends.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,8 +17,7 @@ use hyper::body::Frame;
 use parking_lot::Mutex;
 use taskraft_coordinator::Claim;
 use taskraft_wire::encode_event;
-use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::Notify;
 
 /// Well under the 60 s after which a default nginx gives up on a quiet stream.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -30,12 +31,49 @@ pub(crate) struct Final {
     pub(crate) body: String,
 }
 
-#[derive(Clone)]
 pub(crate) struct Outlet {
-    events: mpsc::Sender<Bytes>,
-    headers: Arc<Mutex<HeaderMap>>,
-    gone: CancellationToken,
+    shared: Arc<Shared>,
     accepts: Accepts,
+}
+
+/// Every request has one and few use it, so it is a single allocation where channels would take five.
+#[derive(Default)]
+struct Shared {
+    unsent: Mutex<Unsent>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Unsent {
+    events: VecDeque<Bytes>,
+    headers: HeaderMap,
+    is_gone: bool,
+}
+
+impl Shared {
+    async fn until<T>(&self, look: impl Fn(&mut Unsent) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = look(&mut self.unsent.lock()) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Unsent) -> T) -> T {
+        let changed = change(&mut self.unsent.lock());
+        self.changed.notify_waiters();
+        changed
+    }
+
+    fn take_event(&self) -> Option<Bytes> {
+        self.change(|unsent| unsent.events.pop_front())
+    }
+
+    fn has_events(&self) -> bool {
+        !self.unsent.lock().events.is_empty()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -51,18 +89,26 @@ impl Outlet {
 
     /// It has no effect once the stream is open.
     pub(crate) fn set_header(&self, name: HeaderName, value: HeaderValue) {
-        self.headers.lock().insert(name, value);
+        self.shared.unsent.lock().headers.insert(name, value);
     }
 
     /// Waits until the client has taken all that came before, so a slow one costs one event's memory.
     pub(crate) async fn drained(&self) {
-        let _ = self.events.reserve_many(QUEUED_EVENTS).await;
+        self.shared.until(|unsent| (unsent.is_gone || unsent.events.is_empty()).then_some(())).await;
+    }
+
+    fn queue(&self, event: String) {
+        self.shared.change(|unsent| {
+            if !unsent.is_gone && unsent.events.len() < QUEUED_EVENTS {
+                unsent.events.push_back(event.into());
+            }
+        });
     }
 
     async fn send_event(&self, event: String) {
         if self.can_stream() {
             self.drained().await;
-            let _ = self.events.send(event.into()).await;
+            self.queue(event);
         }
     }
 
@@ -73,7 +119,7 @@ impl Outlet {
     /// Drops the message if the client is behind.
     pub(crate) fn offer(&self, message: &str) {
         if self.can_stream() {
-            let _ = self.events.try_send(encode_event(message).into());
+            self.queue(encode_event(message));
         }
     }
 
@@ -84,7 +130,7 @@ impl Outlet {
 
     /// Returns once the client has hung up.
     pub(crate) async fn gone(&self) {
-        self.gone.cancelled().await;
+        self.shared.until(|unsent| unsent.is_gone.then_some(())).await;
     }
 }
 
@@ -92,8 +138,7 @@ impl Outlet {
 /// cancels anything depends on the dialect.
 struct Running {
     handler: Option<BoxFuture<'static, Final>>,
-    events: mpsc::Receiver<Bytes>,
-    gone: CancellationToken,
+    shared: Arc<Shared>,
 }
 
 enum Next {
@@ -104,22 +149,27 @@ enum Next {
 impl Running {
     /// `None` after the end, and after any events that were sent just before it.
     async fn next(&mut self) -> Option<Next> {
-        let Some(handler) = &mut self.handler else { return self.events.try_recv().ok().map(Next::Event) };
-        tokio::select! {
-            biased;
-            Some(event) = self.events.recv() => Some(Next::Event(event)),
-            end = handler => {
-                self.handler = None;
-                Some(Next::End(end))
+        let Some(handler) = &mut self.handler else { return self.shared.take_event().map(Next::Event) };
+        // Only the handler sends, and it runs only here, so no event can come while this waits.
+        let next = std::future::poll_fn(|context| {
+            if !self.shared.has_events()
+                && let Poll::Ready(end) = handler.as_mut().poll(context)
+            {
+                return Poll::Ready(Next::End(end));
             }
-        }
+            let event = self.shared.has_events().then(|| self.shared.take_event()).flatten();
+            event.map_or(Poll::Pending, |event| Poll::Ready(Next::Event(event)))
+        })
+        .await;
+        self.handler.take_if(|_| matches!(next, Next::End(_)));
+        Some(next)
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         if let (Some(handler), Ok(runtime)) = (self.handler.take(), tokio::runtime::Handle::try_current()) {
-            self.gone.cancel();
+            self.shared.change(|unsent| (unsent.is_gone, unsent.events) = (true, VecDeque::new()));
             runtime.spawn(handler);
         }
     }
@@ -163,7 +213,7 @@ fn streamed(first: Next, running: Running, count: impl Fn(usize) -> Option<Claim
             Ok(None) => return None,
             Ok(Some(Next::Event(event))) => event,
             Ok(Some(Next::End(end))) => {
-                let mut last: Vec<u8> = std::iter::from_fn(|| running.events.try_recv().ok()).flatten().collect();
+                let mut last: Vec<u8> = std::iter::from_fn(|| running.shared.take_event()).flatten().collect();
                 last.extend_from_slice(
                     if end.body.is_empty() { ":\n\n".to_owned() } else { encode_event(&end.body) }.as_bytes(),
                 );
@@ -188,18 +238,17 @@ pub(crate) async fn respond(
     count: impl Fn(usize) -> Option<Claim> + Send + 'static,
     handler: impl FnOnce(Outlet) -> BoxFuture<'static, Final>,
 ) -> Response<Body> {
-    let ((sender, events), headers, gone) =
-        (mpsc::channel(QUEUED_EVENTS), Arc::<Mutex<HeaderMap>>::default(), CancellationToken::new());
-    let outlet = Outlet { events: sender, headers: headers.clone(), gone: gone.clone(), accepts };
-    let mut running = Running { handler: Some(handler(outlet)), events, gone };
+    let shared = Arc::<Shared>::default();
+    let outlet = Outlet { shared: shared.clone(), accepts };
+    let mut running = Running { handler: Some(handler(outlet)), shared: shared.clone() };
     let mut response = match running.next().await {
-        Some(Next::End(end)) if end.status != StatusCode::OK || accepts.json && running.events.is_empty() => {
+        Some(Next::End(end)) if end.status != StatusCode::OK || accepts.json && !shared.has_events() => {
             let claim = count(end.body.len());
             counted(end, claim)
         }
         Some(first) => streamed(first, running, count),
         None => plain(Final { status: StatusCode::INTERNAL_SERVER_ERROR, body: String::new() }),
     };
-    response.headers_mut().extend(std::mem::take(&mut *headers.lock()));
+    response.headers_mut().extend(std::mem::take(&mut shared.unsent.lock().headers));
     response
 }

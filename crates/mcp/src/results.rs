@@ -1,5 +1,6 @@
 //! Results and task records, with what each dialect must add or remove.
 
+use std::fmt::{Display, Write};
 use std::sync::LazyLock;
 
 use taskraft_coordinator::{Detail, Status, TaskView};
@@ -19,12 +20,7 @@ pub(crate) fn own(caller: &Caller, result: Object<'_>) -> String {
 }
 
 pub(crate) fn own_modern(result_type: &str, result: Object<'_>) -> String {
-    static META: LazyLock<String> =
-        LazyLock::new(|| Object::new().with_raw(names::SERVER_INFO, &*SERVER_INFO).to_json());
-    let result = result.with("resultType", result_type);
-    let has_meta = result.raw("_meta").is_some();
-    if has_meta { result.with_meta(names::SERVER_INFO, &SERVER_INFO) } else { result.with_raw("_meta", &*META) }
-        .to_json()
+    result.with("resultType", result_type).with_meta(names::SERVER_INFO, &SERVER_INFO).to_json()
 }
 
 fn text_block(text: &str) -> String {
@@ -85,12 +81,19 @@ pub(crate) fn status_name(caller: &Caller, view: &TaskView) -> &'static str {
     }
 }
 
+/// A JSON string of something short that needs no escapes.
+fn quoted(plain: impl Display) -> String {
+    let mut json = String::with_capacity(64);
+    let _ = write!(json, "\"{plain}\"");
+    json
+}
+
 /// The members that describe a task, without its payloads.
 pub(crate) fn task(caller: &Caller, view: &TaskView) -> Object<'static> {
-    let time = |time: LogTime| format!("\"{}\"", humantime::format_rfc3339_millis(time.into()));
+    let time = |time: LogTime| quoted(humantime::format_rfc3339_millis(time.into()));
     let (ttl, interval) = if caller.is_modern() { ("ttlMs", "pollIntervalMs") } else { ("ttl", "pollInterval") };
     let mut task = Object::new()
-        .with_raw("taskId", format!("\"{}\"", view.task.id))
+        .with_raw("taskId", quoted(view.task.id))
         .with("status", status_name(caller, view))
         .with_some("statusMessage", Some(&view.message).filter(|message| !message.is_empty()))
         .with_raw("createdAt", time(view.task.created_at))

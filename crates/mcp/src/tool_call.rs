@@ -1,4 +1,4 @@
-//! `tools/call`, for every kind of client.
+//! `tools/call`, for every kind of client. Its branches are boxed, so that each call carries only the state of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,7 +46,7 @@ pub(crate) async fn handle(exchange: &Exchange<'_>) -> Reply {
         return if takes == Takes::Task {
             Err(not_as_task())
         } else {
-            helpers::call(exchange, helper, arguments).await
+            Box::pin(helpers::call(exchange, helper, arguments)).await
         };
     }
     let tool =
@@ -70,13 +70,13 @@ pub(crate) async fn handle(exchange: &Exchange<'_>) -> Reply {
     }
     let round = rounds::open(exchange, Some(&tool.listed)).await?;
     if let Some(id) = round.task {
-        return held::continue_call(exchange, id, round.answers, tool.has_output_schema).await;
+        return Box::pin(held::continue_call(exchange, id, round.answers, tool.has_output_schema)).await;
     }
     if exchange.continues_a_call() {
         exchange.coordinator.admit_work(&exchange.caller.owner).await?;
     }
     if tool.options.mode() == Mode::Direct {
-        return direct::reply(exchange, &tool.listed, DirectCall::default(), round).await;
+        return Box::pin(direct::reply(exchange, &tool.listed, DirectCall::default(), round)).await;
     }
     match prepare(exchange, &tool, round, takes).await? {
         Ok(answers) => run(exchange, &tool, arguments, answers, takes).await,
@@ -110,7 +110,8 @@ async fn prepare(
     if !tool.options.prepares {
         return Ok(Ok(Vec::new()));
     }
-    match direct::run(exchange, &tool.listed, DirectCall { prepare: true, ..DirectCall::default() }, round).await? {
+    let step = DirectCall { prepare: true, ..DirectCall::default() };
+    match Box::pin(direct::run(exchange, &tool.listed, step, round)).await? {
         Ended::Interrupted(reply) => Ok(Err(reply)),
         Ended::Result(result, answers) => {
             let result = results::passed_on(exchange.caller, &result);
@@ -184,14 +185,14 @@ async fn run(
     match takes {
         Takes::Task => Ok(Object::new().with_object("task", &results::task(caller, &view)).to_json()),
         Takes::Nothing => {
-            held::call(exchange, view.task.id, tool.has_output_schema, started, cancellation, cancels).await
+            Box::pin(held::call(exchange, view.task.id, tool.has_output_schema, started, cancellation, cancels)).await
         }
         Takes::TaskIfSlow => {
             let (id, is_auto) = (view.task.id, tool.options.mode() == Mode::Auto);
             let wait = async { if is_auto { await_inline(exchange, view, started).await } else { Ok(view) } };
             view = tokio::select! {
                 biased;
-                () = cancellation.requested(), if cancels => return held::abandon(exchange, id).await,
+                () = cancellation.requested(), if cancels => return Box::pin(held::abandon(exchange, id)).await,
                 view = wait => view?,
             };
             if is_auto && view.task.end().is_some() {

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::stream::{FuturesUnordered, StreamExt};
 use prost::Message;
 use taskraft_core::NodeId;
 use taskraft_proto::peer::ProposeRequest;
@@ -12,9 +11,9 @@ use tokio::sync::{mpsc, oneshot};
 use crate::convert::log_id_in;
 use crate::peers::raft_client;
 use crate::sequencer::{BATCH_BYTES, BATCH_COMMANDS, Sequenced};
+use crate::window::Window;
 use crate::{Group, Lane};
 
-const BATCHES_IN_FLIGHT: usize = 2;
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a node from spinning on a dead leader until the election.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
@@ -26,13 +25,13 @@ pub(crate) struct Proposal {
 }
 
 pub(crate) async fn run(group: Group, mut proposals: mpsc::Receiver<Proposal>) {
-    let mut in_flight = FuturesUnordered::new();
+    let mut in_flight = Window::new(2);
     loop {
+        let has_room = in_flight.has_room();
         let first = tokio::select! {
             biased;
-            Some(()) = in_flight.next() => continue,
-            Some(first) = proposals.recv(), if in_flight.len() < BATCHES_IN_FLIGHT => first,
-            else => return,
+            _ = in_flight.next() => continue,
+            Some(first) = proposals.recv(), if has_room => first,
         };
         let (mut batch, mut bytes, mut next) = (Vec::new(), 0, Some(first));
         while let Some(proposal) = next {
@@ -40,7 +39,7 @@ pub(crate) async fn run(group: Group, mut proposals: mpsc::Receiver<Proposal>) {
             batch.push(proposal);
             next = if bytes < BATCH_BYTES && batch.len() < BATCH_COMMANDS { proposals.try_recv().ok() } else { None };
         }
-        in_flight.push(forward(&group, batch));
+        in_flight.push(forward(&group, batch), bytes);
     }
 }
 

@@ -9,7 +9,7 @@ use prost::Message;
 use taskraft_core::{LogTime, NodeId};
 use taskraft_proto::storage::{Command, Outcome, command::Kind};
 use taskraft_store::{LogDb, Replica, faults};
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::LogClock;
@@ -23,7 +23,7 @@ use crate::read_barrier::{self, ReadBarrier};
 use crate::sequencer::{self, Sequencer};
 use crate::state_machine::StateMachine;
 use crate::types::{self, LogId, Raft, StoredMembership};
-use crate::{Node, Observer, Planner, StartError, compaction, upkeep};
+use crate::{Node, Observer, Planner, StartError, compaction, succession, upkeep};
 
 const PROPOSE_TIMEOUT: Duration = Duration::from_secs(20);
 const PROPOSED_BYTES: usize = 256 << 20;
@@ -49,6 +49,8 @@ pub struct Shared {
     /// Held by the leader while it changes the membership.
     pub(crate) changing: tokio::sync::Mutex<()>,
     leader: watch::Sender<Option<NodeId>>,
+    /// A stream of entries to this node has broken.
+    pub(crate) leader_hung_up: Notify,
     visible: watch::Receiver<Option<LogId>>,
     proposals: mpsc::Sender<Proposal>,
     proposed_bytes: Semaphore,
@@ -111,6 +113,7 @@ impl Group {
             changing: tokio::sync::Mutex::default(),
             peers,
             leader: watch::Sender::new(None),
+            leader_hung_up: Notify::new(),
             visible,
             proposals,
             proposed_bytes: Semaphore::new(PROPOSED_BYTES),
@@ -125,6 +128,7 @@ impl Group {
         group.spawn(upkeep::run(group.clone(), node.settings.advertise.clone(), node.settings.verify_interval));
         group.spawn(forwarder::run(group.clone(), proposed));
         group.spawn(sequencer::run(group.clone(), submissions, planner));
+        group.spawn(succession::run(group.clone()));
         group.spawn(read_barrier::run(group.clone()));
         group.spawn(compaction::run(group.clone(), pins, bytes_appended, node.settings.snapshot_after_bytes));
         Ok(group)
@@ -293,6 +297,9 @@ impl Group {
     pub async fn shutdown(&self) {
         self.stop.cancel();
         let _ = self.raft.shutdown().await;
+        // It only shortens the next start, which replays the log.
+        let replica = self.replica.clone();
+        let _ = tokio::task::spawn_blocking(move || replica.write()).await;
     }
 
     pub(crate) async fn await_leader(&self) -> NodeId {

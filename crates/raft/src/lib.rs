@@ -2,7 +2,7 @@
 //!
 //! A write goes `Group::propose` → `forwarder` (batches to the leader) → `sequencer` (one stamped entry
 //! for many commands) → `log_store` (one fsync for many entries) → `state_machine`.
-//! A linearizable read waits in `read_barrier`.
+//! A linearizable read waits in `read_barrier`. `window` paces what is in flight.
 
 mod belonging;
 mod clock;
@@ -22,8 +22,10 @@ mod sequencer;
 mod service;
 mod snapshot_stream;
 mod state_machine;
+mod succession;
 mod types;
 mod upkeep;
+mod window;
 
 pub use clock::wall_time;
 pub use founding::{Node, Settings, StartError};

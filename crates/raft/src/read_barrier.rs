@@ -10,6 +10,7 @@ use tokio::sync::{Notify, watch};
 use crate::convert::log_id_in;
 use crate::peers::raft_client;
 use crate::types::LogId;
+use crate::window::Window;
 use crate::{Group, Lane};
 
 /// A round runs this often with no reader too, which is how a node knows that it is in touch.
@@ -17,7 +18,7 @@ const IDLE_INTERVAL: Duration = Duration::from_millis(750);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Passed {
     round: u64,
     began: Option<Instant>,
@@ -46,26 +47,40 @@ impl ReadBarrier {
 }
 
 pub(crate) async fn run(group: Group) {
-    let barrier = &group.barrier;
+    let mut rounds = Window::new(1);
     loop {
-        let leader = group.await_leader().await;
-        let (round, began) = (barrier.begun.fetch_add(1, Ordering::SeqCst) + 1, Instant::now());
-        let catch_up = async {
-            let index = if leader == group.id() {
-                read_index_as_leader(&group).await?
-            } else {
-                let mut client = raft_client(group.channel(leader, Lane::Control).ok()?);
-                log_id_in(client.read_index(ReadIndexRequest {}).await.ok()?.into_inner())
-            };
-            group.await_visible(index).await;
-            Some(())
-        };
-        if group.while_leader_is(leader, ROUND_TIMEOUT, catch_up).await.flatten().is_some() {
-            barrier.passed.send_replace(Passed { round, began: Some(began) });
-            let _ = tokio::time::timeout(IDLE_INTERVAL, barrier.wanted.notified()).await;
-        } else {
-            group.while_leader_is(leader, PAUSE_AFTER_FAILURE, std::future::pending::<()>()).await;
+        rounds.push(run_round(&group), 0);
+        loop {
+            let (has_room, is_idle) = (rounds.has_room(), rounds.is_empty());
+            tokio::select! {
+                biased;
+                _ = rounds.next() => {}
+                () = group.barrier.wanted.notified(), if has_room => break,
+                () = tokio::time::sleep(IDLE_INTERVAL), if is_idle => break,
+            }
         }
+    }
+}
+
+async fn run_round(group: &Group) {
+    let (barrier, leader) = (&group.barrier, group.await_leader().await);
+    let (round, began) = (barrier.begun.fetch_add(1, Ordering::SeqCst) + 1, Instant::now());
+    let catch_up = async {
+        let index = if leader == group.id() {
+            read_index_as_leader(group).await?
+        } else {
+            let mut client = raft_client(group.channel(leader, Lane::Control).ok()?);
+            log_id_in(client.read_index(ReadIndexRequest {}).await.ok()?.into_inner())
+        };
+        group.await_visible(index).await;
+        Some(())
+    };
+    if group.while_leader_is(leader, ROUND_TIMEOUT, catch_up).await.flatten().is_some() {
+        // A later round may have overtaken this one.
+        barrier.passed.send_modify(|passed| *passed = Passed { round, began: Some(began) }.max(*passed));
+    } else {
+        group.while_leader_is(leader, PAUSE_AFTER_FAILURE, std::future::pending::<()>()).await;
+        barrier.wanted.notify_one();
     }
 }
 

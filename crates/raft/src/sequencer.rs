@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
-use futures::stream::{FuturesUnordered, StreamExt};
 use prost::Message;
 use taskraft_proto::storage::{Batch, Command, Outcome};
 use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::types::{EncodedBatch, LogId};
+use crate::window::Window;
 use crate::{Group, Planner};
 
 /// An entry takes commands until it passes this.
 pub(crate) const BATCH_BYTES: usize = 512 << 10;
 pub(crate) const BATCH_COMMANDS: usize = 1024;
-/// More would shrink the batches without making the disks or the links any busier.
-const ENTRIES_IN_FLIGHT: usize = 2;
 /// A leader without a quorum does not step down, and its writes would hang.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -47,15 +45,20 @@ impl Sequencer {
 
 pub(crate) async fn run(group: Group, mut submissions: mpsc::Receiver<Submission>, mut planner: impl Planner) {
     let batch_size = metrics::histogram!("taskraft_log_entry_commands");
-    let mut in_flight = FuturesUnordered::new();
+    let mut in_flight = Window::new(2);
     loop {
-        let has_room = in_flight.len() < ENTRIES_IN_FLIGHT;
+        let has_room = in_flight.has_room();
         let mut next = tokio::select! {
             biased;
             // What was applied may have freed slots or queued tasks, so plan again unless it failed.
-            Some((promise, committed)) = in_flight.next() => {
+            done = in_flight.next() => {
+                let Some((promise, committed)) = done else { continue };
                 planner.settle(promise);
                 if Option::is_none(&committed) {
+                    continue;
+                }
+                if !in_flight.has_room() {
+                    group.replan();
                     continue;
                 }
                 submissions.try_recv().ok()
@@ -85,7 +88,7 @@ pub(crate) async fn run(group: Group, mut submissions: mpsc::Receiver<Submission
         batch_size.record(commands.len() as f64);
         let batch = EncodedBatch(Batch { time: now.0, commands }.encode_to_vec().into());
         let group = &group;
-        in_flight.push(async move { (promise, commit(group, batch, replies).await) });
+        in_flight.push(async move { (promise, commit(group, batch, replies).await) }, bytes);
     }
 }
 

@@ -75,9 +75,9 @@ impl RaftService for PeerService {
     async fn append(&self, request: Request<Streaming<peer::AppendRequest>>) -> Reply<Self::AppendStream> {
         let (group, requests) = self.admit(request)?;
         let (acknowledged, damage) = (Arc::<AtomicU64>::default(), group.replica().dir().damage().clone());
-        let stated = acknowledged.clone();
+        let (stated, follower) = (acknowledged.clone(), group.clone());
         let requests = tokio_stream::StreamExt::map_while(requests, move |request| {
-            let request = request.ok()?;
+            let request = request.inspect_err(|_| follower.leader_hung_up.notify_one()).ok()?;
             stated.fetch_max(request.acknowledged, Ordering::Relaxed);
             Some(append_in(request))
         });
@@ -127,6 +127,11 @@ impl RaftService for PeerService {
         let request = TransferLeaderRequest::new(vote_in(request.from), request.to, request.last.map(log_id_in));
         group.raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)?;
         Ok(Response::new(peer::TransferLeaderResponse {}))
+    }
+
+    async fn testify(&self, request: Request<storage::Vote>) -> Reply<peer::Testimony> {
+        let (group, vote) = self.admit(request)?;
+        Ok(Response::new(crate::succession::testify(group, vote_in(Some(vote))).await))
     }
 
     async fn propose(&self, request: Request<peer::ProposeRequest>) -> Reply<peer::ProposeResponse> {

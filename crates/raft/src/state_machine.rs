@@ -1,7 +1,8 @@
 //! The replica as openraft sees it.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::{FutureExt, Stream, TryStreamExt};
 use openraft::RaftSnapshotBuilder;
@@ -9,7 +10,7 @@ use openraft::alias::SnapshotMetaOf;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use parking_lot::Mutex;
 use prost::Message;
-use taskraft_store::Replica;
+use taskraft_store::{Replica, WriteDue};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
@@ -18,8 +19,23 @@ use crate::clock::LogClock;
 use crate::convert::{applied_in, entry_out, snapshot_in};
 use crate::types::{LogId, Snapshot, SnapshotData, StoredMembership, Types};
 
-/// Of entries applied under one lock and written in one batch.
+/// Of entries applied under one lock.
 const APPLY_BYTES: usize = 256 << 10;
+/// How long changes gather before RocksDB gets them. Most tasks that end at once do so within it.
+const WRITE_AFTER: Duration = Duration::from_millis(100);
+
+async fn write(replica: Arc<Replica>) -> io::Result<()> {
+    Ok(spawn_blocking(move || replica.write()).await??)
+}
+
+async fn write_soon(replica: Weak<Replica>) {
+    tokio::time::sleep(WRITE_AFTER).await;
+    if let Some(replica) = replica.upgrade()
+        && let Err(error) = write(replica).await
+    {
+        tracing::error!(%error, "cannot write the state, so this node will stop at the next entry");
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct StateMachine {
@@ -92,7 +108,11 @@ impl RaftStateMachine<Types> for StateMachine {
                         responder.send(outcomes);
                     }
                 }
-                spawn_blocking(move || applied.unwritten.write()).await??;
+                match applied.write {
+                    WriteDue::AsPlanned => {}
+                    WriteDue::Soon => drop(tokio::spawn(write_soon(Arc::downgrade(&self.replica)))),
+                    WriteDue::BeforeNextEntry => write(self.replica.clone()).await?,
+                }
             }
         }
         Ok(())

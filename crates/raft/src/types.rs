@@ -36,7 +36,7 @@ pub(crate) type StoredMembership = alias::StoredMembershipOf<Types>;
 pub(crate) type SnapshotData = std::sync::Arc<taskraft_store::Snapshot>;
 pub(crate) type Snapshot = alias::SnapshotOf<Types, SnapshotData>;
 
-/// A dead leader is noticed after `election_timeout_max` plus a random election timeout.
+/// A silent leader is noticed after `election_timeout_max` plus a random election timeout.
 pub(crate) fn config(heartbeat_ms: u64) -> Config {
     Config {
         cluster_name: "taskraft".to_owned(),

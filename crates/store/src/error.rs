@@ -19,6 +19,10 @@ pub enum StoreError {
     NewerFormat { path: PathBuf, found: u32 },
     #[error("the log holds a command from a newer Taskraft; upgrade this node")]
     UnknownCommand,
+    #[error("the state cannot be written: {0}")]
+    Unwritten(String),
+    #[error("a bug interrupted a change to the state")]
+    Panicked,
     #[error("{0}")]
     Incomplete(&'static str),
     #[error(

@@ -9,6 +9,8 @@ use taskraft_core::{End, Task, TaskId};
 use crate::error::{Result, StoreError};
 use crate::state_db::{StateDb, Table, task_id};
 
+const USUAL_KEY_BYTES: usize = 96;
+
 /// What ended tasks to look for. An absent part matches all.
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
@@ -20,7 +22,8 @@ pub struct Group<'a> {
 impl Group<'_> {
     /// As much of the keys' start as is known.
     fn prefix(self) -> Vec<u8> {
-        let mut prefix = vec![self.end as u8];
+        let mut prefix = Vec::with_capacity(USUAL_KEY_BYTES);
+        prefix.push(self.end as u8);
         for part in [self.tenant, self.tool].into_iter().map_while(|part| part) {
             prefix.extend((part.len() as u32).to_be_bytes());
             prefix.extend(part.as_bytes());
@@ -38,7 +41,8 @@ impl Group<'_> {
 }
 
 pub(crate) fn key(task: &Task) -> Vec<u8> {
-    let group = Group { end: task.end().unwrap_or_default(), tenant: Some(&task.owner.tenant), tool: Some(&task.tool) };
+    let group =
+        Group { end: task.end().unwrap_or_default(), tenant: Some(&task.owner.tenant), tool: Some(&task.tool.name) };
     let mut key = group.prefix();
     key.extend(task.id.as_bytes());
     key

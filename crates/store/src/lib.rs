@@ -19,6 +19,7 @@ mod error;
 pub mod faults;
 mod groups;
 mod log;
+mod reader;
 mod refounding;
 mod replica;
 mod snapshot;
@@ -29,8 +30,9 @@ pub use data_dir::{DataDir, known_format};
 pub use error::{Result, StoreError};
 pub use groups::Group;
 pub use log::{LogDb, LogWrite};
+pub use reader::Reader;
 pub use refounding::{Refounded, recover, restore};
-pub use replica::{Applied, Reader, Replica, Unwritten};
+pub use replica::{Applied, Replica, WriteDue};
 pub use snapshot::{IncomingSnapshot, Snapshot};
 
 /// Opens both databases, and checks that they go together.

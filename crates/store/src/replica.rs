@@ -1,83 +1,110 @@
-use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use parking_lot::RwLock;
-use prost::Message;
-use taskraft_core::{Archive, Changes, Effects, Event, LogTime, Payload, State, Task, TaskId};
+use parking_lot::{Mutex, RwLock};
+use taskraft_core::{Changes, Effects, Event, State};
 use taskraft_proto::peer::StateDigest;
 use taskraft_proto::storage::{self, Entry, Outcome, entry};
 
 use crate::data_dir::{DataDir, rename_durably};
 use crate::digest::Digests;
-use crate::error::{Result, decode};
+use crate::error::{Result, StoreError, decode};
+use crate::reader::{Reader, Stored};
 use crate::snapshot::{IncomingSnapshot, Scratch, Snapshot};
 use crate::state_db::StateDb;
-use crate::{Group, backup, faults};
+use crate::{backup, faults};
+
+/// Of entries whose changes may wait in memory.
+const UNWRITTEN_BYTES: usize = 2 << 20;
 
 /// This node's copy of the state: what is live in memory, and all of it in RocksDB.
+///
+/// Changes are written behind, many entries at a time, since the log can replay them. So a short task is stored
+/// only as it ended, and is fetched from memory.
 pub struct Replica {
-    current: RwLock<Current>,
+    pub(crate) current: RwLock<Current>,
+    /// Held by whoever writes to the database or replaces it.
+    writing: Mutex<()>,
     dir: DataDir,
     digests: Arc<Digests>,
 }
 
-struct Current {
+pub(crate) struct Current {
     state: State,
     applied: storage::Applied,
-    reader: Reader,
+    pub(crate) unwritten: Changes,
+    /// Of the entries that made them. Zero if there are none.
+    unwritten_bytes: usize,
+    pub(crate) stored: Stored,
+    /// Why the database lacks changes. No later one may be written.
+    write_failure: Option<String>,
     generation: u64,
 }
 
-/// Reads what is not in [`State`], as of some moment or later.
-#[derive(Clone)]
-pub struct Reader {
-    /// The last changes applied. They are read first, so that no reader waits for RocksDB to take them.
-    recent: Arc<Changes>,
-    db: Arc<StateDb>,
-}
-
+#[must_use]
 pub struct Applied {
     /// For each entry, for each command.
     pub outcomes: Vec<Vec<Outcome>>,
     pub events: Vec<Event>,
-    pub unwritten: Unwritten,
+    pub write: WriteDue,
 }
 
-/// Changes that readers already see. They must be written before the next entries are applied.
-#[must_use]
-pub struct Unwritten {
-    reader: Reader,
-    applied: storage::Applied,
-    digests: Arc<Digests>,
+/// When [`Replica::write`] must be called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteDue {
+    /// An earlier call has said so already.
+    AsPlanned,
+    Soon,
+    BeforeNextEntry,
 }
 
-impl Unwritten {
-    pub fn write(self) -> Result<()> {
-        faults::crash_point("crash_before_state_write");
-        self.reader.db.write(&self.reader.recent, &self.applied)?;
-        faults::crash_point("crash_after_state_write");
-        if self.reader.recent.verify {
-            self.digests.start(self.reader.db);
-        }
-        Ok(())
-    }
+/// Changes that a panic dropped must stop later ones from being written, as after any other failure.
+fn unless_it_panics(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(StoreError::Panicked))
 }
 
 impl Current {
     fn open(dir: &DataDir, generation: u64) -> Result<Self> {
         let db = Arc::new(StateDb::open(&dir.state(generation), dir.damage())?);
-        let (state, applied) = (db.load()?, db.applied()?);
+        let (state, applied, stored) = (db.load()?, db.applied()?, Stored { last_changes: Arc::default(), db });
         dir.raise_format(state.format())?;
-        Ok(Self { state, applied, reader: Reader { recent: Arc::default(), db }, generation })
+        Ok(Self {
+            state,
+            applied,
+            unwritten: Changes::default(),
+            unwritten_bytes: 0,
+            stored,
+            write_failure: None,
+            generation,
+        })
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        self.write_failure.clone().map_or(Ok(()), |why| Err(StoreError::Unwritten(why)))
+    }
+
+    fn apply(&mut self, entry: Entry, effects: &mut Effects) -> Result<Vec<Outcome>> {
+        self.unwritten_bytes += prost::Message::encoded_len(&entry).max(1);
+        let outcomes = match entry.payload {
+            None => Vec::new(),
+            Some(entry::Payload::Membership(membership)) => {
+                (self.applied.membership_id, self.applied.membership) = (entry.id, Some(membership));
+                Vec::new()
+            }
+            Some(entry::Payload::Batch(batch)) => {
+                self.state.apply(decode(batch, "log entry")?, &self.stored, effects)?
+            }
+        };
+        self.applied.last = entry.id;
+        Ok(outcomes)
     }
 }
 
 impl Replica {
     pub fn open(dir: DataDir) -> Result<Self> {
         let current = RwLock::new(Current::open(&dir, dir.settle_state_generation()?)?);
-        Ok(Self { current, dir, digests: Arc::default() })
+        Ok(Self { current, writing: Mutex::default(), dir, digests: Arc::default() })
     }
 
     pub(crate) fn close(self) -> DataDir {
@@ -95,32 +122,25 @@ impl Replica {
 
     /// One of RocksDB's numeric properties.
     pub fn property(&self, name: &str) -> u64 {
-        self.reader().db.property(name)
+        self.db().property(name)
+    }
+
+    pub(crate) fn db(&self) -> Arc<StateDb> {
+        self.current.read().stored.db.clone()
     }
 
     /// Gives a restored state its place in the new cluster's log, durably.
     pub fn reseat(&self, applied: storage::Applied) -> Result<()> {
         let mut current = self.current.write();
-        current.reader.db.write(&Changes::default(), &applied).and_then(|()| current.reader.db.flush())?;
+        current.stored.db.write(&Changes::default(), &applied).and_then(|()| current.stored.db.flush())?;
         current.applied = applied;
         Ok(())
     }
 
     /// Sends the bytes of a backup file that holds all that can be read now.
     pub fn back_up(&self, cluster_id: u64, send: impl FnMut(Vec<u8>) -> std::io::Result<()>) -> Result<()> {
-        let index = |applied: storage::Applied| applied.last.map(|id| id.index);
-        let visible = index(self.applied());
-        // The last changes applied may still be on their way to RocksDB.
-        for _ in 0..10_000 {
-            let db = self.reader().db;
-            let state = db.freeze();
-            if index(state.position()?.0) >= visible {
-                return backup::write(&state, cluster_id, send);
-            }
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        let error = std::io::Error::new(std::io::ErrorKind::TimedOut, "the state is not being written");
-        Err(crate::StoreError::Io { path: self.dir.path().to_owned(), error })
+        self.write()?;
+        backup::write(&self.db().freeze(), cluster_id, send)
     }
 
     /// Looks at the live state. It holds up apply, so be quick, and do not read again from inside.
@@ -128,14 +148,8 @@ impl Replica {
         look(&self.current.read().state)
     }
 
-    /// Like [`Replica::read`], with a reader that is at least as new.
-    pub fn read_with<T>(&self, look: impl FnOnce(&State) -> T) -> (T, Reader) {
-        let current = self.current.read();
-        (look(&current.state), current.reader.clone())
-    }
-
-    pub fn reader(&self) -> Reader {
-        self.current.read().reader.clone()
+    pub fn reader(&self) -> Reader<'_> {
+        Reader(self)
     }
 
     pub fn applied(&self) -> storage::Applied {
@@ -144,42 +158,58 @@ impl Replica {
 
     /// Applies committed entries in memory. It leaves those that follow one at which the state is to be hashed.
     pub fn apply(&self, entries: &mut impl ExactSizeIterator<Item = Entry>) -> Result<Applied> {
-        let mut effects = Effects::default();
+        let mut current = self.current.write();
+        current.check_writable()?;
+        let mut write = if current.unwritten_bytes == 0 { WriteDue::Soon } else { WriteDue::AsPlanned };
+        let mut effects = Effects { changes: std::mem::take(&mut current.unwritten), events: Vec::new() };
         let mut outcomes = Vec::with_capacity(entries.len());
-        let mut guard = self.current.write();
-        let current = &mut *guard;
-        for entry in entries {
-            outcomes.push(match entry.payload {
-                None => Vec::new(),
-                Some(entry::Payload::Membership(membership)) => {
-                    (current.applied.membership_id, current.applied.membership) = (entry.id, Some(membership));
-                    Vec::new()
+        let applied = unless_it_panics(|| {
+            for entry in entries {
+                outcomes.push(current.apply(entry, &mut effects)?);
+                self.dir.raise_format(current.state.format())?;
+                if effects.changes.verify {
+                    break;
                 }
-                Some(entry::Payload::Batch(batch)) => {
-                    current.state.apply(decode(batch, "log entry")?, &*current.reader.db, &mut effects)?
-                }
-            });
-            self.dir.raise_format(current.state.format())?;
-            current.applied.last = entry.id;
-            if effects.changes.verify {
-                break;
             }
+            Ok(())
+        });
+        if effects.changes.verify || current.unwritten_bytes >= UNWRITTEN_BYTES {
+            write = WriteDue::BeforeNextEntry;
         }
-        let written = std::mem::replace(&mut current.reader.recent, Arc::new(effects.changes));
-        let unwritten = Unwritten {
-            reader: current.reader.clone(),
-            applied: current.applied.clone(),
-            digests: self.digests.clone(),
-        };
-        drop((guard, written));
-        Ok(Applied { outcomes, events: effects.events, unwritten })
+        current.unwritten = effects.changes;
+        // Half an entry must never reach the disk.
+        applied.inspect_err(|error| current.write_failure = Some(error.to_string()))?;
+        Ok(Applied { outcomes, events: effects.events, write })
+    }
+
+    /// Gives RocksDB all that has been applied. Neither readers nor apply wait for it.
+    pub fn write(&self) -> Result<()> {
+        let _writing = self.writing.lock();
+        let mut current = self.current.write();
+        current.check_writable()?;
+        if std::mem::take(&mut current.unwritten_bytes) == 0 {
+            return Ok(());
+        }
+        let changes = Arc::new(std::mem::take(&mut current.unwritten));
+        let written = std::mem::replace(&mut current.stored.last_changes, changes.clone());
+        let (db, applied) = (current.stored.db.clone(), current.applied.clone());
+        drop((current, written));
+        faults::crash_point("crash_before_state_write");
+        unless_it_panics(|| db.write(&changes, &applied))
+            .inspect_err(|error| self.current.write().write_failure = Some(error.to_string()))?;
+        faults::crash_point("crash_after_state_write");
+        if changes.verify {
+            self.digests.clone().start(db);
+        }
+        Ok(())
     }
 
     /// Flushes the state and keeps that version of it, so the log up to there may be purged.
     pub fn snapshot(&self) -> Result<Snapshot> {
         let dir = Scratch(self.dir.scratch());
+        self.write()?;
         faults::crash_point("crash_before_snapshot");
-        self.reader().db.checkpoint(&dir.0)?;
+        self.db().checkpoint(&dir.0)?;
         faults::crash_point("crash_after_snapshot");
         Snapshot::read(dir)
     }
@@ -197,9 +227,10 @@ impl Replica {
         rename_durably(&copy.0, &self.dir.state(generation))?;
         faults::crash_point("crash_after_install");
         let installed = Current::open(&self.dir, generation)?;
+        let _writing = self.writing.lock();
         let replaced = std::mem::replace(&mut *self.current.write(), installed);
         // A backup or a digest may hold the old database for long. If it outlasts this, the next start removes it.
-        let (mut db, path) = (replaced.reader.db, self.dir.state(replaced.generation));
+        let (mut db, path) = (replaced.stored.db, self.dir.state(replaced.generation));
         std::thread::spawn(move || {
             for _ in 0..36_000 {
                 match Arc::try_unwrap(db) {
@@ -213,97 +244,101 @@ impl Replica {
     }
 }
 
-impl Reader {
-    pub fn ended_task(&self, id: TaskId) -> Result<Option<Arc<Task>>> {
-        match self.recent.ended.get(&id) {
-            Some(task) => Ok(task.clone()),
-            None => Ok(self.db.ended_task(id)?.map(Arc::new)),
-        }
-    }
-
-    /// Whether a task has this idempotency key.
-    pub fn has_key(&self, key: &[u8]) -> Result<bool> {
-        Ok(self.recent.keys.get(key).copied().map_or_else(|| self.db.task_with_key(key), Ok)?.is_some())
-    }
-
-    pub fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>> {
-        match self.recent.payloads.get(&(id, payload)) {
-            Some(bytes) => Ok(bytes.clone()),
-            None => self.db.payload(id, payload),
-        }
-    }
-
-    /// A payload that is an encoded message.
-    pub fn message<M: Message + Default>(&self, id: TaskId, payload: Payload) -> Result<Option<M>> {
-        self.payload(id, payload)?.map(|bytes| decode(bytes, "payload")).transpose()
-    }
-
-    /// Up to `limit` ended tasks whose sweep falls in `from..=through`, and where to look from once they are swept.
-    /// Moving `from` keeps the scan off the tombstones of earlier sweeps.
-    pub fn retirements(&self, from: LogTime, through: LogTime, limit: usize) -> Result<(Vec<TaskId>, LogTime)> {
-        // Whatever is written after this is due at this time or later.
-        let written_through = LogTime(self.db.globals()?.now);
-        let found = self.db.retirements(from, through, limit)?;
-        let seen_through = found.last().filter(|_| found.len() == limit).map_or(through, |(time, _)| *time);
-        Ok((found.into_iter().map(|(_, id)| id).collect(), seen_through.min(written_through).max(from)))
-    }
-
-    /// Ended tasks among which are the newest `limit` of a group. Some may have expired since.
-    pub fn newest_in(&self, group: Group<'_>, ids: Range<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
-        let is_wanted = |task: &Task| {
-            task.end() == Some(group.end)
-                && ids.contains(&task.id)
-                && group.tenant.is_none_or(|tenant| tenant == task.owner.tenant)
-                && group.tool.is_none_or(|tool| tool == task.tool)
-        };
-        let added = self.recent.groups.iter().filter(|(task, present)| *present && is_wanted(task));
-        Ok(added.map(|(task, _)| task.id).chain(self.db.newest_in(group, ids.clone(), limit)?).collect())
-    }
-
-    /// Up to `limit` of a scope's tasks below `before`, newest first. Some may have expired since.
-    pub fn scope(&self, scope: &[u8], before: Option<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
-        let mut ids = self.db.scope(scope, before, limit)?;
-        let added = self.recent.scopes.iter().filter(|(of, _, present)| *present && of == scope);
-        ids.extend(added.map(|(_, id, _)| *id).filter(|id| before.is_none_or(|before| *id < before)));
-        ids.sort_unstable_by(|a, b| b.cmp(a));
-        ids.dedup();
-        ids.truncate(limit);
-        Ok(ids)
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
+    use prost::Message;
+    use taskraft_core::{End, LogTime, Payload, TaskId};
+    use taskraft_proto::storage::{Batch, Cancel, Create, LogId, Policy, Sweep, command::Kind, outcome::Code};
+    use tempfile::TempDir;
 
     use super::*;
 
+    fn open(folder: &TempDir) -> Replica {
+        Replica::open(DataDir::open(folder.path()).unwrap()).unwrap()
+    }
+
+    fn apply(replica: &Replica, time: u64, command: Kind) -> (Code, WriteDue) {
+        let batch = Batch { time, commands: vec![command.into()] }.encode_to_vec();
+        let id = Some(LogId { index: replica.applied().last.map_or(0, |id| id.index + 1), ..LogId::default() });
+        let applied =
+            replica.apply(&mut [Entry { id, payload: Some(entry::Payload::Batch(batch.into())) }].into_iter());
+        applied.map(|applied| (applied.outcomes[0][0].code(), applied.write)).unwrap()
+    }
+
+    fn create(id: TaskId, call_bytes: usize) -> Kind {
+        let policy = Some(Policy { retention_ms: 100_000, ..Policy::default() });
+        Kind::Create(Create { task_id: id.into(), policy, call: vec![7; call_bytes].into(), ..Create::default() })
+    }
+
+    fn cancel(id: TaskId) -> Kind {
+        Kind::Cancel(Cancel { task_id: id.into(), ..Cancel::default() })
+    }
+
     #[test]
-    fn a_sweep_never_steps_over_the_tombstones_of_earlier_ones() {
-        let folder = tempfile::TempDir::new().unwrap();
-        let reader = Replica::open(DataDir::open(folder.path()).unwrap()).unwrap().reader();
-        let write = |now: u64, ids: &[TaskId], present: bool| {
-            let retirements = ids.iter().map(|id| (LogTime(now), *id, present)).collect();
-            let changes = Changes {
-                retirements,
-                globals: Some(storage::Globals { now, ..Default::default() }),
-                ..Changes::default()
+    fn an_ended_task_reads_the_same_wherever_it_lies_and_whenever_it_was_written() {
+        for (is_written_live, ended_at) in [(false, 10), (false, 11), (true, 10), (true, 11)] {
+            let (folder, id) = (TempDir::new().unwrap(), TaskId::new(LogTime(10), 1));
+            let check = |replica: &Replica| {
+                assert!(replica.read(|state| state.task(id).is_none()));
+                assert_eq!(replica.reader().ended_task(id).unwrap().unwrap().end(), Some(End::Cancelled));
+                assert_eq!(replica.reader().payload(id, Payload::Call).unwrap().unwrap(), [7; 3][..]);
+                assert_eq!(apply(replica, 20, create(id, 3)).0, Code::Exists);
             };
-            reader.db.write(&changes, &Default::default()).unwrap();
-        };
-        set_perf_stats(PerfStatsLevel::EnableCount);
-        let (mut counts, mut from) = (PerfContext::default(), LogTime(0));
-        for now in 1..=50 {
-            let ids: Vec<_> = (0..100).map(|serial| TaskId::new(LogTime(now), serial)).collect();
-            write(now, &ids, true);
-            counts.reset();
-            let (due, next) = reader.retirements(from, LogTime(now), 1000).unwrap();
-            // Only the millisecond in which the last sweep ended is read again.
-            assert!(due == ids && counts.metric(PerfMetric::InternalDeleteSkippedCount) <= 100);
-            write(now, &due, false);
-            from = next;
+            let replica = open(&folder);
+            apply(&replica, 10, create(id, 3));
+            if is_written_live {
+                replica.write().unwrap();
+            }
+            apply(&replica, ended_at, cancel(id));
+            for _ in 0..3 {
+                check(&replica);
+                replica.write().unwrap();
+            }
+            drop((replica.snapshot().unwrap(), replica));
+            check(&open(&folder));
         }
-        reader.retirements(LogTime(0), LogTime(50), 1000).unwrap();
-        assert!(counts.metric(PerfMetric::InternalDeleteSkippedCount) >= 5000, "the count does not work");
+    }
+
+    #[test]
+    fn a_snapshot_holds_what_was_not_yet_written() {
+        let folder = TempDir::new().unwrap();
+        let replica = open(&folder);
+        apply(&replica, 10, create(TaskId::new(LogTime(10), 1), 3));
+        assert_eq!(*replica.snapshot().unwrap().applied(), replica.applied());
+    }
+
+    #[test]
+    fn nothing_is_written_after_a_panic_while_applying() {
+        let folder = TempDir::new().unwrap();
+        let replica = open(&folder);
+        apply(&replica, 10, create(TaskId::new(LogTime(10), 1), 3));
+        assert!(replica.apply(&mut (0..1).map(|_| panic!("a bug"))).is_err());
+        assert!(replica.write().is_err() && replica.snapshot().is_err());
+        drop(replica);
+        assert_eq!(open(&folder).applied().last, None);
+    }
+
+    #[test]
+    fn changes_in_memory_are_bounded() {
+        let folder = TempDir::new().unwrap();
+        let replica = open(&folder);
+        let due = |serial, bytes| apply(&replica, 10, create(TaskId::new(LogTime(10), serial), bytes)).1;
+        assert_eq!([due(1, 3), due(2, 3)], [WriteDue::Soon, WriteDue::AsPlanned]);
+        assert_eq!(due(3, UNWRITTEN_BYTES), WriteDue::BeforeNextEntry);
+        replica.write().unwrap();
+        assert_eq!(due(4, 3), WriteDue::Soon);
+    }
+
+    #[test]
+    fn a_task_is_not_swept_again_while_its_sweep_is_unwritten() {
+        let (folder, id) = (TempDir::new().unwrap(), TaskId::new(LogTime(10), 1));
+        let replica = open(&folder);
+        let due = || replica.reader().retirements(LogTime(0), LogTime(200_000), 10).unwrap().0;
+        apply(&replica, 10, create(id, 3));
+        apply(&replica, 10, cancel(id));
+        replica.write().unwrap();
+        assert_eq!(due(), [id]);
+        apply(&replica, 200_000, Kind::Sweep(Sweep { retired: vec![id.into()], ..Sweep::default() }));
+        assert!(due().is_empty() && replica.reader().ended_task(id).unwrap().is_none());
     }
 }

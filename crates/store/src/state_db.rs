@@ -1,16 +1,18 @@
 //! The state's layout in RocksDB. Keys start with a time wherever they can, so that writes stay local.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use prost::Message;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, ReadOptions, WriteBatch, WriteOptions,
 };
-use taskraft_core::{Archive, Changes, ListingKey, LogTime, Payload, State, Task, TaskId, Tenancy, Usage, Worker};
+use taskraft_core::{
+    Archive, Changes, ListingKey, LogTime, Payload, QuickMap, State, Task, TaskId, Tenancy, Usage, Worker,
+};
 use taskraft_proto::storage::{Applied, Globals};
 
 use crate::error::{Result, StoreError, decode};
@@ -42,7 +44,7 @@ const TABLE_NAMES: [&str; 8] = ["default", "live", "ended", "payloads", "keys", 
 const APPLIED: &[u8] = b"applied";
 const GLOBALS: &[u8] = b"globals";
 
-fn payload_key(id: TaskId, payload: Payload) -> Vec<u8> {
+fn payload_key(id: TaskId, payload: Payload) -> [u8; TaskId::LEN + 5] {
     let (tag, position) = match payload {
         Payload::Call => (0, 0),
         Payload::Checkpoint => (1, 0),
@@ -50,7 +52,10 @@ fn payload_key(id: TaskId, payload: Payload) -> Vec<u8> {
         Payload::Answer(position) => (3, position),
         Payload::Outcome => (4, 0),
     };
-    [id.as_bytes().as_slice(), &[tag], &position.to_be_bytes()].concat()
+    let mut key = [tag; _];
+    key[..TaskId::LEN].copy_from_slice(id.as_bytes());
+    key[TaskId::LEN + 1..].copy_from_slice(&u32::to_be_bytes(position));
+    key
 }
 
 fn catalog_key(key: &ListingKey) -> Vec<u8> {
@@ -65,12 +70,17 @@ pub(crate) fn task_id(bytes: &[u8]) -> Result<TaskId> {
     TaskId::from_bytes(bytes).ok_or(StoreError::Damaged("task id"))
 }
 
+/// The part of an id before its random bits.
+fn head(id: TaskId) -> u64 {
+    u64::from_be_bytes(id.as_bytes().as_chunks().0[0])
+}
+
 fn task(id: TaskId, bytes: &[u8]) -> Result<Task> {
     Task::from_record(id, decode(bytes, "task")?).ok_or(StoreError::Damaged("task"))
 }
 
 /// RocksDB looks for a key's place from that of the key before it.
-fn in_order<K: Ord, V>(changes: &HashMap<K, V>) -> Vec<(&K, &V)> {
+fn in_order<K: Ord, V>(changes: &QuickMap<K, V>) -> Vec<(&K, &V)> {
     let mut sorted = Vec::from_iter(changes);
     sorted.sort_unstable_by_key(|(key, _)| *key);
     sorted
@@ -79,6 +89,8 @@ fn in_order<K: Ord, V>(changes: &HashMap<K, V>) -> Vec<(&K, &V)> {
 pub(crate) struct StateDb {
     db: DB,
     damage: Damage,
+    /// No ended task's id has a greater [`head`]. Every create is looked for among them, and nearly all are newer.
+    last_ended: AtomicU64,
 }
 
 /// The state as of one moment, whatever is written meanwhile.
@@ -137,7 +149,8 @@ impl StateDb {
             }
             ColumnFamilyDescriptor::new(name, options)
         });
-        Ok(Self { db: DB::open_cf_descriptors(&options, path, tables)?, damage: damage.clone() })
+        let db = DB::open_cf_descriptors(&options, path, tables)?;
+        Ok(Self { db, damage: damage.clone(), last_ended: u64::MAX.into() })
     }
 
     /// How far the state in a checkpoint has come.
@@ -158,8 +171,11 @@ impl StateDb {
     }
 
     pub(crate) fn flush(&self) -> Result<()> {
-        let tables = TABLE_NAMES.iter().map(|name| self.table_named(name)).collect::<Result<Vec<_>>>()?;
-        Ok(self.db.flush_cfs_opt(&tables, &rocksdb::FlushOptions::default())?)
+        Ok(self.db.flush_cfs_opt(&self.tables()?, &rocksdb::FlushOptions::default())?)
+    }
+
+    fn tables(&self) -> Result<Vec<&ColumnFamily>> {
+        TABLE_NAMES.iter().map(|name| self.table_named(name)).collect()
     }
 
     /// One of RocksDB's numeric properties, summed over the tables.
@@ -255,22 +271,36 @@ impl StateDb {
         self.each(Table::Meta, (b"c", b"d"), |_, value| decode(value, "listing").map(|entry| catalog.push(entry)))?;
         let mut state = State::restore(self.globals()?, workers, catalog, self.load_tenancy()?);
         self.each(Table::Live, (&[0], &[u8::MAX]), |key, value| {
-            task(task_id(key)?, value).map(|task| state.insert(Arc::new(task)))
+            task(task_id(key)?, value).map(|task| state.restore_task(task))
+        })?;
+        self.last_ended.store(0, Ordering::SeqCst);
+        self.scan(Table::Ended, (&[0], &[u8::MAX]), true, |key, _| {
+            task_id(key).map(|id| self.note_ended(id)).map(ControlFlow::Break)
         })?;
         Ok(state)
+    }
+
+    fn note_ended(&self, id: TaskId) {
+        self.last_ended.fetch_max(head(id), Ordering::SeqCst);
     }
 
     pub(crate) fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>> {
         self.get(Table::Payloads, &payload_key(id, payload), |bytes| Ok(Bytes::copy_from_slice(bytes)))
     }
 
-    /// Up to `limit` ended tasks whose sweep falls in `from..=through`.
-    pub(crate) fn retirements(&self, from: LogTime, through: LogTime, limit: usize) -> Result<Vec<(LogTime, TaskId)>> {
+    /// Up to `limit` ended tasks whose sweep falls in `from..=through`, but for those that are `swept`.
+    pub(crate) fn retirements(
+        &self,
+        from: LogTime,
+        through: LogTime,
+        limit: usize,
+        swept: &HashSet<(LogTime, TaskId)>,
+    ) -> Result<Vec<(LogTime, TaskId)>> {
         let mut found = Vec::new();
         let (from, to) = (from.0.to_be_bytes(), through.plus_ms(1).0.to_be_bytes());
         self.scan(Table::Retirements, (&from, &to), false, |key, _| {
             let (time, id) = key.split_first_chunk().ok_or(StoreError::Damaged("index key"))?;
-            found.push((LogTime(u64::from_be_bytes(*time)), task_id(id)?));
+            found.extend(Some((LogTime(u64::from_be_bytes(*time)), task_id(id)?)).filter(|due| !swept.contains(due)));
             Ok(if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         Ok(found)
@@ -290,10 +320,12 @@ impl StateDb {
     /// Writes the changes and how far they reach, all or nothing.
     pub(crate) fn write(&self, changes: &Changes, applied: &Applied) -> Result<()> {
         let mut batch = WriteBatch::default();
+        let tables = self.tables()?;
         let mut set = |table: Table, key: &[u8], value: Option<&[u8]>| match value {
-            Some(value) => batch.put_cf(self.table(table), key, value),
-            None => batch.delete_cf(self.table(table), key),
+            Some(value) => batch.put_cf(tables[table as usize], key, value),
+            None => batch.delete_cf(tables[table as usize], key),
         };
+        changes.ended.keys().max().into_iter().for_each(|id| self.note_ended(*id));
         for (table, tasks) in [(Table::Live, &changes.live), (Table::Ended, &changes.ended)] {
             for (id, task) in in_order(tasks) {
                 set(table, id.as_bytes(), task.as_ref().map(|task| task.to_record().encode_to_vec()).as_deref());
@@ -308,11 +340,16 @@ impl StateDb {
         for (time, id, present) in &changes.retirements {
             set(Table::Retirements, &[&time.0.to_be_bytes()[..], id.as_bytes()].concat(), present.then_some(&[]));
         }
-        for (scope, id, present) in &changes.scopes {
+        // A stable sort keeps the changes of one key in their order.
+        let mut scopes = Vec::from_iter(&changes.scopes);
+        scopes.sort_by_key(|(scope, id, _)| (scope, id));
+        for (scope, id, present) in scopes {
             set(Table::Scopes, &[&scope[..], id.as_bytes()].concat(), present.then_some(&[]));
         }
-        for (task, present) in &changes.groups {
-            set(Table::Groups, &groups::key(task), present.then_some(&[]));
+        let mut groups: Vec<_> = changes.groups.iter().map(|(task, present)| (groups::key(task), present)).collect();
+        groups.sort_by(|(a, _), (b, _)| a.cmp(b));
+        for (key, present) in groups {
+            set(Table::Groups, &key, present.then_some(&[]));
         }
         if faults::is_injected("diverge") {
             set(Table::Keys, b"astray", Some(&[]));
@@ -353,6 +390,9 @@ impl Archive for StateDb {
     type Error = StoreError;
 
     fn ended_task(&self, id: TaskId) -> Result<Option<Task>> {
+        if head(id) > self.last_ended.load(Ordering::SeqCst) {
+            return Ok(None);
+        }
         self.get(Table::Ended, id.as_bytes(), |bytes| task(id, bytes))
     }
 

@@ -1,5 +1,7 @@
 //! The HTTP headers that mirror parts of a request.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -39,9 +41,10 @@ pub fn encode(text: &str) -> HeaderValue {
 }
 
 /// `None` if the value has characters that it may not, or bad Base64.
-pub fn decode(value: &HeaderValue) -> Option<String> {
+pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
     let text = value.to_str().ok()?.trim();
-    wrapped(text).map_or(Some(text.to_owned()), |encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok())
+    let Some(encoded) = wrapped(text) else { return Some(text.into()) };
+    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned)
 }
 
 /// An argument that a tool's schema marks with `x-mcp-header`.

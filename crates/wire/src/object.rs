@@ -41,6 +41,9 @@ impl<'a> Object<'a> {
     }
 
     pub fn has_a_key_twice(&self) -> bool {
+        if self.0.len() <= USUAL_MEMBERS {
+            return self.0.iter().enumerate().any(|(at, (key, _))| self.0[..at].iter().any(|(other, _)| other == key));
+        }
         let mut keys: Vec<&str> = self.0.iter().map(|(key, _)| &**key).collect();
         keys.sort_unstable();
         keys.windows(2).any(|pair| pair[0] == pair[1])
@@ -62,7 +65,14 @@ impl<'a> Object<'a> {
     }
 
     pub fn string(&self, key: &str) -> Option<String> {
-        self.get(key)
+        self.text(key).map(Cow::into_owned)
+    }
+
+    /// Like [`Self::string`], but with no copy unless the string has an escape.
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        let json = self.raw(key)?;
+        let plain = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).filter(|text| !text.contains('\\'));
+        plain.map(Cow::Borrowed).or_else(|| serde_json::from_str::<String>(json).ok().map(Cow::Owned))
     }
 
     pub fn object(&self, key: &str) -> Option<Object<'_>> {
@@ -178,6 +188,22 @@ mod tests {
             changed,
             r#"{"n":1.10000000000000000000001e400,"a\"b":[ 1 ],"_meta":{"x":"\ud800","y":2},"s":"é\n"}"#
         );
+    }
+
+    #[test]
+    fn text_is_unescaped_and_only_a_string_is_text() {
+        let object = Object::parse(r#"{"a":"é","b":"\u00e9\"","c":"","d":1,"e":["x"],"f":"\ud800"}"#).unwrap();
+        let texts = ["a", "b", "c", "d", "e", "f"].map(|key| object.string(key));
+        assert_eq!(texts.each_ref().map(Option::as_deref), [Some("é"), Some("é\""), Some(""), None, None, None]);
+    }
+
+    #[test]
+    fn a_repeated_key_is_found_among_few_members_and_many() {
+        for count in [1, 40] {
+            let members: String = (0..count).map(|key| format!(r#""{key}":0,"#)).collect();
+            let is_twice = |last| Object::parse(&format!(r#"{{{members}"{last}":0}}"#)).unwrap().has_a_key_twice();
+            assert!(is_twice("0") && !is_twice("x"));
+        }
     }
 
     #[test]

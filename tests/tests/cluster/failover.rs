@@ -33,6 +33,18 @@ async fn lose_the_leader(signal: Signal) {
 }
 
 #[tokio::test]
+async fn a_killed_leader_is_succeeded_without_an_election_timeout() {
+    for size in [3, 5] {
+        let mut cluster = Cluster::start(size, &["--heartbeat-interval=250ms"]).await;
+        let (leader, others) = cluster.roles().await;
+        cluster.nodes[leader].kill();
+        until("another leader", async || cluster.roles().await.0 != leader).await;
+        let logs: String = others.iter().map(|node| cluster.nodes[*node].process().output()).collect();
+        assert!(logs.contains("a majority cannot connect to the leader"), "{logs}");
+    }
+}
+
+#[tokio::test]
 async fn killing_the_leader_under_load_loses_nothing_fails_no_request_and_restarts_no_tool() {
     lose_the_leader(Signal::KILL).await;
 }

@@ -110,6 +110,31 @@ async fn a_follower_that_is_cut_off_for_30_s_catches_up_with_no_election() {
 }
 
 #[tokio::test]
+async fn one_follower_whose_connections_to_the_leader_are_refused_causes_no_election() {
+    let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
+    let (leader, others) = cluster.roles().await;
+    let term = cluster.status().await.term;
+    cluster.sever(leader, others[0]);
+    until("it to lose touch", async || !cluster.nodes[others[0]].is_ready().await).await;
+    assert_eq!(cluster.status().await.term, term);
+}
+
+#[tokio::test]
+async fn a_living_leader_that_refuses_both_followers_is_succeeded_and_acknowledges_nothing_more() {
+    let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
+    let (_worker, (leader, others)) = (cluster.worker().await, cluster.roles().await);
+    let before = cluster.client(leader).start("work", json!({"seconds": 0})).await;
+    others.iter().for_each(|other| cluster.sever(leader, *other));
+    let (deposed, client) = (cluster.client(leader), cluster.client(others[0]));
+    let after = client.start("work", json!({"seconds": 0})).await;
+    let alone = tokio::time::timeout(Duration::from_secs(1), deposed.start("work", json!({"seconds": 0}))).await;
+    assert!(alone.is_err(), "{alone:?} was acknowledged without a quorum");
+    for task in [&before, &after] {
+        client.wait(task, "completed").await;
+    }
+}
+
+#[tokio::test]
 async fn a_slow_snapshot_that_is_interrupted_still_leads_to_normal_replication() {
     let mut cluster = linked(&["--snapshot-after-bytes=16KiB", "--verify-interval=1s"]).await;
     cluster.crown(0).await;

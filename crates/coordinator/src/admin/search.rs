@@ -38,7 +38,7 @@ fn search(
             for task in state.tasks_before(before).take(AT_ONCE).take_while(|task| task.id >= ids.start) {
                 next = Some(task.id);
                 if tenant.is_none_or(|tenant| tenant == task.owner.tenant)
-                    && tool.is_none_or(|tool| tool == task.tool)
+                    && tool.is_none_or(|tool| tool == task.tool.name)
                     && wants(asked, state_of(task))
                 {
                     found.insert(task.id);

@@ -32,7 +32,7 @@ fn summary(task: &Task, message: String, worker: String) -> admin::Task {
         id: task.id.to_string(),
         tenant: task.owner.tenant.clone(),
         subject: task.owner.subject.clone(),
-        tool: task.tool.clone(),
+        tool: task.tool.name.clone(),
         state: state_of(task).into(),
         message,
         created_at_ms: task.created_at.0,
@@ -49,7 +49,7 @@ fn summary(task: &Task, message: String, worker: String) -> admin::Task {
 fn history(task: &Task) -> Vec<TaskEvent> {
     let created = TaskEvent { at_ms: task.created_at.0, kind: Kind::Created.into(), detail: String::new() };
     let explained = task.history.iter().map(|event| match event.kind() {
-        Kind::Completed | Kind::Failed | Kind::Cancelled => TaskEvent { detail: task.note.clone(), ..*event },
+        Kind::Completed | Kind::Failed | Kind::Cancelled => TaskEvent { detail: task.note.to_string(), ..*event },
         _ => event.clone(),
     });
     std::iter::once(created).chain(explained).collect()
@@ -72,7 +72,8 @@ impl Acts {
     /// As far as this node has come.
     pub(super) fn look_up(&self, id: TaskId) -> Result<Option<(Arc<Task>, admin::Task)>, Refusal> {
         let (now, defaults) = (self.coordinator.group.now(), self.coordinator.settings.default_quotas);
-        let (live, reader) = self.coordinator.group.replica().read_with(|state| {
+        let replica = self.coordinator.group.replica();
+        let live = replica.read(|state| {
             let task = state.task(id)?;
             let mut message = view::describe(task, state, defaults.of(state, &task.owner.tenant), now);
             let worker = task.worker().and_then(|worker| state.worker(worker));
@@ -84,8 +85,8 @@ impl Acts {
         if live.is_some() {
             return Ok(live);
         }
-        let ended = reader.ended_task(id)?.filter(|task| !task.is_expired());
-        Ok(ended.map(|task| (task.clone(), summary(&task, task.note.clone(), String::new()))))
+        let ended = replica.reader().ended_task(id)?.filter(|task| !task.is_expired());
+        Ok(ended.map(|task| (task.clone(), summary(&task, task.note.to_string(), String::new()))))
     }
 
     async fn current(&self, id: &str) -> Result<Arc<Task>, Refusal> {
@@ -180,7 +181,8 @@ impl Acts {
         }
         let call =
             coordinator.group.replica().reader().message::<Call>(old.id, Payload::Call).map_err(Refusal::from)?;
-        let (call, tool) = (call.ok_or(Refusal::UnknownTask)?, coordinator.tool(&old.owner.tenant, &old.tool).await?);
+        let (call, tool) =
+            (call.ok_or(Refusal::UnknownTask)?, coordinator.tool(&old.owner.tenant, &old.tool.name).await?);
         let given = json::members(&call.params).and_then(|mut params| params.remove("arguments"));
         let arguments = given.filter(|given| given.get() != "null").map_or("{}", RawValue::get);
         let arguments: &RawValue = serde_json::from_str(arguments).unwrap_or(RawValue::NULL);

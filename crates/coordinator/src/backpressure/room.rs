@@ -1,9 +1,9 @@
 //! What one node may hold at once. A tenant gets a quarter of each, so that it cannot crowd the others out.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use taskraft_core::QuickMap;
 
 use crate::{Coordinator, Refusal, Settings, audit};
 
@@ -20,7 +20,7 @@ const SETTINGS: [&str; 3] = ["max_streams", "max_buffered_bytes", "max_pending_c
 struct Taken {
     total: [usize; 3],
     peak: [usize; 3],
-    by_tenant: HashMap<String, [usize; 3]>,
+    by_tenant: QuickMap<String, [usize; 3]>,
 }
 
 pub(crate) struct Room {

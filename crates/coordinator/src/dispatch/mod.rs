@@ -6,9 +6,9 @@
 mod slots;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 
-use taskraft_core::{Fence, ListingKey, LogTime, Queues, State, Task, TaskId, Turn, WorkerId};
+use taskraft_core::{Fence, ListingKey, LogTime, Queues, QuickMap, State, Task, TaskId, Turn, WorkerId};
 use taskraft_proto::storage::{Assign, Command, command::Kind};
 use taskraft_raft::Planner;
 
@@ -31,16 +31,16 @@ struct Promised {
 
 pub(crate) struct Dispatcher {
     defaults: Quotas,
-    promised: HashMap<TaskId, Promised>,
+    promised: QuickMap<TaskId, Promised>,
     /// How much each waiting tenant has been served, for its weight.
-    served: HashMap<String, u64>,
+    served: QuickMap<String, u64>,
 }
 
 /// How many tasks of each tenant and tool will be running, beyond what the state shows.
 #[derive(Default)]
 struct Shift {
-    tenants: HashMap<String, i64>,
-    tools: HashMap<ListingKey, i64>,
+    tenants: QuickMap<String, i64>,
+    tools: QuickMap<ListingKey, i64>,
 }
 
 impl Shift {
@@ -59,7 +59,7 @@ impl Shift {
 struct Plan<'a> {
     state: &'a State,
     defaults: Quotas,
-    promised: &'a HashMap<TaskId, Promised>,
+    promised: &'a QuickMap<TaskId, Promised>,
     slots: Slots<'a>,
     shift: Shift,
     assignments: Vec<(Assign, TaskId, Promised)>,
@@ -114,7 +114,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Returns false if it stopped at a bound, with tasks left that could run.
-    fn place_queued(&mut self, now: LogTime, served: &mut HashMap<String, u64>) -> bool {
+    fn place_queued(&mut self, now: LogTime, served: &mut QuickMap<String, u64>) -> bool {
         let state = self.state;
         // A tenant that starts to wait is owed nothing for the time before.
         served.retain(|tenant, _| state.queues().contains_key(tenant));
@@ -157,7 +157,7 @@ impl<'a> Plan<'a> {
 
 impl Dispatcher {
     pub(crate) fn new(defaults: Quotas) -> Self {
-        Self { defaults, promised: HashMap::new(), served: HashMap::new() }
+        Self { defaults, promised: QuickMap::default(), served: QuickMap::default() }
     }
 }
 
@@ -165,7 +165,7 @@ impl Planner for Dispatcher {
     type Promise = Vec<TaskId>;
 
     fn plan(&mut self, state: &State, now: LogTime, commands: &mut Vec<Command>) -> Vec<TaskId> {
-        let (mut shift, mut busier) = (Shift::default(), HashMap::<WorkerId, i64>::new());
+        let (mut shift, mut busier) = (Shift::default(), QuickMap::<WorkerId, i64>::default());
         for promised in self.promised.values() {
             shift.add(&promised.tenant, &promised.tool, 1);
             *busier.entry(promised.worker).or_default() += 1;
@@ -178,7 +178,7 @@ impl Planner for Dispatcher {
                 && let Some(task) = TaskId::parse(&id.task_id).and_then(|id| state.task(id))
                 && task.worker() == Some(WorkerId(report.worker))
             {
-                shift.add(&task.owner.tenant, &task.tool_key(), -1);
+                shift.add(&task.owner.tenant, &task.tool, -1);
                 *busier.entry(WorkerId(report.worker)).or_default() -= 1;
             }
         }

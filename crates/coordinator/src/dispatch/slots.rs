@@ -1,8 +1,8 @@
 //! The free slots, and which of them a task gets.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use taskraft_core::{ListingKey, LogTime, Phase, State, Task, TaskId, Worker, WorkerId};
+use taskraft_core::{ListingKey, LogTime, Phase, QuickMap, State, Task, TaskId, Worker, WorkerId};
 
 use super::Promised;
 
@@ -19,14 +19,14 @@ struct Candidate<'a> {
 pub(super) struct Slots<'a> {
     state: &'a State,
     now: LogTime,
-    promised: &'a HashMap<TaskId, Promised>,
+    promised: &'a QuickMap<TaskId, Promised>,
     candidates: Vec<Candidate<'a>>,
 }
 
 fn suspect(task: &Task, now: LogTime) -> Option<(&str, bool)> {
     let attempt = task.attempts + u32::from(matches!(task.phase, Phase::Queued { resumes: false, .. }));
     let is_harmless = matches!(task.phase, Phase::Running { since, .. } if now.ms_since(since) > HARMLESS_AFTER_MS);
-    (task.workers_lost > 0 && !is_harmless).then_some((&task.tool, attempt >= task.policy.max_attempts))
+    (task.workers_lost > 0 && !is_harmless).then_some((&task.tool.name, attempt >= task.policy.max_attempts))
 }
 
 impl<'a> Slots<'a> {
@@ -34,8 +34,8 @@ impl<'a> Slots<'a> {
     pub(super) fn new(
         state: &'a State,
         now: LogTime,
-        promised: &'a HashMap<TaskId, Promised>,
-        busier: &HashMap<WorkerId, i64>,
+        promised: &'a QuickMap<TaskId, Promised>,
+        busier: &QuickMap<WorkerId, i64>,
     ) -> Option<Self> {
         let candidates = state.workers().filter(|worker| worker.is_active()).map(|worker| {
             let free =

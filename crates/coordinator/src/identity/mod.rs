@@ -68,9 +68,9 @@ pub(crate) fn is_valid_name(name: &str) -> bool {
     (1..=256).contains(&name.len()) && !name.chars().any(char::is_control) && name.trim() == name
 }
 
-fn key_of(state: &State, id: &str, token: &str) -> Option<Key> {
+fn key_of(state: &State, id: &str, digest: blake3::Hash) -> Option<Key> {
     // Digests compare in constant time.
-    state.tenancy().keys.get(id).filter(|stored| blake3::hash(token.as_bytes()) == stored.digest[..])?.key.clone()
+    state.tenancy().keys.get(id).filter(|stored| digest == stored.digest[..])?.key.clone()
 }
 
 fn role_name(role: Role) -> &'static str {
@@ -84,10 +84,10 @@ fn role_name(role: Role) -> &'static str {
 impl Coordinator {
     /// Checks the value of an `Authorization` header, for something that only `role` may do.
     pub async fn authenticate(&self, authorization: Option<&[u8]>, role: Role) -> Result<Identity, Refusal> {
-        let Some(admin_token) = &self.settings.admin_token else { return Ok(Identity::anonymous()) };
+        let Some(admin_digest) = self.admin_digest else { return Ok(Identity::anonymous()) };
         let header = authorization.and_then(|value| str::from_utf8(value).ok()?.trim().split_once(' '));
         let identified = match header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-            Some((_, token)) => self.identify(token.trim(), admin_token).await,
+            Some((_, token)) => self.identify(token.trim(), admin_digest).await,
             None => Err(Refusal::NoToken),
         };
         let (by, refusal) = match identified {
@@ -110,16 +110,17 @@ impl Coordinator {
         Ok(self.authenticate(metadata.get("authorization").map(|value| value.as_bytes()), role).await?)
     }
 
-    async fn identify(&self, token: &str, admin_token: &str) -> Result<(Identity, Role), Refusal> {
+    async fn identify(&self, token: &str, admin_digest: blake3::Hash) -> Result<(Identity, Role), Refusal> {
         let unknown = || Refusal::BadToken("it is not known");
-        if blake3::hash(token.as_bytes()) == blake3::hash(admin_token.as_bytes()) {
+        let digest = blake3::hash(token.as_bytes());
+        if digest == admin_digest {
             return Ok((Identity { owner: Owner::default(), credential: Credential::AdminToken }, Role::Admin));
         }
         let Some((id, _)) = token.strip_prefix(KEY_PREFIX).and_then(|rest| rest.split_once('_')) else {
-            let (owner, expires_at) = self.issuer.as_ref().ok_or_else(unknown)?.verify(token).await?;
+            let (owner, expires_at) = Box::pin(self.issuer.as_ref().ok_or_else(unknown)?.verify(token, digest)).await?;
             return Ok((Identity { owner, credential: Credential::OAuth { expires_at } }, Role::Tenant));
         };
-        let find = || self.group.replica().read(|state| key_of(state, id, token));
+        let find = || self.group.replica().read(|state| key_of(state, id, digest));
         // A key that is missing here may have just been made, and a node that is cut off may have missed a revocation.
         let key = match find().filter(|_| !self.is_cut_off()) {
             Some(key) => key,

@@ -120,8 +120,7 @@ impl Issuer {
     }
 
     /// The token's owner, and when it expires.
-    pub(crate) async fn verify(&self, token: &str) -> Result<(Owner, SystemTime), Refusal> {
-        let digest = blake3::hash(token.as_bytes());
+    pub(crate) async fn verify(&self, token: &str, digest: blake3::Hash) -> Result<(Owner, SystemTime), Refusal> {
         if let Some(verified) =
             self.known.read().verified.get(&digest).filter(|(_, expires_at)| SystemTime::now() < *expires_at)
         {

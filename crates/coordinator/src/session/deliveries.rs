@@ -96,7 +96,7 @@ impl Deliveries {
 
 impl Owed {
     /// `None` if the task has ended and expired in the meantime.
-    pub(crate) fn into_message(self, reader: &Reader) -> Result<Option<Kind>, StoreError> {
+    pub(crate) fn into_message(self, reader: Reader<'_>) -> Result<Option<Kind>, StoreError> {
         let answers = |id: TaskId, positions: Vec<u32>| -> Result<Option<Vec<Answer>>, StoreError> {
             positions.into_iter().map(|position| reader.message(id, Payload::Answer(position))).collect()
         };
@@ -109,7 +109,7 @@ impl Owed {
                 let answers = answers(task.id, positions)?;
                 // Payloads go all at once, so if the call is still there, the checkpoint was too.
                 answers.zip(reader.message(task.id, Payload::Call)?).map(|(answers, call)| {
-                    let (id, tool) = (Some(task.attempt_id().into()), task.tool.clone());
+                    let (id, tool) = (Some(task.attempt_id().into()), task.tool.name.clone());
                     Kind::Assignment(Assignment {
                         id,
                         tool,

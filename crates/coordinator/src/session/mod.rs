@@ -242,11 +242,11 @@ impl Session {
     }
 
     async fn deliver(&mut self, hints: Hints) -> Result<(), Status> {
-        let (owed, reader) =
-            self.coordinator.group.replica().read_with(|state| self.deliveries.reconcile(state, hints));
+        let replica = self.coordinator.group.replica();
+        let owed = replica.read(|state| self.deliveries.reconcile(state, hints));
         for owed in owed.ok_or_else(|| Status::aborted("the worker has attached again, or was given up as lost"))? {
             // Payloads are read one at a time, as the stream takes them.
-            if let Some(message) = owed.into_message(&reader).map_err(unavailable)? {
+            if let Some(message) = owed.into_message(replica.reader()).map_err(unavailable)? {
                 self.send(message).await?;
             }
         }

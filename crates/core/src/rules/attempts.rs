@@ -22,23 +22,23 @@ impl<A: Archive> Step<'_, A> {
         let Some(id) = TaskId::from_bytes(&assign.task_id) else { return Code::Malformed };
         let (now, worker, fence) = (self.now, WorkerId(assign.worker), Fence(assign.fence));
         let fits = (self.state.task(id).zip(self.state.worker(worker))).is_some_and(|(task, worker)| {
-            let (tool, running) = (task.tool_key(), self.state.tenancy.usage_of(&task.owner.tenant).running);
+            let (tool, running) = (&task.tool, self.state.tenancy.usage_of(&task.owner.tenant).running);
             let is_allowed = !is_over(running + 1, assign.max_running)
-                && !is_over(self.state.running_with(&tool) + 1, assign.concurrency);
-            is_allowed && worker.free_slots() > 0 && worker.offers.contains(&tool)
+                && !is_over(self.state.running_with(tool) + 1, assign.concurrency);
+            is_allowed && worker.free_slots() > 0 && worker.offers.contains(tool)
         });
         let ready = |task: &Task| matches!(task.phase, Phase::Queued { ready_at, .. } if ready_at <= now);
-        let Some(mut task) = self.state.take_if(id, |task| fits && ready(task) && task.fence.next() == fence) else {
+        let Some(mut task) = self.take_if(id, |task| fits && ready(task) && task.fence.next() == fence) else {
             return Code::Stale;
         };
         if matches!(task.phase, Phase::Queued { resumes: false, .. }) {
             task.attempts += 1;
         }
         // Workers of two versions may disagree, and it is the one that runs the tool that knows.
-        let agrees = self.state.worker(worker).is_some_and(|worker| worker.retry_safe_tools.contains(&task.tool));
-        task.policy.retry_safe &= agrees || task.checkpoint_is_retry_safe;
+        let agrees = self.state.worker(worker).is_some_and(|worker| worker.retry_safe_tools.contains(&task.tool.name));
+        task.set_retry_safe(task.policy.retry_safe && (agrees || task.checkpoint_is_retry_safe));
         task.fence = fence;
-        task.note.clear();
+        task.note = Box::default();
         task.record(now, Happened::Assigned, self.state.worker(worker).map_or("", |worker| &worker.name));
         task.phase = Phase::Running { worker, since: now, sequence: 0 };
         self.effects.events.push(Event::Attempt(worker, id));
@@ -61,7 +61,7 @@ impl<A: Archive> Step<'_, A> {
             }
         };
         // A worker awaits each acknowledgement, so an old sequence number is a repeat of an applied write.
-        let Some(mut task) = self.state.take_if(attempt.task, |_| write.sequence > applied) else {
+        let Some(mut task) = self.take_if(attempt.task, |_| write.sequence > applied) else {
             return Ok(Code::Done);
         };
         task.phase = Phase::Running { worker, since, sequence: write.sequence };
@@ -70,7 +70,7 @@ impl<A: Archive> Step<'_, A> {
         }
         if let Some(checkpoint) = write.checkpoint {
             (task.has_checkpoint, task.checkpoint_bytes) = (true, checkpoint.len() as u64);
-            task.policy.retry_safe |= write.retry_safe;
+            task.set_retry_safe(task.policy.retry_safe || write.retry_safe);
             task.checkpoint_is_retry_safe |= write.retry_safe;
             self.store(task.id, Payload::Checkpoint, checkpoint);
         }

@@ -8,7 +8,7 @@ use taskraft_proto::storage::{Cancel, Create, Idempotency, Origin, Outcome, Owne
 use taskraft_proto::worker::Answer;
 
 use super::{MAX_INPUT_BYTES, MAX_QUESTIONS, Step, detached, is_over, outcome};
-use crate::{Archive, End, Event, Fence, LogTime, Payload, Phase, Question, Task, TaskId};
+use crate::{Archive, End, Event, Fence, LogTime, Payload, Phase, Question, Task, TaskId, Terms};
 
 /// How long after its id was minted a create is accepted, and so how long the id must be remembered.
 const CREATE_WINDOW_MS: u64 = 60_000;
@@ -72,11 +72,10 @@ impl<A: Archive> Step<'_, A> {
             self.store(id, Payload::Answer(position), answer.encode_to_vec().into());
         }
         self.effects.events.push(Event::Created);
+        let terms = self.state.known_terms.share(Terms::new(owner, create.own_tool, &create.tool, policy));
         self.keep(Task {
             id,
-            owner,
-            tool: create.tool,
-            policy,
+            terms,
             created_at: self.now,
             updated_at: self.now,
             remember_until,
@@ -85,11 +84,10 @@ impl<A: Archive> Step<'_, A> {
             attempts: 0,
             workers_lost: 0,
             progress: None,
-            note: String::new(),
+            note: Box::default(),
             questions,
             input_bytes: size(&create.answers),
             has_checkpoint: false,
-            own_tool: create.own_tool,
             priority: create.priority,
             payload_bytes,
             checkpoint_bytes: 0,
@@ -97,7 +95,7 @@ impl<A: Archive> Step<'_, A> {
             origin,
             checkpoint_is_retry_safe: false,
             idle_suspensions: 0,
-            history: Vec::new(),
+            history: Box::default(),
             retry_of: TaskId::from_bytes(&create.retry_of).map(Box::new),
         });
         Ok(outcome(Code::Done))
@@ -141,7 +139,7 @@ impl<A: Archive> Step<'_, A> {
         if input_bytes > MAX_INPUT_BYTES {
             return Ok(Code::OverLimit);
         }
-        let Some(mut task) = self.state.take_if(task.id, |_| !accepted.is_empty()) else { return Ok(Code::Done) };
+        let Some(mut task) = self.take_if(task.id, |_| !accepted.is_empty()) else { return Ok(Code::Done) };
         task.input_bytes = input_bytes;
         for (position, answer) in accepted {
             task.questions[position as usize].answered = true;
@@ -162,9 +160,9 @@ impl<A: Archive> Step<'_, A> {
             Ok(task) => task.id,
             Err(code) => return Ok(code),
         };
-        if let Some(mut task) = self.state.take_if(id, |_| true) {
+        if let Some(mut task) = self.take_if(id, |_| true) {
             self.stop_attempt(&task);
-            task.note = if cancel.by_operator { "Cancelled by an operator" } else { "Cancelled by request" }.to_owned();
+            task.note = if cancel.by_operator { "Cancelled by an operator" } else { "Cancelled by request" }.into();
             self.finish(task, End::Cancelled);
         }
         Ok(Code::Done)

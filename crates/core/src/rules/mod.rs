@@ -54,6 +54,7 @@ impl State {
         effects: &mut Effects,
         run: impl FnOnce(&mut Step<'_, A>) -> T,
     ) -> T {
+        effects.changes.since.get_or_insert(self.now);
         self.now = self.now.max(time);
         let mut step = Step { now: self.now, state: self, archive, effects, changed_workers: BTreeSet::new() };
         let ran = run(&mut step);
@@ -123,6 +124,13 @@ impl<A: Archive> Step<'_, A> {
         }
     }
 
+    /// Takes a live task out, if it passes `check`. It must then be kept or finished.
+    fn take_if(&mut self, id: TaskId, check: impl FnOnce(&Task) -> bool) -> Option<Task> {
+        let task = self.state.take_if(id, check)?;
+        self.effects.changes.live.remove(&id);
+        Some(Arc::unwrap_or_clone(task))
+    }
+
     /// Puts back a task that is still live.
     fn keep(&mut self, mut task: Task) {
         task.updated_at = self.now;
@@ -154,7 +162,9 @@ impl<A: Archive> Step<'_, A> {
         };
         task.record(self.now, happened, "");
         self.effects.events.extend([Event::Task(task.id), Event::Ended(end, self.now.ms_since(task.created_at))]);
-        self.effects.changes.live.insert(task.id, None);
+        if self.effects.changes.since >= Some(task.created_at) {
+            self.effects.changes.live.insert(task.id, None);
+        }
         self.account_ended(&task, u64::saturating_add);
         let task = Arc::new(task);
         self.effects.changes.groups.push((task.clone(), true));
@@ -167,7 +177,10 @@ impl<A: Archive> Step<'_, A> {
             .state
             .tenancy
             .account(tenant, |usage| usage.ended_bytes = apply(usage.ended_bytes, task.stored_bytes()));
-        self.effects.changes.ended_bytes.insert(tenant.clone(), usage.ended_bytes);
+        match self.effects.changes.ended_bytes.get_mut(tenant) {
+            Some(bytes) => *bytes = usage.ended_bytes,
+            None => drop(self.effects.changes.ended_bytes.insert(tenant.clone(), usage.ended_bytes)),
+        }
     }
 
     fn archive_task(&mut self, task: Arc<Task>) {
@@ -201,8 +214,8 @@ fn is_over(amount: u64, limit: u64) -> bool {
     limit != 0 && amount > limit
 }
 
-fn note(message: &str) -> String {
-    message[..message.floor_char_boundary(MAX_NOTE_BYTES)].to_owned()
+fn note(message: &str) -> Box<str> {
+    message[..message.floor_char_boundary(MAX_NOTE_BYTES)].into()
 }
 
 /// A copy for the state to keep, since a slice would hold its whole log entry in memory.

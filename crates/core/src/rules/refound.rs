@@ -14,7 +14,7 @@ impl State {
             let (now, mut failed) = (step.now, 0);
             let ids: Vec<TaskId> = step.state.tasks_before(TaskId::END).map(|task| task.id).collect();
             for id in ids {
-                let Some(mut task) = step.state.take_if(id, |_| true) else { continue };
+                let Some(mut task) = step.take_if(id, |_| true) else { continue };
                 task.record(now, Happened::Restored, "");
                 if !task.policy.retry_safe {
                     let message = "Outcome unknown: the cluster was restored from a copy. \

@@ -24,7 +24,7 @@ impl<A: Archive> Step<'_, A> {
     fn time_out(&mut self, id: TaskId) {
         let Some((due, clock)) = self.state.task(id).and_then(|task| task.deadline()) else { return };
         let now = self.now;
-        let Some(task) = self.state.take_if(id, |_| due <= now) else { return };
+        let Some(task) = self.take_if(id, |_| due <= now) else { return };
         let (code, name, limit_ms) = match clock {
             Clock::Queue => (codes::QUEUE_TIMEOUT, "queue_timeout", task.policy.queue_timeout_ms),
             Clock::Run => (codes::RUN_TIMEOUT, "run_timeout", task.policy.run_timeout_ms),

@@ -128,7 +128,7 @@ impl<A: Archive> Step<'_, A> {
     fn lose_attempts(&mut self, worker: WorkerId, which: impl Fn(&Task) -> bool) {
         let running = self.state.worker(worker).map(|worker| worker.running.clone()).unwrap_or_default();
         for id in running {
-            if let Some(task) = self.state.take_if(id, &which) {
+            if let Some(task) = self.take_if(id, &which) {
                 self.stop_attempt(&task);
                 self.lose(task);
             }

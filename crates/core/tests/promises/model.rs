@@ -30,7 +30,7 @@ struct Disk {
     globals: storage::Globals,
 }
 
-fn write<K: Eq + Hash, V>(table: &mut HashMap<K, V>, changes: HashMap<K, Option<V>>) {
+fn write<K: Eq + Hash, V>(table: &mut HashMap<K, V>, changes: impl IntoIterator<Item = (K, Option<V>)>) {
     for (key, value) in changes {
         table.remove(&key);
         table.extend(value.map(|value| (key, value)));
@@ -55,7 +55,7 @@ impl Disk {
         index(&mut self.scopes, changes.scopes);
         index(
             &mut self.groups,
-            changes.groups.iter().map(|(task, is_in)| (task.tool.clone(), task.id, *is_in)).collect(),
+            changes.groups.iter().map(|(task, is_in)| (task.tool.name.clone(), task.id, *is_in)).collect(),
         );
         self.ended_bytes.extend(changes.ended_bytes);
         self.ended_bytes.retain(|_, bytes| *bytes > 0);
@@ -171,7 +171,7 @@ impl Model {
                 let (history, later) = task.history.split_at(last.history.len());
                 assert!(later.iter().all(|event| event.kind() == taskraft_proto::admin::task_event::Kind::Stopped));
                 assert_eq!(
-                    Task { remember_until: last.remember_until, history: history.to_vec(), ..Task::clone(&task) },
+                    Task { remember_until: last.remember_until, history: history.into(), ..Task::clone(&task) },
                     *last,
                     "an ended task changed"
                 );
@@ -200,7 +200,7 @@ impl Model {
         self.disk
             .live
             .values()
-            .for_each(|task| restored.insert(Arc::new(Task::from_record(task.id, task.to_record()).unwrap())));
+            .for_each(|task| restored.restore_task(Task::from_record(task.id, task.to_record()).unwrap()));
         assert_eq!(restored, self.state);
     }
 

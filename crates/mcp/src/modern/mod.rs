@@ -124,7 +124,7 @@ fn check_header(
 /// Proxies route by the headers, and we act on the body, so the two must agree.
 pub(crate) fn check_headers(request: &HeaderMap, method: &str, params: &Object<'_>) -> Result<(), Error> {
     check_header(request, &headers::METHOD, |value| value == method, method)?;
-    let name = headers::name_member(method).and_then(|member| params.string(member));
+    let name = headers::name_member(method).and_then(|member| params.text(member));
     name.map_or(Ok(()), |name| check_header(request, &headers::NAME, |value| value == name, &name))
 }
 

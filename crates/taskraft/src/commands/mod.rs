@@ -20,9 +20,12 @@ pub(crate) mod worker;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use http::HeaderMap;
+use serde_json::Value;
 use taskraft_proto::admin::admin_service_client::AdminServiceClient;
 use taskraft_proto::dial::{Dialled, Dialler};
 use taskraft_wire::client::{Client, Url};
+use taskraft_wire::{Object, headers, names, quote, request};
 
 use crate::config::values::node_address;
 use crate::terminal::{inert, say, say_json};
@@ -98,4 +101,12 @@ fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+}
+
+/// The headers and the body of a 2026 request. `schema` is the input schema of the tool being called, if it is known.
+fn frame(method: &str, params: Object<'_>, capabilities: &str, schema: Option<&Value>) -> (HeaderMap, String) {
+    let params = params
+        .with_meta(names::PROTOCOL_VERSION, &quote(names::V2026_07_28))
+        .with_meta(names::CLIENT_CAPABILITIES, capabilities);
+    (headers::for_request(names::V2026_07_28, method, &params, schema), request("1", method, &params.to_json()))
 }

@@ -212,7 +212,7 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     audit_log: Option<PathBuf>,
 
-    /// Between the leader's heartbeats. A dead leader is replaced after 8 to 10 of them
+    /// Between the leader's heartbeats. A silent leader is replaced after 8 to 10 of them
     #[arg(long, default_value = "100ms", value_parser = positive_duration, help_heading = "Replication")]
     heartbeat_interval: Duration,
     /// How much is logged between snapshots. The log holds up to twice this

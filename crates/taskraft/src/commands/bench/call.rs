@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use taskraft_wire::client::{Client, Url};
-use taskraft_wire::{Object, RpcError, headers, names, request};
+use taskraft_wire::{Object, RpcError};
 use tokio::time::Instant;
+
+use crate::commands::frame;
 
 const CAPABILITIES: &str = r#"{"extensions":{"io.modelcontextprotocol/tasks":{}}}"#;
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -42,14 +44,9 @@ pub(super) struct Caller {
 
 impl Caller {
     async fn send(&self, method: &str, params: Object<'_>) -> Result<String, String> {
-        let params = params
-            .with_meta(names::PROTOCOL_VERSION, "\"2026-07-28\"")
-            .with_meta(names::CLIENT_CAPABILITIES, CAPABILITIES);
-        let mut headers = headers::for_request(names::V2026_07_28, method, &params, None);
+        let (mut headers, body) = frame(method, params, CAPABILITIES, None);
         headers.extend(self.token.clone().map(|token| (http::header::AUTHORIZATION, token)));
-        let sent = async {
-            self.client.post(&self.url, headers, request("1", method, &params.to_json())).await?.response().await
-        };
+        let sent = async { self.client.post(&self.url, headers, body).await?.response().await };
         sent.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
 

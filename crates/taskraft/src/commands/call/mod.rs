@@ -10,9 +10,9 @@ use anyhow::{Context, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 use taskraft_wire::client::{Client, HttpError, Url};
-use taskraft_wire::{Object, RpcError, headers, names, request};
+use taskraft_wire::{Object, RpcError, headers, names};
 
-use super::{idempotency_key, mcp_client};
+use super::{frame, idempotency_key, mcp_client};
 use crate::Exit;
 use crate::config::values::http_url;
 use crate::shutdown;
@@ -46,16 +46,10 @@ struct Nodes {
 impl Nodes {
     /// Every request here is safe to repeat, so a node that fails is passed over.
     async fn send(&self, method: &str, params: Object<'_>, schema: Option<&Value>) -> anyhow::Result<String> {
-        let params = params
-            .with_meta(names::PROTOCOL_VERSION, "\"2026-07-28\"")
-            .with_meta(names::CLIENT_CAPABILITIES, CAPABILITIES);
-        let (mut headers, started) =
-            (headers::for_request(names::V2026_07_28, method, &params, schema), Instant::now());
+        let ((mut headers, body), started) = (frame(method, params, CAPABILITIES, schema), Instant::now());
         for failures in 1.. {
             let url = &self.urls[self.next.load(Ordering::Relaxed) % self.urls.len()];
-            let sent = async {
-                self.client.post(url, headers.clone(), request("1", method, &params.to_json())).await?.response().await
-            };
+            let sent = async { self.client.post(url, headers.clone(), body.clone()).await?.response().await };
             let fault = match sent.await {
                 Ok(Err(error)) if error.code == taskraft_proto::codes::UNAVAILABLE => error.to_string(),
                 Ok(outcome) => return Ok(outcome?),

@@ -276,7 +276,7 @@ impl Upstream {
             }
             self.keep_session(&reply);
             if let Some(task) = reply.headers().get(headers::TASK_ID).and_then(headers::decode) {
-                trip.lock().task = Some(task);
+                trip.lock().task = Some(task.into_owned());
             }
             let (opened_at, relayed) = (Instant::now(), self.relay(&mut reply, trip, cancel).await);
             // A request that was held for a while had a working node until just now.

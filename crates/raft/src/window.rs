@@ -1,0 +1,90 @@
+//! Limits the batches in flight. Where a round trip is quick, more than a few would only make each smaller.
+//! Where it is slow, as between zones, waiting for one would add to every latency, so more follow at a steady pace.
+
+use std::time::Duration;
+
+use futures::future::{Join, Ready, join, ready};
+use futures::stream::{FuturesUnordered, StreamExt};
+use tokio::time::{Instant, sleep_until};
+
+const PACE: Duration = Duration::from_millis(3);
+const MOST_IN_FLIGHT: usize = 16;
+/// Past this it is bandwidth that is short, and more batches would only time out together.
+const WIDENS_BELOW_BYTES: usize = 2 << 20;
+
+pub(crate) struct Window<F: Future> {
+    in_flight: FuturesUnordered<Join<F, Ready<usize>>>,
+    bytes: usize,
+    /// How many may be in flight with no pause between them.
+    at_once: usize,
+    /// When the pace allows another. `None` once it has.
+    next_at: Option<Instant>,
+}
+
+impl<F: Future> Window<F> {
+    pub(crate) fn new(at_once: usize) -> Self {
+        Self { in_flight: FuturesUnordered::new(), bytes: 0, at_once, next_at: None }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.in_flight.is_empty()
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        let may_widen = self.next_at.is_none() && self.bytes < WIDENS_BELOW_BYTES;
+        self.in_flight.len() < if may_widen { MOST_IN_FLIGHT } else { self.at_once }
+    }
+
+    pub(crate) fn push(&mut self, batch: F, bytes: usize) {
+        self.in_flight.push(join(batch, ready(bytes)));
+        self.bytes += bytes;
+        self.next_at = Some(Instant::now() + PACE);
+    }
+
+    /// Drives the batches, until one is done, or with `None`, until the pace allows another.
+    pub(crate) async fn next(&mut self) -> Option<F::Output> {
+        let next_at = self.next_at.filter(|_| !self.has_room());
+        tokio::select! {
+            biased;
+            Some((done, bytes)) = self.in_flight.next() => {
+                self.bytes -= bytes;
+                return Some(done);
+            }
+            () = async { sleep_until(next_at.unwrap_or_else(Instant::now)).await }, if next_at.is_some() => self.next_at = None,
+            else => std::future::pending().await,
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::sync::oneshot::channel;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn slow_batches_widen_the_window_one_pause_at_a_time_up_to_its_bound() {
+        let (mut window, started) = (Window::new(2), Instant::now());
+        for sent in 1..=MOST_IN_FLIGHT {
+            if sent > 2 {
+                assert!(!window.has_room() && window.next().await.is_none());
+            }
+            assert!(window.has_room());
+            window.push(std::future::pending::<()>(), 1);
+        }
+        assert!(started.elapsed() >= PACE * (MOST_IN_FLIGHT as u32 - 2));
+        assert!(window.next().await.is_none() && !window.has_room() && window.next().now_or_never().is_none());
+    }
+
+    #[tokio::test]
+    async fn a_large_batch_keeps_the_window_narrow_until_it_is_done() {
+        let (mut window, (finish, large), (_small_is_pending, small)) = (Window::new(1), channel::<()>(), channel());
+        window.push(small, 1);
+        window.push(large, WIDENS_BELOW_BYTES);
+        assert!(window.next().await.is_none() && !window.has_room());
+        drop(finish);
+        assert!(window.next().await.is_some() && window.has_room());
+    }
+}
