@@ -9,8 +9,8 @@ use taskraft_tests::{Cluster, RawWorker, until};
 
 use crate::connection::{Connection, NOOP};
 use crate::latency::echo_ms;
-use crate::measure::{cpu_time, disk_mib, largest_node_mib, median, memory_mib, processes, rate};
-use crate::throughput::{CONNECTIONS, open, tasks_a_second, whole_tasks};
+use crate::measure::{cpu_time, disk_mib, largest_node_mib, memory_mib, processes, rate};
+use crate::throughput::{CONNECTIONS, in_turns, open, whole_tasks};
 
 /// Has the catalogue list `raw`, which no worker offers, so that its tasks stay queued.
 async fn list_unserved_tool(cluster: &Cluster) {
@@ -49,21 +49,15 @@ pub(crate) async fn idle() {
 
 pub(crate) async fn million(duration: Duration) {
     let ((_worker, mut cluster), (other_worker, smaller)) = (open(&[]).await, open(&[]).await);
-    let (term, mut rates) = (cluster.status().await.term, [Vec::new(), Vec::new()]);
+    let term = cluster.status().await.term;
     park(&cluster, 1_000_000).await;
     park(&smaller, 100_000).await;
-    for _ in 0..5 {
-        for (cluster, rates) in [&smaller, &cluster].into_iter().zip(&mut rates) {
-            rates.push(tasks_a_second(cluster, &[cluster.client(0)], CONNECTIONS, duration / 3).await);
-            // Its compactions would slow the other cluster.
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
-    for (cluster, rates) in [&smaller, &cluster].into_iter().zip(&rates) {
-        let (live, tasks) = (cluster.status().await.tasks.unwrap().queued, median(rates.clone()));
+    let (rates, ratio) = in_turns([(&smaller, &[smaller.client(0)]), (&cluster, &[cluster.client(0)])], duration).await;
+    for (cluster, tasks) in [&smaller, &cluster].into_iter().zip(rates) {
+        let live = cluster.status().await.tasks.unwrap().queued;
         println!("beside {live} live tasks: {tasks:.0} whole tasks a second, {} MiB a node", largest_node_mib(cluster));
     }
-    println!("the second over the first: {:.2}×", median(rates[1].iter().zip(&rates[0]).map(|(a, b)| a / b).collect()));
+    println!("the second over the first: {ratio:.2}×");
     println!("elections: {}", cluster.status().await.term - term);
     drop((other_worker, smaller));
     for filter in ["--tool=noop", "--status=failed", "--tool=none", "--status=input_required"] {

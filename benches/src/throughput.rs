@@ -12,6 +12,7 @@ use crate::measure::{median, rate};
 pub(crate) const CONNECTIONS: usize = 192;
 /// Each connection makes this many tasks, then fetches them, so a backlog cannot pass for throughput.
 const OPEN_TASKS: usize = 4;
+const TURNS: usize = 9;
 const WARM_UP: Duration = Duration::from_secs(2);
 
 pub(crate) async fn whole_tasks(connection: &mut Connection) -> usize {
@@ -52,6 +53,20 @@ pub(crate) async fn tasks_a_second(
     rate(&mut lanes, duration, whole_tasks).await
 }
 
+/// The median of each cluster's whole tasks a second, and that of the second's over the first's.
+pub(crate) async fn in_turns(clusters: [(&Cluster, &[Client]); 2], duration: Duration) -> ([f64; 2], f64) {
+    let mut rates = [Vec::new(), Vec::new()];
+    for _ in 0..TURNS {
+        for ((cluster, clients), rates) in clusters.into_iter().zip(&mut rates) {
+            rates.push(tasks_a_second(cluster, clients, CONNECTIONS, duration / 3).await);
+            // Its compactions would slow the other cluster.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+    let ratio = median(rates[1].iter().zip(&rates[0]).map(|(second, first)| second / first).collect());
+    (rates.map(median), ratio)
+}
+
 /// Polls a second, of a finished task and of a live one.
 pub(crate) async fn polls_a_second(cluster: &Cluster, duration: Duration) -> [f64; 2] {
     let client = cluster.client(0);
@@ -73,21 +88,14 @@ pub(crate) async fn polls_a_second(cluster: &Cluster, duration: Duration) -> [f6
     [rate(&mut lanes, duration / 2, poll_finished).await, rate(&mut lanes, duration / 2, poll_live).await]
 }
 
-/// With authentication over without, on new clusters in turns, so that the machine's moods hit both alike.
+/// With authentication over without, on two clusters in turns, so that the machine's moods hit both alike.
 pub(crate) async fn cost_of_authentication(duration: Duration) -> f64 {
-    let mut ratios = Vec::new();
-    for _ in 0..3 {
-        let (worker, cluster) = open(&[]).await;
-        let without = tasks_a_second(&cluster, &[cluster.client(0)], CONNECTIONS, duration / 2).await;
-        drop((worker, cluster));
-        let ((_worker, cluster), mut clients) = (secured(&[]).await, Vec::new());
-        for tenant in ["a", "b", "c", "d"] {
-            let (create_rate, poll_rate) = (Some(100_000), Some(100_000));
-            clients.push(cluster.tenant(tenant, Quotas { create_rate, poll_rate, ..Quotas::default() }).await);
-        }
-        ratios.push(tasks_a_second(&cluster, &clients, CONNECTIONS, duration / 2).await / without);
+    let ((_worker, without), (_other_worker, with), mut tenants) = (open(&[]).await, secured(&[]).await, Vec::new());
+    for tenant in ["a", "b", "c", "d"] {
+        let (create_rate, poll_rate) = (Some(100_000), Some(100_000));
+        tenants.push(with.tenant(tenant, Quotas { create_rate, poll_rate, ..Quotas::default() }).await);
     }
-    median(ratios)
+    in_turns([(&without, &[without.client(0)]), (&with, &tenants)], duration).await.1
 }
 
 /// With 5 ms more for each fsync, and for each crossing of a link between nodes.

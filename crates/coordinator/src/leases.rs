@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use taskraft_core::{State, Worker, WorkerId};
 use taskraft_proto::storage::{Command, RemoveWorker, Silence, command::Kind};
+use taskraft_raft::next_tick;
 
 use crate::Coordinator;
 
@@ -85,7 +86,7 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
     let afresh = || Silences::new(settings.worker_move_after, settings.worker_lost_after);
     let (mut silences, mut counted_term, mut last_tick) = (afresh(), None, Instant::now());
     loop {
-        tokio::time::sleep(TICK).await;
+        next_tick(TICK).await;
         // A leader that was stalled has not been listening, so that time does not count.
         let elapsed = std::mem::replace(&mut last_tick, Instant::now()).elapsed().min(3 * TICK);
         let Some(term) = group.leading_term() else { continue };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use taskraft_core::{LogTime, State, TaskId};
 use taskraft_proto::storage::{Command, SetSealKey, Sweep, command::Kind};
-use taskraft_raft::Group;
+use taskraft_raft::{Group, next_tick};
 
 const TICK: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_millis(250);
@@ -19,7 +19,7 @@ pub(crate) async fn run(group: Group) {
             let is_idle = group
                 .replica()
                 .read(|state| !state.seal_key().is_empty() && state.shortest_live_retention_ms().is_none());
-            tokio::time::sleep(if is_idle { IDLE_TICK } else { TICK }).await;
+            next_tick(if is_idle { IDLE_TICK } else { TICK }).await;
         }
     }
 }

@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 
 use crate::founding::founding_of;
 use crate::peers::raft_client;
-use crate::{Group, Lane, Node, StartError};
+use crate::{Group, Lane, Node, StartError, next_tick};
 
 const TICK: Duration = Duration::from_millis(250);
 const ASK_TIMEOUT: Duration = Duration::from_secs(12);
@@ -50,7 +50,7 @@ impl Node {
                     _ => {}
                 }
             }
-            tokio::time::sleep(TICK).await;
+            next_tick(TICK).await;
         }
     }
 

@@ -9,7 +9,7 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use taskraft_core::NodeId;
 
-use crate::Group;
+use crate::{Group, next_tick};
 
 /// A quiet cluster takes snapshots too, since the last one keeps purged tasks on disk.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
@@ -59,7 +59,7 @@ impl Drop for Pin {
 pub(crate) async fn run(group: Group, pins: Pins, bytes_appended: Arc<AtomicU64>, snapshot_after_bytes: u64) {
     let (raft, mut last_at) = (&group.raft, Instant::now());
     loop {
-        tokio::time::sleep(Duration::from_millis(250)).await;
+        next_tick(Duration::from_millis(250)).await;
         let metrics = raft.data_metrics().borrow_watched().clone();
         let is_pressed = group.is_short_of_disk() && last_at.elapsed() >= INTERVAL_WHEN_SHORT_OF_DISK;
         let is_due =

@@ -12,8 +12,8 @@ use taskraft_core::{LogTime, NodeId};
 use taskraft_proto::peer::{Greeting, StateDigest};
 use taskraft_proto::storage::Member;
 
-use crate::Group;
 use crate::clock::{Reading, majority_time, wall_time};
+use crate::{Group, next_tick};
 
 #[derive(Default)]
 pub(crate) struct Greetings {
@@ -56,7 +56,7 @@ pub(crate) async fn run(group: Group, min_free_bytes: u64) {
         group.greet_members().await;
         group.compare_digests();
         let is_set = group.clock_is_set.load(Ordering::Relaxed);
-        tokio::time::sleep(Duration::from_millis(if is_set { 1000 } else { 50 })).await;
+        next_tick(Duration::from_millis(if is_set { 1000 } else { 50 })).await;
     }
 }
 

@@ -23,7 +23,7 @@ use crate::read_barrier::{self, ReadBarrier};
 use crate::sequencer::{self, Sequencer};
 use crate::state_machine::StateMachine;
 use crate::types::{self, LogId, Raft, StoredMembership};
-use crate::{Node, Observer, Planner, StartError, compaction, succession, upkeep};
+use crate::{Node, Observer, Planner, StartError, compaction, next_tick, succession, upkeep};
 
 const PROPOSE_TIMEOUT: Duration = Duration::from_secs(20);
 const PROPOSED_BYTES: usize = 256 << 20;
@@ -286,9 +286,12 @@ impl Group {
     /// Waits for a fault that this node must not serve past, such as a failed sync, and says what it was.
     pub async fn failed(&self) -> String {
         let (mut server, damage) = (self.raft.server_metrics(), self.replica.dir().damage());
-        while damage.found().is_none()
-            && !matches!(tokio::time::timeout(Duration::from_millis(250), server.changed()).await, Ok(Err(_)))
-        {}
+        while damage.found().is_none() {
+            tokio::select! {
+                Err(_) = server.changed() => break,
+                () = next_tick(Duration::from_millis(250)) => {}
+            }
+        }
         let state = self.raft.metrics().borrow_watched().running_state.clone();
         let stopped = || state.map_or_else(|fatal| fatal.to_string(), |()| "Raft stopped".to_owned());
         damage.found().map_or_else(stopped, |damage| damage.to_string())

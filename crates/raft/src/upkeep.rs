@@ -6,14 +6,14 @@ use std::time::Duration;
 use openraft::{BasicNode, ChangeMembers};
 use taskraft_proto::storage::{RaiseFormat, Verify, command::Kind};
 
-use crate::Group;
+use crate::{Group, next_tick};
 
 const TICK: Duration = Duration::from_millis(500);
 
 pub(crate) async fn run(group: Group, address: String, verify_interval: Duration) {
     let mut first_led_at = None;
     loop {
-        tokio::time::sleep(TICK).await;
+        next_tick(TICK).await;
         if group.leading_term().is_none() {
             continue;
         }

@@ -46,7 +46,7 @@ pub(crate) async fn public_routes(health: Health) -> anyhow::Result<Routes> {
                     reporter.set_service_status(service, status).await;
                 }
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            taskraft_raft::next_tick(Duration::from_millis(500)).await;
         }
     });
     Ok(routes)

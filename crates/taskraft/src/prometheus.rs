@@ -85,7 +85,7 @@ pub(crate) fn install() -> anyhow::Result<PrometheusHandle> {
     // Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
     tokio::spawn(async move {
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            taskraft_raft::next_tick(Duration::from_secs(1)).await;
             upkept.run_upkeep();
         }
     });

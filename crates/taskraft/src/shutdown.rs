@@ -22,7 +22,7 @@ pub(crate) fn follow_parent() {
     let Some(parent) = std::env::var(PARENT_VARIABLE).ok().and_then(|id| id.parse::<u32>().ok()) else { return };
     tokio::spawn(async move {
         while std::os::unix::process::parent_id() == parent {
-            tokio::time::sleep(Duration::from_millis(250)).await;
+            taskraft_raft::next_tick(Duration::from_millis(250)).await;
         }
         let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM);
     });

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use taskraft_proto::peer::{Allowance, LoadReport, Rates};
-use taskraft_raft::Lane;
+use taskraft_raft::{Lane, next_tick};
 
 use crate::Coordinator;
 
@@ -78,7 +78,7 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
     let (group, shares, mut last_report, mut load) = (&coordinator.group, &coordinator.shares, Instant::now(), 0.0);
     loop {
         shares.other_nodes.store(group.other_members().len(), Ordering::Relaxed);
-        tokio::time::sleep(REPORT_INTERVAL).await;
+        next_tick(REPORT_INTERVAL).await;
         let elapsed = std::mem::replace(&mut last_report, Instant::now()).elapsed();
         // It rises at once and falls by halves, so that the advice does not swing.
         load = coordinator.room.take_peak().max(group.backlog()).max(load / 2.0);
