@@ -288,7 +288,7 @@ impl Group {
         let (mut server, damage) = (self.raft.server_metrics(), self.replica.dir().damage());
         while damage.found().is_none() {
             tokio::select! {
-                Err(_) = server.changed() => break,
+                changed = server.changed() => if changed.is_err() { break },
                 () = next_tick(Duration::from_millis(250)) => {}
             }
         }

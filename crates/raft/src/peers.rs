@@ -23,6 +23,8 @@ pub enum Lane {
     Control,
     Bulk,
     Snapshot,
+    /// Calls to a closed port fail one at a time, a round trip each, and a probe must not wait its turn.
+    Probe,
 }
 
 pub type PeerChannel = InterceptedService<Channel, Addressee>;
@@ -151,9 +153,13 @@ impl Peers {
 
     /// Asks whoever is at `address` who it is. An error says why it gave no answer that can be believed.
     pub(crate) async fn greet(&self, address: &str) -> Result<Greeting, String> {
+        self.greet_on(Lane::Control, address).await
+    }
+
+    pub(crate) async fn greet_on(&self, lane: Lane, address: &str) -> Result<Greeting, String> {
         let challenge = rand::random();
         let request = GreetRequest { challenge, proof: self.secret.prove(&format!("ask {challenge}")).into() };
-        let ask = async { RaftServiceClient::new(self.connection(address, Lane::Control)?).greet(request).await };
+        let ask = async { RaftServiceClient::new(self.connection(address, lane)?).greet(request).await };
         let greeting =
             tokio::time::timeout(GREET_TIMEOUT, ask).await.map_err(|_| "no answer came")?.map_err(|status| {
                 let causes = std::iter::successors(std::error::Error::source(&status), |error| error.source());

@@ -59,7 +59,8 @@ pub(crate) async fn testify(group: &Group, vote: Vote) -> Testimony {
     let is_refused = async {
         let Some(node) = membership.get_node(&leader.0).filter(|_| follows) else { return false };
         // The first may meet an old connection. The second has to make a new one.
-        group.peers.greet(&node.addr).await.is_err() && group.peers.greet(&node.addr).await.is_err()
+        let fails = async || group.peers.greet_on(Lane::Probe, &node.addr).await.is_err();
+        fails().await && fails().await
     };
     let leader_is_gone = tokio::time::timeout(PROBE_TIMEOUT, is_refused).await == Ok(true);
     // The metrics may lag, and an heir whose log is shorter than another's would lose.
