@@ -80,6 +80,7 @@ lets_a_slow_recovery_be_and_refuses_to_shrink_meanwhile() {
 
   ! deploy --set replicas=1 || die "the cluster shrank to a node that is not ready"
   kubectl logs "job/$release-prepare" | grep 'would lose the quorum' || die "no reason: $(kubectl logs "job/$release-prepare")"
+  expect "tries" "$(kubectl logs "job/$release-prepare" | grep -c '^taskraft: ')" 5
   expect "pods" "$(node_count)" 3
   expect "members" "$(on_node 1 taskraft member list --json | jq length)" 3
 

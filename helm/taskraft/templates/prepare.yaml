@@ -40,11 +40,14 @@ spec:
               {{- end }}
               {{- if not (include "taskraft.restoring" .) }}
               # Only shrinking needs a quorum. Any other upgrade may be what brings one back.
-              if [ "${RUNNING_REPLICAS:-0}" -gt {{ int .Values.replicas }} ] &&
-                ! taskraft member remove --all-but {{ include "taskraft.peers" . }}; then
-                echo "It is not safe to go from $RUNNING_REPLICAS nodes to {{ int .Values.replicas }} now, so no pod was stopped."
-                exit 1
-              fi
+              [ "${RUNNING_REPLICAS:-0}" -gt {{ int .Values.replicas }} ] || exit 0
+              # An election can leave every pod unready for a moment.
+              for pause in 0 1 2 4 8; do
+                sleep $pause
+                if taskraft member remove --all-but {{ include "taskraft.peers" . }}; then exit 0; fi
+              done
+              echo "It is not safe to go from $RUNNING_REPLICAS nodes to {{ int .Values.replicas }} now, so no pod was stopped."
+              exit 1
               {{- end }}
           # At the first install none of these exists yet. Later they still hold what the last change left.
           env:

@@ -1,10 +1,12 @@
 //! `call`, `status` and `dev`, as a person uses them.
 
 use std::io::Write;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use taskraft_tests::{Client, Cluster, assert_has, until};
+use tokio::net::{TcpSocket, TcpStream};
 
 #[tokio::test]
 async fn call_prints_results_prompts_for_input_and_cancels_on_ctrl_c() {
@@ -110,4 +112,25 @@ async fn bench_loads_many_tenants_with_a_mix_and_counts_a_stall_against_every_ca
     );
     let keys = cluster.json(&["key", "list"]).await;
     assert!(keys.as_array().unwrap().iter().all(|key| key["revoked"] == (key["role"] == "tenant")), "{keys}");
+}
+
+#[tokio::test]
+async fn an_administrators_command_outlasts_a_connection_that_times_out() {
+    let cluster = Cluster::start(1, &[]).await;
+    let (address, socket) = (cluster.spare_address(0), TcpSocket::new_v4().unwrap());
+    socket.bind(address.parse().unwrap()).unwrap();
+    // While its backlog is full, a port drops new connections as a lossy network would.
+    let (listener, mut backlog) = (socket.listen(1).unwrap(), Vec::new());
+    while let Ok(queued) = tokio::time::timeout(Duration::from_millis(200), TcpStream::connect(&address)).await {
+        backlog.push(queued.unwrap());
+    }
+    let node = cluster.grpc_addresses();
+    tokio::spawn(async move {
+        tokio::time::sleep(Duration::from_millis(2500)).await;
+        while let Ok((mut caller, _)) = listener.accept().await {
+            let mut node = TcpStream::connect(&node).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut caller, &mut node).await });
+        }
+    });
+    assert_has(cluster.succeeds(&["status", "--cluster", &address]).await, "has a quorum");
 }

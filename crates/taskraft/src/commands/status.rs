@@ -1,6 +1,6 @@
 //! `taskraft status`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use taskraft_proto::admin::{
@@ -15,16 +15,30 @@ use crate::{Exit, views};
 
 pub(crate) type Args = Admin;
 
+type Answer = (AdminServiceClient<Dialled>, GetStatusResponse);
+
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A failure that takes this long is a timeout, which one lost packet can cause. A refusal is final.
+const SLOW_FAILURE: Duration = Duration::from_secs(1);
+
 /// From the first node that has a quorum, or else from any that answers.
-pub(super) async fn fetch(
-    nodes: &[String],
-    dialler: &Dialler,
-) -> anyhow::Result<(AdminServiceClient<Dialled>, GetStatusResponse)> {
+pub(super) async fn fetch(nodes: &[String], dialler: &Dialler) -> anyhow::Result<Answer> {
+    let started = Instant::now();
+    loop {
+        let asked = Instant::now();
+        let answer = ask_each(nodes, dialler).await;
+        if answer.is_ok() || asked.elapsed() < SLOW_FAILURE || started.elapsed() >= PATIENCE {
+            return answer;
+        }
+    }
+}
+
+async fn ask_each(nodes: &[String], dialler: &Dialler) -> anyhow::Result<Answer> {
     let (mut without_quorum, mut faults) = (None, Vec::new());
     for node in nodes {
         let channel = dialler.dial(node).map_err(|why| anyhow!(why))?;
         let mut client = AdminServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let asked = tokio::time::timeout(Duration::from_secs(5), client.get_status(GetStatusRequest {})).await;
+        let asked = tokio::time::timeout(PATIENCE, client.get_status(GetStatusRequest {})).await;
         match asked.unwrap_or_else(|_| Err(Status::unavailable("no answer came"))).map(tonic::Response::into_inner) {
             Ok(status) if status.has_quorum => return Ok((client, status)),
             Ok(status) => without_quorum = Some((client, status)),
