@@ -4,6 +4,8 @@
 # Tests mostly wait for clocks, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
 FUZZ_SECONDS ?= 60
+# Without --all-targets, dependencies get other features than in `cargo test`, and much is compiled twice.
+BUILD_FOR_TESTS = cargo build --locked --workspace --all-targets
 
 setup:
 	@scripts/setup
@@ -18,7 +20,7 @@ demo: build
 	@scripts/demo
 
 test: setup
-	cargo build --locked --workspace
+	$(BUILD_FOR_TESTS)
 	cargo test --locked --workspace -- --test-threads=$(TEST_THREADS)
 
 lint: lint-rust lint-rest
@@ -36,16 +38,16 @@ lint-rest:
 interop: setup
 	@tests/clients/setup
 	@tests/clients/check-types
-	cargo build --locked --workspace
+	$(BUILD_FOR_TESTS)
 	. tests/clients/env.sh && cargo test --locked --workspace --test interop -- --test-threads=4
 
 # As in: make faults FAULTS="--faults 250 --seed 2"
 faults: setup
-	cargo build --locked --workspace
+	$(BUILD_FOR_TESTS)
 	target/debug/taskraft-faults $(FAULTS)
 
 dashboard-test: setup
-	cargo build --locked --workspace
+	$(BUILD_FOR_TESTS)
 	tests/dashboard/run target/debug/taskraft
 
 helm-test:
