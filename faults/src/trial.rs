@@ -82,6 +82,13 @@ fn figures(lives: &[Life], runs: &HashMap<usize, Vec<Run>>, harmed_workers: &BTr
 }
 
 impl Trial<'_> {
+    /// The last steps of a long run take minutes, and would look like a hang.
+    fn say(&self, step: &str) {
+        if self.bug.is_none() {
+            println!("{} nodes: {step}", self.nodes);
+        }
+    }
+
     async fn harm(&self, nemesis: &mut Nemesis, load: &Load) -> Result<(), (Violation, String)> {
         sleep(Duration::from_secs(1)).await;
         while nemesis.counts.values().sum::<usize>() < self.faults {
@@ -122,6 +129,7 @@ impl Trial<'_> {
                     Err(_) => note(Violation::NeverEnded, format!("{:?}", nemesis.cluster.status().await)),
                 }
             }
+            self.say("reading every task back from every node");
             if !load.read_back().await {
                 note(Violation::NoRecovery, "a node did not answer the last polls".to_owned());
             }
@@ -131,6 +139,7 @@ impl Trial<'_> {
         for run in nemesis.cluster.whole_journal().into_iter().map(Run::parse) {
             runs.entry(run.number).or_default().push(run);
         }
+        self.say(&format!("checking the history of {} tasks", lives.len()));
         for life in &lives {
             // Another cluster may still be under way.
             tokio::task::yield_now().await;
