@@ -17,6 +17,8 @@ use crate::{Group, Lane};
 const IDLE_INTERVAL: Duration = Duration::from_millis(750);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+/// With this many readers to a round, rounds that followed each other at once would take a third of the processor.
+const CROWD: u64 = 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Passed {
@@ -27,6 +29,8 @@ struct Passed {
 #[derive(Default)]
 pub(crate) struct ReadBarrier {
     begun: AtomicU64,
+    /// Readers that have come since the last round was started.
+    arrivals: AtomicU64,
     wanted: Notify,
     passed: watch::Sender<Passed>,
 }
@@ -36,6 +40,7 @@ impl ReadBarrier {
     pub(crate) async fn pass(&self) {
         let round = self.begun.load(Ordering::SeqCst) + 1;
         let mut passed = self.passed.subscribe();
+        self.arrivals.fetch_add(1, Ordering::Relaxed);
         self.wanted.notify_one();
         let _ = passed.wait_for(|passed| passed.round >= round).await;
     }
@@ -49,6 +54,8 @@ impl ReadBarrier {
 pub(crate) async fn run(group: Group) {
     let mut rounds = Window::new(1);
     loop {
+        let is_crowded = group.barrier.arrivals.swap(0, Ordering::Relaxed) >= CROWD;
+        rounds.allow_at_once(if is_crowded { 0 } else { 1 });
         rounds.push(run_round(&group), 0);
         loop {
             let (has_room, is_idle) = (rounds.has_room(), rounds.is_empty());

@@ -26,6 +26,11 @@ impl<F: Future> Window<F> {
         Self { in_flight: FuturesUnordered::new(), bytes: 0, at_once, next_at: None }
     }
 
+    /// With 0, the next batch waits for the pace even if all before it are done.
+    pub(crate) fn allow_at_once(&mut self, at_once: usize) {
+        self.at_once = at_once;
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.in_flight.is_empty()
     }
@@ -76,6 +81,17 @@ mod tests {
         }
         assert!(started.elapsed() >= PACE * (MOST_IN_FLIGHT as u32 - 2));
         assert!(window.next().await.is_none() && !window.has_room() && window.next().now_or_never().is_none());
+    }
+
+    #[tokio::test]
+    async fn a_quick_batch_is_followed_at_once_unless_none_is_allowed_at_once() {
+        let (mut window, started) = (Window::new(1), Instant::now());
+        window.push(ready(()), 0);
+        assert!(window.next().await.is_some() && window.has_room());
+        window.allow_at_once(0);
+        window.push(ready(()), 0);
+        assert!(window.next().await.is_some() && !window.has_room());
+        assert!(window.next().await.is_none() && window.has_room() && started.elapsed() >= PACE);
     }
 
     #[tokio::test]
