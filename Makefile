@@ -57,7 +57,7 @@ install-test: setup
 	tests/install/run
 
 fuzz: setup
-	@fuzz/run $(FUZZ_SECONDS)
+	@tests/fuzz/run $(FUZZ_SECONDS)
 
 # As in: make bench PARTS="peers soak"
 bench: setup
