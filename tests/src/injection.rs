@@ -1,4 +1,4 @@
-//! Faults inside nodes, through the hooks of a debug build, and between them, through a proxy on every link.
+//! Faults inside nodes, through the feature `fault-injection`, and between them, through a proxy on every link.
 
 use std::path::PathBuf;
 

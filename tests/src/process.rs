@@ -11,7 +11,7 @@ use crate::eventually;
 pub fn binary(name: &str) -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| path.is_file());
-    found.unwrap_or_else(|| panic!("{name} is not built; run `cargo build --workspace` first"))
+    found.unwrap_or_else(|| panic!("{name} is not built; run `cargo build --workspace --all-targets` first"))
 }
 
 /// A block of ports below the ephemeral range, held by listening on the first.

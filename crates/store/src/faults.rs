@@ -1,10 +1,10 @@
-//! Faults that tests inject. A release build has none of this.
+//! Faults that tests inject. Without the feature `fault-injection`, each hook compiles to nothing.
 //!
 //! `TASKRAFT_FAULTS` names a file with a name and a number on each line, which may change while the node runs.
 
 use std::time::Duration;
 
-#[cfg(debug_assertions)]
+#[cfg(feature = "fault-injection")]
 pub fn injected(name: &str) -> Option<i64> {
     use std::collections::HashMap;
     use std::sync::LazyLock;
@@ -24,7 +24,7 @@ pub fn injected(name: &str) -> Option<i64> {
     faults.get(name).copied()
 }
 
-#[cfg(not(debug_assertions))]
+#[cfg(not(feature = "fault-injection"))]
 #[inline(always)]
 pub fn injected(_: &str) -> Option<i64> {
     None
