@@ -8,7 +8,7 @@ import { fileURLToPath } from "node:url";
 import { PATIENCE_MS, eventually } from "./cluster.mjs";
 
 const { chromium } = createRequire(`${process.env.DASHBOARD_PACKAGES}/`)("playwright-core");
-const ASSETS = fileURLToPath(new URL("../../crates/taskraft/src/dashboard/assets", import.meta.url));
+const ASSETS = fileURLToPath(new URL("../../crates/taskraft/src/node/dashboard/assets", import.meta.url));
 const WIDE = { width: 1360, height: 860 };
 const NARROW = { width: 390, height: 800 };
 

@@ -1,22 +1,17 @@
 //! The `taskraft` command.
 
-mod commands;
+mod cli;
 mod config;
-mod dashboard;
-mod demo;
-mod grpc;
-mod guard;
-mod listener;
-mod logging;
-mod ops;
-mod prometheus;
+mod file_limit;
+mod node;
 mod shutdown;
+mod telemetry;
 mod terminal;
-mod tls;
-mod traces;
 mod views;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::telemetry::logging;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -32,43 +27,43 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a local cluster and a worker, until Ctrl-C
-    Dev(commands::dev::Args),
+    Dev(cli::dev::Args),
     /// Run one node
     Serve(Box<config::Serve>),
     /// Run a worker
-    Worker(commands::worker::Args),
+    Worker(cli::worker::Args),
     /// Call a tool and wait for its result
-    Call(commands::call::Args),
+    Call(cli::call::Args),
     /// Show the cluster's nodes, workers and tasks
-    Status(commands::status::Args),
+    Status(cli::status::Args),
     /// Find, inspect, cancel and retry tasks
-    Task(commands::task::Args),
+    Task(cli::task::Args),
     /// List and remove tools
-    Tool(commands::tool::Args),
+    Tool(cli::tool::Args),
     /// Manage tenants and their quotas
-    Tenant(commands::tenant::Args),
+    Tenant(cli::tenant::Args),
     /// Manage API keys
-    Key(commands::key::Args),
+    Key(cli::key::Args),
     /// Serve a cluster on stdio, for hosts that only launch commands
-    Connect(commands::connect::Args),
+    Connect(cli::connect::Args),
     /// List and remove nodes, and move the lead
-    Member(commands::member::Args),
+    Member(cli::member::Args),
     /// Copy the cluster's data to a file, while it serves
-    Backup(commands::backup::Args),
+    Backup(cli::backup::Args),
     /// Make the first node of a new cluster from a backup
-    Restore(commands::refound::Restore),
+    Restore(cli::restore::Restore),
     /// Make the first node of a new cluster from a survivor's data, when the majority is lost for good
-    Recover(commands::refound::Recover),
+    Recover(cli::restore::Recover),
     /// Put a steady load on a cluster, and measure its latency
-    Bench(commands::bench::Args),
+    Bench(cli::bench::Args),
     /// Work with a node's settings
     #[command(subcommand)]
-    Config(commands::config::Action),
+    Config(cli::config::Action),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Steps that the Helm chart runs
     #[command(subcommand, hide = true)]
-    Kubernetes(commands::kubernetes::Action),
+    Kubernetes(cli::kubernetes::Action),
 }
 
 enum Exit {
@@ -91,24 +86,24 @@ fn run() -> anyhow::Result<Exit> {
     let runtime = tokio::runtime::Runtime::new()?;
     let done = runtime.block_on(async {
         match cli.command {
-            Command::Dev(args) => commands::dev::run(args).await,
-            Command::Serve(settings) => commands::serve::run(*settings).await,
-            Command::Worker(args) => commands::worker::run(args).await,
-            Command::Call(args) => commands::call::run(args).await,
-            Command::Status(args) => commands::status::run(args).await,
-            Command::Tenant(args) => commands::tenant::run(args).await,
-            Command::Key(args) => commands::key::run(args).await,
-            Command::Connect(args) => commands::connect::run(args).await,
-            Command::Task(args) => commands::task::run(args).await,
-            Command::Tool(args) => commands::tool::run(args).await,
-            Command::Member(args) => commands::member::run(args).await,
-            Command::Backup(args) => commands::backup::run(args).await,
-            Command::Bench(args) => commands::bench::run(args).await,
+            Command::Dev(args) => cli::dev::run(args).await,
+            Command::Serve(settings) => node::run(*settings).await,
+            Command::Worker(args) => cli::worker::run(args).await,
+            Command::Call(args) => cli::call::run(args).await,
+            Command::Status(args) => cli::status::run(args).await,
+            Command::Tenant(args) => cli::tenant::run(args).await,
+            Command::Key(args) => cli::key::run(args).await,
+            Command::Connect(args) => cli::connect::run(args).await,
+            Command::Task(args) => cli::task::run(args).await,
+            Command::Tool(args) => cli::tool::run(args).await,
+            Command::Member(args) => cli::member::run(args).await,
+            Command::Backup(args) => cli::backup::run(args).await,
+            Command::Bench(args) => cli::bench::run(args).await,
             Command::Restore(args) => args.run(),
             Command::Recover(args) => args.run(),
-            Command::Config(action) => commands::config::run(action, &given),
+            Command::Config(action) => cli::config::run(action, &given),
             Command::Completions { shell } => Ok(print_completions(shell)),
-            Command::Kubernetes(action) => commands::kubernetes::run(action).await,
+            Command::Kubernetes(action) => cli::kubernetes::run(action).await,
         }
     });
     // A thread that waits on standard input would hold up an orderly end for ever.

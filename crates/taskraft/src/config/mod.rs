@@ -274,7 +274,7 @@ impl Serve {
         (!self.insecure && secret(name).is_none()).then_some(name)
     }
 
-    pub(crate) fn tls_files(&self) -> Option<crate::tls::Files> {
+    pub(crate) fn tls_files(&self) -> Option<crate::node::tls::Files> {
         Some([self.tls_cert.clone()?, self.tls_key.clone()?, self.tls_ca.clone()?])
     }
 

@@ -17,7 +17,8 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use self::call::{Caller, Tool};
 use self::tally::Tally;
-use super::{Admin, mcp_client, reply};
+use super::mcp::mcp_client;
+use super::{Admin, reply};
 use crate::config::values::{http_url, positive_duration};
 use crate::{Exit, shutdown};
 
@@ -106,7 +107,7 @@ async fn load(args: &Args, keys: &[CreateKeyResponse], tally: &mut Tally) -> any
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
-    super::raise_file_limit();
+    crate::file_limit::raise();
     let (stop, mut keys, mut tally) = (shutdown::requested()?, Vec::new(), Tally::new()?);
     let ended = tokio::select! {
         ended = async { make_keys(&args, &mut keys).await?; load(&args, &keys, &mut tally).await } => ended.map(|()| Exit::Success),

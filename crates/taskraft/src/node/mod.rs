@@ -1,5 +1,12 @@
 //! `taskraft serve`: wires one node together.
 
+mod dashboard;
+mod grpc;
+mod guard;
+mod listener;
+mod ops;
+pub(crate) mod tls;
+
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
@@ -9,12 +16,13 @@ use taskraft_raft::Node;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use self::listener::Listener;
+use self::ops::Health;
+use self::tls::Tls;
 use crate::config::{ADMIN_TOKEN, CLUSTER_SECRET, Serve};
-use crate::listener::Listener;
-use crate::ops::{self, Health};
-use crate::tls::Tls;
-use crate::traces::Traces;
-use crate::{Exit, dashboard, grpc, guard, prometheus, shutdown};
+use crate::telemetry::prometheus;
+use crate::telemetry::traces::Traces;
+use crate::{Exit, shutdown};
 
 const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a node that was drained for its removal waits for it.
@@ -90,7 +98,7 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
     let peer =
         Listener::open("--peer-listen", &settings.peer_listen, settings.lacking(CLUSTER_SECRET), for_peers).await?;
     let ops = Listener::open("--ops-listen", &settings.ops_listen, open_to_all, for_clients()).await?;
-    super::raise_file_limit();
+    crate::file_limit::raise();
     let mut stop = std::pin::pin!(shutdown::requested()?);
     shutdown::follow_parent();
     let traces = Traces::start(settings.otlp_endpoint.as_ref(), "taskraft")?;

@@ -7,8 +7,8 @@ use taskraft_wire::client::Url;
 
 use crate::Exit;
 use crate::config::{ADMIN_TOKEN, CLUSTER_SECRET, Serve, file, secret};
+use crate::node::tls::Tls;
 use crate::terminal::say;
-use crate::tls::Tls;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {

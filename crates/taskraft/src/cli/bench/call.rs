@@ -7,7 +7,7 @@ use taskraft_wire::client::{Client, Url};
 use taskraft_wire::{Object, RpcError};
 use tokio::time::Instant;
 
-use crate::commands::frame;
+use crate::cli::mcp::frame;
 
 const CAPABILITIES: &str = r#"{"extensions":{"io.modelcontextprotocol/tasks":{}}}"#;
 const FIRST_PAUSE: Duration = Duration::from_millis(5);

@@ -5,27 +5,22 @@ pub(crate) mod bench;
 pub(crate) mod call;
 pub(crate) mod config;
 pub(crate) mod connect;
+mod demo;
 pub(crate) mod dev;
 pub(crate) mod key;
 pub(crate) mod kubernetes;
+mod mcp;
 pub(crate) mod member;
-pub(crate) mod refound;
-pub(crate) mod serve;
+pub(crate) mod restore;
 pub(crate) mod status;
 pub(crate) mod task;
 pub(crate) mod tenant;
 pub(crate) mod tool;
 pub(crate) mod worker;
 
-use std::time::Duration;
-
-use anyhow::{Context, anyhow};
-use http::HeaderMap;
-use serde_json::Value;
+use anyhow::anyhow;
 use taskraft_proto::admin::admin_service_client::AdminServiceClient;
 use taskraft_proto::dial::{Dialled, Dialler};
-use taskraft_wire::client::{Client, Url};
-use taskraft_wire::{Object, headers, names, quote, request};
 
 use crate::config::values::node_address;
 use crate::terminal::{inert, say, say_json};
@@ -78,35 +73,4 @@ async fn all_pages<T>(mut page: impl AsyncFnMut(String) -> anyhow::Result<(Vec<T
         next = Some(token).filter(|token| !token.is_empty());
     }
     Ok(all)
-}
-
-/// An MCP client with `TASKRAFT_TOKEN` and `TASKRAFT_CA_FILE`.
-fn mcp_client(urls: &[Url], silence: Duration) -> anyhow::Result<Client> {
-    let Dialler { token, ca_file } = Dialler::from_environment();
-    let value = token.map(|token| http::HeaderValue::try_from(format!("Bearer {}", token.trim()))).transpose();
-    let value = value.map_err(|_| anyhow!("TASKRAFT_TOKEN has characters that a header cannot hold"))?;
-    let ca = ca_file
-        .map(|path| std::fs::read(&path).with_context(|| format!("cannot read {}", path.display())))
-        .transpose()?;
-    let headers = value.map(|value| (http::header::AUTHORIZATION, value)).into_iter().collect();
-    Ok(Client::new(urls, ca.as_deref(), headers, MAX_MESSAGE_BYTES, Some(silence))?)
-}
-
-fn idempotency_key() -> String {
-    taskraft_wire::quote(&format!("{:032x}", rand::random::<u128>()))
-}
-
-/// Each connection takes a file descriptor, and the usual soft limit is 1,024.
-fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-}
-
-/// The headers and the body of a 2026 request. `schema` is the input schema of the tool being called, if it is known.
-fn frame(method: &str, params: Object<'_>, capabilities: &str, schema: Option<&Value>) -> (HeaderMap, String) {
-    let params = params
-        .with_meta(names::PROTOCOL_VERSION, &quote(names::V2026_07_28))
-        .with_meta(names::CLIENT_CAPABILITIES, capabilities);
-    (headers::for_request(names::V2026_07_28, method, &params, schema), request("1", method, &params.to_json()))
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use taskraft_wire::client::{Client, HttpError, Url};
 use taskraft_wire::{Object, RpcError, headers, names};
 
-use super::{frame, idempotency_key, mcp_client};
+use super::mcp::{frame, idempotency_key, mcp_client};
 use crate::Exit;
 use crate::config::values::http_url;
 use crate::shutdown;

@@ -9,8 +9,8 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 
-use crate::listener::Listener;
-use crate::ops::Health;
+use crate::node::listener::Listener;
+use crate::node::ops::Health;
 
 const SERVICES: [&str; 3] = ["", "taskraft.admin.v1.AdminService", "taskraft.worker.v1.WorkerService"];
 

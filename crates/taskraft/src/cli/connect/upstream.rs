@@ -14,7 +14,7 @@ use taskraft_wire::{Message, Object, RpcError, headers, names, request, response
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::commands::idempotency_key;
+use crate::cli::mcp::idempotency_key;
 
 /// How long the whole cluster may be away before the host hears of it.
 const RETRY_FOR: Duration = Duration::from_secs(45);

@@ -21,7 +21,8 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::sync::CancellationToken;
 
 use self::upstream::Upstream;
-use super::{MAX_MESSAGE_BYTES, mcp_client};
+use super::MAX_MESSAGE_BYTES;
+use super::mcp::mcp_client;
 use crate::Exit;
 use crate::config::values::http_url;
 

@@ -11,11 +11,11 @@ use taskraft_bridge::config::{self, Server};
 use taskraft_wire::client::Url;
 use taskraft_worker::Worker;
 
-use super::Cluster;
+use super::{Cluster, demo};
 use crate::config::file::read_text;
 use crate::config::values::{duration, http_url};
-use crate::traces::Traces;
-use crate::{Exit, demo, shutdown};
+use crate::telemetry::traces::Traces;
+use crate::{Exit, shutdown};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("source").required(true).args(["demo", "url", "config", "command"]))]
