@@ -35,7 +35,7 @@ impl Cluster {
             node.arguments
                 .extend(["cert", "key", "ca"].map(|file| format!("--tls-{file}={}", dir.join(file).display())));
             node.url = node.url.replace("http:", "https:");
-            node.dialler.ca_file = Some(dir.join("ca"));
+            node.dialer.ca_file = Some(dir.join("ca"));
         }
         self
     }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use taskraft_proto::admin::{
     GetStatusRequest, GetStatusResponse, Member, admin_service_client::AdminServiceClient, worker::State,
 };
-use taskraft_proto::dial::{Dialled, Dialler};
+use taskraft_proto::dial::{Dialer, NodeChannel};
 use tempfile::TempDir;
 
 use crate::{Client, Ports, Process, Proxy, binary, eventually, until};
@@ -25,7 +25,7 @@ pub struct Node {
     pub process: Option<Process>,
     pub variables: Vec<(&'static str, String)>,
     /// As an administrator.
-    pub dialler: Dialler,
+    pub dialer: Dialer,
     proxy: Option<Proxy>,
     pub(crate) arguments: Vec<String>,
 }
@@ -45,11 +45,11 @@ impl Node {
     }
 
     fn ca(&self) -> Option<Vec<u8>> {
-        self.dialler.ca_file.as_ref().map(|path| std::fs::read(path).unwrap())
+        self.dialer.ca_file.as_ref().map(|path| std::fs::read(path).unwrap())
     }
 
-    pub fn admin(&self) -> AdminServiceClient<Dialled> {
-        AdminServiceClient::new(self.dialler.dial(&self.grpc).unwrap())
+    pub fn admin(&self) -> AdminServiceClient<NodeChannel> {
+        AdminServiceClient::new(self.dialer.dial(&self.grpc).unwrap())
     }
 
     pub fn command(&self) -> Command {
@@ -137,8 +137,8 @@ impl Cluster {
                 format!("--peer-listen={peer}"),
             ]);
             let (url, data_dir) = (format!("http://{mcp}/mcp"), dir.path().join(format!("node{index}")));
-            let (variables, dialler) = Default::default();
-            Node { url, grpc, peer, ops, data_dir, variables, dialler, process: None, proxy: None, arguments }
+            let (variables, dialer) = Default::default();
+            Node { url, grpc, peer, ops, data_dir, variables, dialer, process: None, proxy: None, arguments }
         };
         Self { nodes: (0..size).map(node).collect(), ports, variables: Vec::new(), links: HashMap::new(), dir }
     }

@@ -1,4 +1,4 @@
-use taskraft_proto::dial::Dialler;
+use taskraft_proto::dial::Dialer;
 use taskraft_proto::worker::worker_service_client::WorkerServiceClient;
 use taskraft_proto::worker::{
     Assignment, AttemptId, Hello, Listing, NodeMessage, Offer, RenewRequest, ToolOptions, WorkerMessage, Write,
@@ -43,7 +43,7 @@ impl RawWorker {
             worker_message::Kind::Hello(Hello { worker_id, epoch, name: "raw".to_owned(), offer, held, cluster_id: 0 });
         outgoing.send(WorkerMessage { kind: Some(hello) }).await.unwrap();
         let mut client = WorkerServiceClient::new(
-            Dialler { token: token.map(str::to_owned), ca_file: None }.dial(&node.grpc).unwrap(),
+            Dialer { token: token.map(str::to_owned), ca_file: None }.dial(&node.grpc).unwrap(),
         );
         let incoming = client.attach(ReceiverStream::new(messages)).await?.into_inner();
         let renewing = tokio::spawn(async move {

@@ -12,7 +12,7 @@ impl Cluster {
         for node in &mut self.nodes {
             node.variables =
                 vec![("TASKRAFT_ADMIN_TOKEN", ADMIN_TOKEN.into()), ("TASKRAFT_CLUSTER_SECRET", "among-peers".into())];
-            node.dialler.token = Some(ADMIN_TOKEN.to_owned());
+            node.dialer.token = Some(ADMIN_TOKEN.to_owned());
         }
         self
     }
@@ -55,7 +55,7 @@ impl Cluster {
     /// A fixture worker with a new key, for one tenant, or with "" for all.
     pub async fn worker_for(&self, tenant: &str, slots: usize) -> Process {
         let (token, slots) = (self.key(Role::Worker, tenant, "").await, slots.to_string());
-        let ca_file = self.nodes[0].dialler.ca_file.as_ref().map_or("", |path| path.to_str().unwrap());
+        let ca_file = self.nodes[0].dialer.ca_file.as_ref().map_or("", |path| path.to_str().unwrap());
         let variables = [("TASKRAFT_TOKEN", token.as_str()), ("SLOTS", &slots), ("TASKRAFT_CA_FILE", ca_file)];
         self.attached(self.spawn_worker(&self.grpc_addresses(), &variables)).await
     }

@@ -52,12 +52,12 @@ pub struct Coordinator {
 
 /// The coordinator of a node that may still be waiting for its cluster. Listeners start with this.
 #[derive(Clone, Default)]
-pub struct Starting {
+pub struct CoordinatorHandle {
     coordinator: Arc<OnceLock<Arc<Coordinator>>>,
     started: watch::Sender<()>,
 }
 
-impl Starting {
+impl CoordinatorHandle {
     pub fn get(&self) -> Option<&Arc<Coordinator>> {
         self.coordinator.get()
     }
@@ -77,7 +77,7 @@ impl Starting {
 
     /// What the peer port serves.
     pub fn peer_routes(&self, node: &Node) -> Routes {
-        let relay = RelayServiceServer::new(Relay { coordinator: self.clone(), gate: node.gate() });
+        let relay = RelayServiceServer::new(Relay { coordinator: self.clone(), gate: node.peer_auth() });
         node.routes().add_service(relay.max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 

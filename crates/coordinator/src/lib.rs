@@ -31,9 +31,9 @@ mod worker_input;
 mod worker_service;
 
 pub use admin::Admin;
-pub use backpressure::Claim;
+pub use backpressure::Permit;
 pub use catalog::{CatalogWatch, Listed, Tool};
-pub use coordinator::{Coordinator, Starting};
+pub use coordinator::{Coordinator, CoordinatorHandle};
 pub use direct::DirectEnd;
 pub use error::Refusal;
 pub use identity::{Identity, OAuth, mint_token};

@@ -8,14 +8,14 @@ use taskraft_proto::peer::{
     relay_service_server::RelayService,
 };
 use taskraft_proto::worker::{DirectReply, RenewRequest, RenewResponse};
-use taskraft_raft::{Gate, Lane, PeerChannel};
+use taskraft_raft::{Lane, PeerAuth, PeerChannel};
 use tonic::{Request, Response, Status};
 
-use crate::{Coordinator, Starting};
+use crate::{Coordinator, CoordinatorHandle};
 
 pub(crate) struct Relay {
-    pub(crate) coordinator: Starting,
-    pub(crate) gate: Gate,
+    pub(crate) coordinator: CoordinatorHandle,
+    pub(crate) gate: PeerAuth,
 }
 
 impl Coordinator {

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{Identity, Starting, session};
+use crate::{CoordinatorHandle, Identity, session};
 use taskraft_proto::admin::Role;
 
 const QUEUED_MESSAGES: usize = 64;
@@ -23,7 +23,7 @@ pub(crate) fn worker_id(identity: &Identity, claimed: u64) -> WorkerId {
     WorkerId(digest.as_bytes().first_chunk().copied().map_or(0, u64::from_be_bytes))
 }
 
-pub(crate) struct Workers(pub(crate) Starting);
+pub(crate) struct Workers(pub(crate) CoordinatorHandle);
 
 #[tonic::async_trait]
 impl WorkerService for Workers {

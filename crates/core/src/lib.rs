@@ -11,10 +11,10 @@ mod history;
 mod id;
 mod record;
 mod rules;
+mod spec;
 mod state;
 mod task;
 mod tenancy;
-mod terms;
 mod time;
 mod worker;
 
@@ -23,10 +23,10 @@ pub use effects::{Archive, Changes, Effects, Event, Payload};
 pub use format::{FORMAT, format_of};
 pub use id::{AttemptId, Fence, NodeId, TaskId, WorkerId};
 pub use rules::{Fault, MAX_INPUT_BYTES, MAX_QUESTIONS};
-pub use state::{Queues, State, TaskCounts, Turn};
+pub use spec::TaskSpec;
+pub use state::{QueuePosition, Queues, State, TaskCounts};
 pub use task::{Clock, End, Phase, Question, Task};
 pub use tenancy::{Tenancy, Usage};
-pub use terms::Terms;
 pub use time::LogTime;
 pub use worker::Worker;
 

@@ -2,7 +2,7 @@
 
 use taskraft_proto::storage::{self, task};
 
-use crate::{AttemptId, Fence, ListingKey, LogTime, NodeId, Phase, Question, Task, TaskId, Terms, Worker, WorkerId};
+use crate::{AttemptId, Fence, ListingKey, LogTime, NodeId, Phase, Question, Task, TaskId, TaskSpec, Worker, WorkerId};
 
 impl Task {
     pub fn to_record(&self) -> storage::Task {
@@ -62,7 +62,7 @@ impl Task {
         let question = |q: task::Question| Question { key: q.key, asked_at: LogTime(q.asked_at), answered: q.answered };
         Some(Self {
             id,
-            terms: Terms::new(record.owner?, record.own_tool, &record.tool, record.policy?).into(),
+            spec: TaskSpec::new(record.owner?, record.own_tool, &record.tool, record.policy?).into(),
             created_at: LogTime(record.created_at),
             updated_at: LogTime(record.updated_at),
             remember_until: LogTime(record.remember_until),

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use taskraft_proto::storage::{CatalogEntry, Globals};
 use taskraft_proto::worker::Listing;
 
-use crate::terms::KnownTerms;
+use crate::spec::SpecInterner;
 use crate::{Catalog, ListingKey, LogTime, Phase, QuickMap, Task, TaskId, Tenancy, Worker, WorkerId};
 
 /// Everything that is alive, with the indexes that dispatch and sweeps need. Only the rules change it.
@@ -23,24 +23,24 @@ pub struct State {
     /// By tenant. Nothing in it is empty.
     queues: BTreeMap<String, Queues>,
     running_by_tool: QuickMap<ListingKey, u64>,
-    pub(crate) known_terms: KnownTerms,
+    pub(crate) specs: SpecInterner,
     deadlines: BTreeSet<(LogTime, TaskId)>,
     /// How many live tasks have each retention.
     retentions: BTreeMap<u64, usize>,
 }
 
 /// One tenant's queued tasks, by tool.
-pub type Queues = BTreeMap<ListingKey, BTreeSet<Turn>>;
+pub type Queues = BTreeMap<ListingKey, BTreeSet<QueuePosition>>;
 
 /// A task's place in its queue: by priority, and then by when it may run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Turn {
+pub struct QueuePosition {
     priority: std::cmp::Reverse<i32>,
     pub ready_at: LogTime,
     pub task: TaskId,
 }
 
-impl Turn {
+impl QueuePosition {
     fn of(task: &Task) -> Option<Self> {
         let Phase::Queued { ready_at, .. } = task.phase else { return None };
         Some(Self { priority: std::cmp::Reverse(task.priority), ready_at, task: task.id })
@@ -73,8 +73,8 @@ impl State {
     }
 
     pub fn restore_task(&mut self, task: Task) {
-        let terms = self.known_terms.share(Arc::unwrap_or_clone(task.terms));
-        self.insert(Arc::new(Task { terms, ..task }));
+        let spec = self.specs.share(Arc::unwrap_or_clone(task.spec));
+        self.insert(Arc::new(Task { spec, ..task }));
     }
 
     /// The last stamp applied.
@@ -181,7 +181,7 @@ impl State {
 
     /// Adds a live task to the state and its indexes.
     pub(crate) fn insert(&mut self, task: Arc<Task>) {
-        if let Some(turn) = Turn::of(&task) {
+        if let Some(turn) = QueuePosition::of(&task) {
             match self.queues.get_mut(&task.owner.tenant).and_then(|queues| queues.get_mut(&task.tool)) {
                 Some(queue) => queue.insert(turn),
                 None => self
@@ -216,7 +216,7 @@ impl State {
             Entry::Occupied(found) if check(found.get()) => found.remove(),
             _ => return None,
         };
-        if let Some(turn) = Turn::of(&task)
+        if let Some(turn) = QueuePosition::of(&task)
             && let Some(queues) = self.queues.get_mut(&task.owner.tenant)
         {
             if queues.get_mut(&task.tool).is_some_and(|queue| queue.remove(&turn) && queue.is_empty()) {

@@ -5,7 +5,7 @@ use taskraft_proto::admin::TaskEvent;
 use taskraft_proto::storage::{Idempotency, Origin};
 use taskraft_proto::worker::Progress;
 
-use crate::{AttemptId, Fence, LogTime, TaskId, Terms, WorkerId};
+use crate::{AttemptId, Fence, LogTime, TaskId, TaskSpec, WorkerId};
 
 pub use taskraft_proto::storage::task::End;
 
@@ -14,7 +14,7 @@ pub use taskraft_proto::storage::task::End;
 pub struct Task {
     pub id: TaskId,
     /// They read as the task's own fields.
-    pub terms: Arc<Terms>,
+    pub spec: Arc<TaskSpec>,
     pub created_at: LogTime,
     pub updated_at: LogTime,
     /// Until then a repeat of a create could still arrive, so the id and the key must be known.
@@ -86,10 +86,10 @@ pub enum Clock {
 const _: () = assert!(size_of::<Task>() <= 240);
 
 impl Deref for Task {
-    type Target = Terms;
+    type Target = TaskSpec;
 
-    fn deref(&self) -> &Terms {
-        &self.terms
+    fn deref(&self) -> &TaskSpec {
+        &self.spec
     }
 }
 
@@ -103,7 +103,7 @@ impl Task {
 
     pub(crate) fn set_retry_safe(&mut self, retry_safe: bool) {
         if self.policy.retry_safe != retry_safe {
-            Arc::make_mut(&mut self.terms).policy.retry_safe = retry_safe;
+            Arc::make_mut(&mut self.spec).policy.retry_safe = retry_safe;
         }
     }
 

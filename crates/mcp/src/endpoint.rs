@@ -15,7 +15,7 @@ use crate::error::excerpt;
 use crate::listener::Server;
 use crate::outlet::{self, Accepts, Body, Final};
 use crate::{access, dispatch, origin};
-use taskraft_coordinator::{Claim, Identity, Refusal};
+use taskraft_coordinator::{Identity, Permit, Refusal};
 
 /// Room beside the arguments, for `_meta`, answers and sealed state.
 const ENVELOPE_BYTES: usize = 4 << 20;
@@ -91,12 +91,12 @@ async fn route(server: &Arc<Server>, request: Request<Incoming>) -> Response<Bod
     response
 }
 
-fn counter(server: &Arc<Server>, tenant: String) -> impl Fn(usize) -> Option<Claim> + Send + use<> {
+fn counter(server: &Arc<Server>, tenant: String) -> impl Fn(usize) -> Option<Permit> + Send + use<> {
     let server = server.clone();
     move |bytes| server.coordinator.get()?.count_bytes(&tenant, bytes)
 }
 
-fn claim(server: &Server, tenant: &str, bytes: usize) -> Result<Option<Claim>, Refusal> {
+fn claim(server: &Server, tenant: &str, bytes: usize) -> Result<Option<Permit>, Refusal> {
     server.coordinator.get().map(|coordinator| coordinator.claim_bytes(tenant, bytes)).transpose()
 }
 

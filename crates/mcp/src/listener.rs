@@ -6,7 +6,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::GracefulShutdown;
-use taskraft_coordinator::Starting;
+use taskraft_coordinator::CoordinatorHandle;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -19,7 +19,7 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What all requests share.
 pub(crate) struct Server {
-    pub(crate) coordinator: Starting,
+    pub(crate) coordinator: CoordinatorHandle,
     pub(crate) settings: Settings,
     leaving: CancellationToken,
     /// Held requests wind up when it is cancelled.
@@ -30,7 +30,7 @@ pub(crate) struct Server {
 /// From `leaving` on, each response closes its connection, so that no client is about to use one when that comes.
 pub async fn serve(
     mut accepted: mpsc::Receiver<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
-    coordinator: Starting,
+    coordinator: CoordinatorHandle,
     settings: Settings,
     leaving: CancellationToken,
     closing: CancellationToken,

@@ -15,7 +15,7 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, Full, StreamBody};
 use hyper::body::Frame;
 use parking_lot::Mutex;
-use taskraft_coordinator::Claim;
+use taskraft_coordinator::Permit;
 use taskraft_wire::encode_event;
 use tokio::sync::Notify;
 
@@ -178,7 +178,7 @@ impl Drop for Running {
 /// A body that counts against its tenant until the client has taken it.
 struct Counted {
     body: Bytes,
-    _claim: Option<Claim>,
+    _claim: Option<Permit>,
 }
 
 impl AsRef<[u8]> for Counted {
@@ -191,7 +191,7 @@ pub(crate) fn plain(end: Final) -> Response<Body> {
     counted(end, None)
 }
 
-fn counted(end: Final, claim: Option<Claim>) -> Response<Body> {
+fn counted(end: Final, claim: Option<Permit>) -> Response<Body> {
     let has_body = !end.body.is_empty();
     let mut response =
         Response::new(Either::Left(Full::new(Bytes::from_owner(Counted { body: end.body.into(), _claim: claim }))));
@@ -202,7 +202,7 @@ fn counted(end: Final, claim: Option<Claim>) -> Response<Body> {
     response
 }
 
-fn streamed(first: Next, running: Running, count: impl Fn(usize) -> Option<Claim> + Send + 'static) -> Response<Body> {
+fn streamed(first: Next, running: Running, count: impl Fn(usize) -> Option<Permit> + Send + 'static) -> Response<Body> {
     let events = futures::stream::unfold((Some(first), running), async |(first, mut running)| {
         let next = match first {
             Some(first) => Ok(Some(first)),
@@ -235,7 +235,7 @@ fn streamed(first: Next, running: Running, count: impl Fn(usize) -> Option<Claim
 /// Runs a handler until it is known what kind of response it makes.
 pub(crate) async fn respond(
     accepts: Accepts,
-    count: impl Fn(usize) -> Option<Claim> + Send + 'static,
+    count: impl Fn(usize) -> Option<Permit> + Send + 'static,
     handler: impl FnOnce(Outlet) -> BoxFuture<'static, Final>,
 ) -> Response<Body> {
     let shared = Arc::<Shared>::default();

@@ -8,7 +8,7 @@ use tonic::service::{Interceptor, interceptor::InterceptedService};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status};
 
-pub type Dialled = InterceptedService<Channel, Bearer>;
+pub type NodeChannel = InterceptedService<Channel, Bearer>;
 
 #[derive(Clone)]
 pub struct Bearer(Option<AsciiMetadataValue>);
@@ -23,13 +23,13 @@ impl Interceptor for Bearer {
 }
 
 #[derive(Clone, Default)]
-pub struct Dialler {
+pub struct Dialer {
     pub token: Option<String>,
     /// With it, every address is dialled with TLS. Without it, only `https://` ones, by the system's roots.
     pub ca_file: Option<PathBuf>,
 }
 
-impl Dialler {
+impl Dialer {
     /// From `TASKRAFT_TOKEN` and `TASKRAFT_CA_FILE`.
     pub fn from_environment() -> Self {
         let set = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
@@ -37,7 +37,7 @@ impl Dialler {
     }
 
     /// Connects lazily. The CA is read anew each time, so a renewed one needs no restart.
-    pub fn dial(&self, address: &str) -> Result<Dialled, String> {
+    pub fn dial(&self, address: &str) -> Result<NodeChannel, String> {
         let is_secure = self.ca_file.is_some() || address.starts_with("https://");
         let uri = format!(
             "{}://{}",

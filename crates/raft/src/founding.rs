@@ -22,7 +22,7 @@ use tonic::service::Routes;
 use crate::convert::nodes_in;
 use crate::peers::{Peers, Secret};
 use crate::service::PeerService;
-use crate::{Gate, Group, Observer, Planner};
+use crate::{Group, Observer, PeerAuth, Planner};
 
 pub struct Settings {
     pub data_dir: PathBuf,
@@ -82,7 +82,8 @@ impl Node {
             log.identity()?.unwrap_or(Identity { node_id: rand::random_range(1..=u64::MAX), ..Identity::default() });
         let (peers, identity) = (settings.peers.clone(), Mutex::new(identity));
         let secret = Secret::new(settings.secret.as_deref());
-        let service = Arc::new(PeerService { identity, peers, secret, gate: Gate::default(), group: OnceLock::new() });
+        let service =
+            Arc::new(PeerService { identity, peers, secret, gate: PeerAuth::default(), group: OnceLock::new() });
         let node = Self { peers: Arc::new(Peers::new(secret, settings.tls.clone())), settings, log, replica, service };
         node.seat_restored()?;
         node.check_address()?;
@@ -100,7 +101,7 @@ impl Node {
         self.identity().admitted_at.is_some()
     }
 
-    pub fn gate(&self) -> Gate {
+    pub fn peer_auth(&self) -> PeerAuth {
         self.service.gate.clone()
     }
 

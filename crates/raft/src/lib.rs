@@ -34,5 +34,5 @@ pub use greetings::{MemberStatus, Status};
 pub use group::{Committed, Group, Unavailable};
 pub use hooks::{Observer, Planner};
 pub use membership::ChangeError;
-pub use peers::{Gate, Lane, PeerChannel};
+pub use peers::{Lane, PeerAuth, PeerChannel};
 pub use tick::next_tick;

@@ -73,9 +73,9 @@ impl Interceptor for Addressee {
 
 /// Admits only the calls that are meant for this node of this cluster.
 #[derive(Clone, Default)]
-pub struct Gate(Arc<OnceLock<Addressee>>);
+pub struct PeerAuth(Arc<OnceLock<Addressee>>);
 
-impl Gate {
+impl PeerAuth {
     pub(crate) fn open(&self, cluster: u64, node: NodeId, secret: Secret) {
         self.0.get_or_init(|| Addressee::new(cluster, node, secret));
     }

@@ -13,13 +13,13 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::convert::{entry_in, log_id_in, log_id_out, snapshot_in, vote_in, vote_out};
 use crate::greetings::bare_greeting;
 use crate::types::Types;
-use crate::{Gate, Group, snapshot_stream};
+use crate::{Group, PeerAuth, snapshot_stream};
 
 /// It answers greetings from the start, and the rest once the node belongs to a cluster.
 pub(crate) struct PeerService {
     pub(crate) identity: Mutex<Identity>,
     pub(crate) peers: Vec<String>,
-    pub(crate) gate: Gate,
+    pub(crate) gate: PeerAuth,
     pub(crate) secret: crate::peers::Secret,
     pub(crate) group: OnceLock<Group>,
 }

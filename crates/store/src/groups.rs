@@ -13,13 +13,13 @@ const USUAL_KEY_BYTES: usize = 96;
 
 /// What ended tasks to look for. An absent part matches all.
 #[derive(Clone, Copy)]
-pub struct Group<'a> {
+pub struct EndedFilter<'a> {
     pub end: End,
     pub tenant: Option<&'a str>,
     pub tool: Option<&'a str>,
 }
 
-impl Group<'_> {
+impl EndedFilter<'_> {
     /// As much of the keys' start as is known.
     fn prefix(self) -> Vec<u8> {
         let mut prefix = Vec::with_capacity(USUAL_KEY_BYTES);
@@ -41,8 +41,11 @@ impl Group<'_> {
 }
 
 pub(crate) fn key(task: &Task) -> Vec<u8> {
-    let group =
-        Group { end: task.end().unwrap_or_default(), tenant: Some(&task.owner.tenant), tool: Some(&task.tool.name) };
+    let group = EndedFilter {
+        end: task.end().unwrap_or_default(),
+        tenant: Some(&task.owner.tenant),
+        tool: Some(&task.tool.name),
+    };
     let mut key = group.prefix();
     key.extend(task.id.as_bytes());
     key
@@ -55,7 +58,12 @@ fn split(key: &[u8]) -> Result<(&[u8], TaskId)> {
 
 impl StateDb {
     /// The newest `limit` matches. It goes backwards, since the tombstones of expired tasks lie at each group's start.
-    pub(crate) fn newest_in(&self, wanted: Group<'_>, ids: Range<TaskId>, limit: usize) -> Result<BTreeSet<TaskId>> {
+    pub(crate) fn newest_in(
+        &self,
+        wanted: EndedFilter<'_>,
+        ids: Range<TaskId>,
+        limit: usize,
+    ) -> Result<BTreeSet<TaskId>> {
         let (prefix, mut found) = (wanted.prefix(), BTreeSet::new());
         let mut scan = self.cursor(Table::Groups, (&prefix, &[&prefix[..], &[u8::MAX]].concat()));
         scan.seek_to_last();

@@ -20,19 +20,19 @@ pub mod faults;
 mod groups;
 mod log;
 mod reader;
-mod refounding;
 mod replica;
+mod restore;
 mod snapshot;
 mod state_db;
 
 pub use damage::Damage;
 pub use data_dir::{DataDir, known_format};
 pub use error::{Result, StoreError};
-pub use groups::Group;
+pub use groups::EndedFilter;
 pub use log::{LogDb, LogWrite};
 pub use reader::Reader;
-pub use refounding::{Refounded, recover, restore};
 pub use replica::{Applied, Replica, WriteDue};
+pub use restore::{Restored, recover, restore};
 pub use snapshot::{IncomingSnapshot, Snapshot};
 
 /// Opens both databases, and checks that they go together.

@@ -10,7 +10,7 @@ use taskraft_core::{Archive, Changes, LogTime, Payload, Task, TaskId};
 
 use crate::error::{Result, StoreError, decode};
 use crate::state_db::StateDb;
-use crate::{Group, Replica};
+use crate::{EndedFilter, Replica};
 
 /// The database, and the last changes that it was given, which may still be on their way.
 pub(crate) struct Stored {
@@ -83,7 +83,7 @@ impl Reader<'_> {
     }
 
     /// Ended tasks among which are the newest `limit` of a group. Some may have expired since.
-    pub fn newest_in(self, group: Group<'_>, ids: Range<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
+    pub fn newest_in(self, group: EndedFilter<'_>, ids: Range<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
         let is_wanted = |task: &Task| {
             task.end() == Some(group.end)
                 && ids.contains(&task.id)

@@ -113,7 +113,7 @@ fn run() -> anyhow::Result<Exit> {
 
 fn main() {
     let code = run().unwrap_or_else(|error| {
-        logging::last_words(&terminal::inert(&format!("{error:#}")));
+        logging::fatal_error(&terminal::sanitize(&format!("{error:#}")));
         Exit::Failure
     });
     // Exit handlers would tear down RocksDB's statics under its running threads. Nothing needs them: the log is synced.

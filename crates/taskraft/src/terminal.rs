@@ -9,13 +9,13 @@ fn is_active(c: char) -> bool {
 }
 
 /// Text from a tool or a worker, with nothing left in it that a terminal would act on.
-pub(crate) fn inert(text: &str) -> String {
+pub(crate) fn sanitize(text: &str) -> String {
     text.chars().map(|c| if is_active(c) { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
-/// Like [`inert`], and it cannot pass for another line of the output.
+/// Like [`sanitize`], and it cannot pass for another line of the output.
 pub(crate) fn one_line(text: &str) -> String {
-    inert(text).replace(['\n', '\t'], " ")
+    sanitize(text).replace(['\n', '\t'], " ")
 }
 
 /// Prints a line. A reader that has gone, such as `head`, is no reason to panic.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use taskraft_proto::MAX_MESSAGE_BYTES;
-use taskraft_proto::dial::{Dialled, Dialler};
+use taskraft_proto::dial::{Dialer, NodeChannel};
 use taskraft_proto::worker::worker_service_client::WorkerServiceClient;
 use taskraft_proto::worker::{
     Hello, NodeMessage, Offer, RenewRequest, Stopped, WorkerMessage, Write, node_message, worker_message, write,
@@ -27,7 +27,7 @@ const QUEUED_MESSAGES: usize = 256;
 const COMPLAIN_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Goes from node to node. Returns only if the cluster refuses the worker for good.
-pub(crate) async fn stay_attached(link: &Arc<Link>, dialler: &Dialler, nodes: &[String]) -> RunError {
+pub(crate) async fn stay_attached(link: &Arc<Link>, dialer: &Dialer, nodes: &[String]) -> RunError {
     let (mut position, mut failures) = (rand::random_range(0..nodes.len()), 0);
     let (mut last_complaint, mut is_foreign) = (Instant::now(), false);
     loop {
@@ -37,7 +37,7 @@ pub(crate) async fn stay_attached(link: &Arc<Link>, dialler: &Dialler, nodes: &[
         let epoch = link.epoch.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
         let node = &nodes[position];
         let ended = CancellationToken::new();
-        let status = match (dialler.dial(node), dialler.dial(node)) {
+        let status = match (dialer.dial(node), dialer.dial(node)) {
             (Ok(for_work), Ok(for_renewals)) => tokio::select! {
                 status = converse(link, for_work, standing, epoch, &ended) => status,
                 status = keep_renewing(standing.worker_id, for_renewals) => status,
@@ -64,7 +64,7 @@ pub(crate) async fn stay_attached(link: &Arc<Link>, dialler: &Dialler, nodes: &[
 }
 
 /// Returns when the leader has acknowledged no renewal for too long.
-async fn keep_renewing(worker_id: u64, node: Dialled) -> Status {
+async fn keep_renewing(worker_id: u64, node: NodeChannel) -> Status {
     let mut client = WorkerServiceClient::new(node);
     let mut move_at = Instant::now() + MOVE_AFTER;
     loop {
@@ -96,7 +96,7 @@ fn offer(link: &Link, offered: &Offered) -> Offer {
 /// Returns why the stream ended.
 async fn converse(
     link: &Arc<Link>,
-    node: Dialled,
+    node: NodeChannel,
     standing: Standing,
     epoch: u64,
     ended: &CancellationToken,

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use taskraft_proto::dial::Dialler;
+use taskraft_proto::dial::Dialer;
 use taskraft_proto::worker::{Leave, worker_message::Kind};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -17,7 +17,7 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A process's connection to a cluster, and what it offers there.
 pub struct Worker {
     cluster: Vec<String>,
-    dialler: Dialler,
+    dialer: Dialer,
     name: String,
     slots: u32,
     drain_timeout: Duration,
@@ -31,7 +31,7 @@ impl Worker {
         Self {
             cluster: cluster.into_iter().map(Into::into).collect(),
             name: format!("{host}/{}", std::process::id()),
-            dialler: Dialler::from_environment(),
+            dialer: Dialer::from_environment(),
             slots: 64,
             drain_timeout: Duration::from_secs(25),
             catalog: Catalog::default(),
@@ -45,14 +45,14 @@ impl Worker {
 
     /// The worker's key. By default it is `TASKRAFT_TOKEN`.
     pub fn token(mut self, token: impl Into<String>) -> Self {
-        self.dialler.token = Some(token.into());
+        self.dialer.token = Some(token.into());
         self
     }
 
     /// Dials with TLS, and trusts the certificates in this PEM file, which is read again for each connection.
     /// By default it is `TASKRAFT_CA_FILE`. Without one, `https://` addresses use the system's roots.
     pub fn ca_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
-        self.dialler.ca_file = Some(path.into());
+        self.dialer.ca_file = Some(path.into());
         self
     }
 
@@ -109,13 +109,13 @@ impl Worker {
 
     async fn serve(self, drain: CancellationToken, abandon: CancellationToken) -> Result<(), RunError> {
         let nodes: Vec<_> = self.cluster.iter().map(|address| address.trim().to_owned()).collect();
-        nodes.iter().try_for_each(|address| self.dialler.dial(address).map(drop)).map_err(RunError::Address)?;
+        nodes.iter().try_for_each(|address| self.dialer.dial(address).map(drop)).map_err(RunError::Address)?;
         if nodes.is_empty() {
             return Err(RunError::Address("the worker needs the address of at least one node".to_owned()));
         }
         let (standing, epoch, held, stream, accepted_revision, offers, work) = Default::default();
         let runtime = tokio::runtime::Handle::current();
-        let Self { dialler, name, slots, catalog, drain_timeout, .. } = self;
+        let Self { dialer, name, slots, catalog, drain_timeout, .. } = self;
         let link = Arc::new(Link {
             standing,
             epoch,
@@ -134,7 +134,7 @@ impl Worker {
         let _guards = (drain.clone().drop_guard(), link.abandon.clone().drop_guard());
         let (done, outcome) = oneshot::channel();
         std::thread::Builder::new().name("taskraft-link".to_owned()).spawn(move || {
-            let stay = || connection::stay_attached(&link, &dialler, &nodes);
+            let stay = || connection::stay_attached(&link, &dialer, &nodes);
             let serve = async {
                 let mut leaving = std::pin::pin!(leave_after(&link, &drain, drain_timeout));
                 let refusal = tokio::select! {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use taskraft_proto::admin::admin_service_client::AdminServiceClient;
 use taskraft_proto::admin::{self, Quotas, Role};
 use taskraft_proto::codes;
-use taskraft_proto::dial::Dialler;
+use taskraft_proto::dial::Dialer;
 use taskraft_proto::peer::{
     GreetRequest, Letter, raft_service_client::RaftServiceClient, relay_service_client::RelayServiceClient,
 };
@@ -47,8 +47,8 @@ async fn mcp_statuses(node: &Node, token: Option<&str>) -> Vec<u16> {
     statuses
 }
 
-async fn admin_codes(node: &Node, dialler: &Dialler) -> [Code; 8] {
-    let mut client = AdminServiceClient::new(dialler.dial(&node.grpc).unwrap());
+async fn admin_codes(node: &Node, dialer: &Dialer) -> [Code; 8] {
+    let mut client = AdminServiceClient::new(dialer.dial(&node.grpc).unwrap());
     [
         code(client.get_status(admin::GetStatusRequest {}).await),
         code(client.create_tenant(admin::CreateTenantRequest::default()).await),
@@ -63,7 +63,7 @@ async fn admin_codes(node: &Node, dialler: &Dialler) -> [Code; 8] {
 
 /// Asserts that `token` opens the routes of `role` and no others. With no role, it must not be known at all.
 pub(crate) async fn assert_opens(node: &Node, token: Option<&str>, role: Option<Role>) {
-    let dialler = Dialler { token: token.map(str::to_owned), ca_file: None };
+    let dialer = Dialer { token: token.map(str::to_owned), ca_file: None };
     for status in mcp_statuses(node, token).await {
         match role {
             Some(Role::Tenant) => assert!(![401, 403].contains(&status) && status < 500, "{status}"),
@@ -71,10 +71,9 @@ pub(crate) async fn assert_opens(node: &Node, token: Option<&str>, role: Option<
             None => assert_eq!(status, 401, "{token:?}"),
         }
     }
-    let renewed =
-        WorkerServiceClient::new(dialler.dial(&node.grpc).unwrap()).renew(RenewRequest { worker_id: 1 }).await;
+    let renewed = WorkerServiceClient::new(dialer.dial(&node.grpc).unwrap()).renew(RenewRequest { worker_id: 1 }).await;
     let worker_codes = [code(RawWorker::attach_as(token, node, rand::random(), 1, false, vec![]).await), code(renewed)];
-    for (owner, codes) in [(Role::Admin, &admin_codes(node, &dialler).await[..]), (Role::Worker, &worker_codes)] {
+    for (owner, codes) in [(Role::Admin, &admin_codes(node, &dialer).await[..]), (Role::Worker, &worker_codes)] {
         for code in codes {
             match role {
                 Some(role) if role == owner => {
@@ -85,7 +84,7 @@ pub(crate) async fn assert_opens(node: &Node, token: Option<&str>, role: Option<
             }
         }
     }
-    let peer = dialler.dial(&node.peer).unwrap();
+    let peer = dialer.dial(&node.peer).unwrap();
     assert_eq!(code(RaftServiceClient::new(peer.clone()).greet(GreetRequest::default()).await), Code::PermissionDenied);
     assert_eq!(code(RelayServiceClient::new(peer).post(Letter::default()).await), Code::PermissionDenied);
 }

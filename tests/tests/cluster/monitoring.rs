@@ -10,7 +10,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use taskraft_proto::admin::{Quotas, Role};
-use taskraft_proto::dial::Dialler;
+use taskraft_proto::dial::Dialer;
 use taskraft_tests::{ADMIN_TOKEN, Cluster, assert_has, binary, eventually, until};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
@@ -119,7 +119,7 @@ async fn a_trace_runs_from_the_client_through_the_node_and_the_bridge_to_the_ser
 #[tokio::test]
 async fn grpc_health_needs_no_token_and_reflection_shows_the_public_services() {
     let mut cluster = Cluster::plan(3, &[]).secured().started().await;
-    let stranger = Dialler::default().dial(&cluster.nodes[0].grpc).unwrap();
+    let stranger = Dialer::default().dial(&cluster.nodes[0].grpc).unwrap();
     let reports = async |wanted: ServingStatus| {
         let mut health = HealthClient::new(stranger.clone());
         until("the health", async || {
@@ -136,7 +136,7 @@ async fn grpc_health_needs_no_token_and_reflection_shows_the_public_services() {
     };
     let refused = ServerReflectionClient::new(stranger.clone()).server_reflection_info(list()).await.unwrap_err();
     assert_eq!(refused.code(), tonic::Code::Unauthenticated);
-    let mut reflection = ServerReflectionClient::new(cluster.nodes[0].dialler.dial(&cluster.nodes[0].grpc).unwrap());
+    let mut reflection = ServerReflectionClient::new(cluster.nodes[0].dialer.dial(&cluster.nodes[0].grpc).unwrap());
     let listed = format!("{:?}", reflection.server_reflection_info(list()).await.unwrap().get_mut().message().await);
     assert!(listed.contains("taskraft.admin.v1.AdminService") && !listed.contains("peer"), "{listed}");
     cluster.nodes[1..].iter_mut().for_each(|node| node.kill());

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use serde_json::json;
 use taskraft_proto::admin::{GetStatusRequest, Quotas, admin_service_client::AdminServiceClient};
-use taskraft_proto::dial::Dialler;
+use taskraft_proto::dial::Dialer;
 use taskraft_proto::peer::{GreetRequest, raft_service_client::RaftServiceClient};
 use taskraft_tests::{Authority, Cluster, until};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
@@ -20,7 +20,7 @@ async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
         assert!(http.get(format!("https://{address}")).send().await.is_ok(), "{address}");
         assert!(http.get(format!("http://{address}")).send().await.is_err(), "{address}");
     }
-    let in_the_clear = Dialler { ca_file: None, ..node.dialler.clone() }.dial(&node.grpc).unwrap();
+    let in_the_clear = Dialer { ca_file: None, ..node.dialer.clone() }.dial(&node.grpc).unwrap();
     assert!(AdminServiceClient::new(in_the_clear).get_status(GetStatusRequest {}).await.is_err());
     assert!(node.status().await.is_some());
 

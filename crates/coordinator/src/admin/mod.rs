@@ -16,12 +16,12 @@ use taskraft_proto::storage::{command::Kind, outcome::Code};
 use tonic::{Request, Response, Status};
 
 pub(crate) use self::cluster::task_counts;
-use crate::{Coordinator, Identity, Refusal, Starting};
+use crate::{Coordinator, CoordinatorHandle, Identity, Refusal};
 
 const PAGE: usize = 1000;
 const QUORUM_PATIENCE: Duration = Duration::from_millis(1500);
 
-pub struct Admin(pub(crate) Starting);
+pub struct Admin(pub(crate) CoordinatorHandle);
 
 /// One administrator's acts.
 #[derive(Clone)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use taskraft_core::{End, LogTime, TaskId};
 use taskraft_proto::admin::{ListTasksRequest, ListTasksResponse, task::State};
-use taskraft_store::{Group, Replica, StoreError};
+use taskraft_store::{EndedFilter, Replica, StoreError};
 use tonic::Status;
 
 use super::tasks::state_of;
@@ -48,7 +48,7 @@ fn search(
     }
     let reader = replica.reader();
     for (_, end) in ENDS.into_iter().filter(|(state, _)| wants(asked, *state)) {
-        found.extend(reader.newest_in(Group { end, tenant, tool }, ids.clone(), limit)?);
+        found.extend(reader.newest_in(EndedFilter { end, tenant, tool }, ids.clone(), limit)?);
     }
     Ok(found.into_iter().rev().take(limit).collect())
 }

@@ -10,5 +10,5 @@ mod room;
 pub(crate) mod shares;
 
 pub(crate) use self::meters::{Meters, delay_refusal};
-pub use self::room::Claim;
+pub use self::room::Permit;
 pub(crate) use self::room::{Resource, Room};

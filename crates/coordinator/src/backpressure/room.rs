@@ -29,7 +29,7 @@ pub(crate) struct Room {
 }
 
 /// Room that is given back when this is dropped.
-pub struct Claim {
+pub struct Permit {
     room: Arc<Room>,
     tenant: String,
     resource: usize,
@@ -50,7 +50,7 @@ impl Room {
         resource: Resource,
         amount: usize,
         by_force: bool,
-    ) -> Result<Claim, Refusal> {
+    ) -> Result<Permit, Refusal> {
         let (resource, mut taken) = (resource as usize, self.taken.lock());
         let (limit, own) = (self.limits[resource], taken.by_tenant.get(tenant).map_or(0, |own| own[resource]));
         // A tenant that holds nothing can always have one, so the node keeps answering those who ask little.
@@ -64,10 +64,10 @@ impl Room {
         taken.total[resource] += amount;
         taken.peak[resource] = taken.peak[resource].max(taken.total[resource]);
         taken.by_tenant.entry(tenant.to_owned()).or_default()[resource] += amount;
-        Ok(Claim { room: self.clone(), tenant: tenant.to_owned(), resource, amount })
+        Ok(Permit { room: self.clone(), tenant: tenant.to_owned(), resource, amount })
     }
 
-    pub(crate) fn claim(self: &Arc<Self>, tenant: &str, resource: Resource, amount: usize) -> Result<Claim, Refusal> {
+    pub(crate) fn claim(self: &Arc<Self>, tenant: &str, resource: Resource, amount: usize) -> Result<Permit, Refusal> {
         self.take(tenant, resource, amount, false)
     }
 
@@ -81,7 +81,7 @@ impl Room {
     }
 }
 
-impl Drop for Claim {
+impl Drop for Permit {
     fn drop(&mut self) {
         let mut taken = self.room.taken.lock();
         taken.total[self.resource] -= self.amount;
@@ -96,17 +96,17 @@ impl Drop for Claim {
 
 impl Coordinator {
     /// Room for a request that stays open.
-    pub fn claim_stream(&self, tenant: &str) -> Result<Claim, Refusal> {
+    pub fn claim_stream(&self, tenant: &str) -> Result<Permit, Refusal> {
         self.room.claim(tenant, Resource::Streams, 1)
     }
 
     /// Room for a request's body.
-    pub fn claim_bytes(&self, tenant: &str, bytes: usize) -> Result<Claim, Refusal> {
+    pub fn claim_bytes(&self, tenant: &str, bytes: usize) -> Result<Permit, Refusal> {
         self.room.claim(tenant, Resource::Bytes, bytes)
     }
 
     /// Counts a response that is made already. It is the tenant's next request that is refused.
-    pub fn count_bytes(&self, tenant: &str, bytes: usize) -> Option<Claim> {
+    pub fn count_bytes(&self, tenant: &str, bytes: usize) -> Option<Permit> {
         self.room.take(tenant, Resource::Bytes, bytes, true).ok()
     }
 }

@@ -8,7 +8,7 @@ mod slots;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use taskraft_core::{Fence, ListingKey, LogTime, Queues, QuickMap, State, Task, TaskId, Turn, WorkerId};
+use taskraft_core::{Fence, ListingKey, LogTime, QueuePosition, Queues, QuickMap, State, Task, TaskId, WorkerId};
 use taskraft_proto::storage::{Assign, Command, command::Kind};
 use taskraft_raft::Planner;
 
@@ -66,7 +66,7 @@ struct Plan<'a> {
 }
 
 /// The tasks of one tenant that may run now, by tool.
-type Line<'a> = Vec<(&'a ListingKey, std::iter::Peekable<Box<dyn Iterator<Item = &'a Turn> + 'a>>)>;
+type Line<'a> = Vec<(&'a ListingKey, std::iter::Peekable<Box<dyn Iterator<Item = &'a QueuePosition> + 'a>>)>;
 
 impl<'a> Plan<'a> {
     fn running(&self, tenant: &str) -> u64 {
@@ -102,14 +102,15 @@ impl<'a> Plan<'a> {
 
     fn line(&self, queues: &'a Queues, now: LogTime) -> Line<'a> {
         let promised = self.promised;
-        let ready = |queue: &'a std::collections::BTreeSet<Turn>| -> Box<dyn Iterator<Item = &'a Turn> + 'a> {
-            Box::new(
-                queue
-                    .iter()
-                    .take(MAX_CONSIDERED)
-                    .filter(move |turn| turn.ready_at <= now && !promised.contains_key(&turn.task)),
-            )
-        };
+        let ready =
+            |queue: &'a std::collections::BTreeSet<QueuePosition>| -> Box<dyn Iterator<Item = &'a QueuePosition> + 'a> {
+                Box::new(
+                    queue
+                        .iter()
+                        .take(MAX_CONSIDERED)
+                        .filter(move |turn| turn.ready_at <= now && !promised.contains_key(&turn.task)),
+                )
+            };
         queues.iter().map(|(tool, queue)| (tool, ready(queue).peekable())).collect()
     }
 

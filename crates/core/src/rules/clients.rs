@@ -8,7 +8,7 @@ use taskraft_proto::storage::{Cancel, Create, Idempotency, Origin, Outcome, Owne
 use taskraft_proto::worker::Answer;
 
 use super::{MAX_INPUT_BYTES, MAX_QUESTIONS, Step, detached, is_over, outcome};
-use crate::{Archive, End, Event, Fence, LogTime, Payload, Phase, Question, Task, TaskId, Terms};
+use crate::{Archive, End, Event, Fence, LogTime, Payload, Phase, Question, Task, TaskId, TaskSpec};
 
 /// How long after its id was minted a create is accepted, and so how long the id must be remembered.
 const CREATE_WINDOW_MS: u64 = 60_000;
@@ -72,10 +72,10 @@ impl<A: Archive> Step<'_, A> {
             self.store(id, Payload::Answer(position), answer.encode_to_vec().into());
         }
         self.effects.events.push(Event::Created);
-        let terms = self.state.known_terms.share(Terms::new(owner, create.own_tool, &create.tool, policy));
+        let spec = self.state.specs.share(TaskSpec::new(owner, create.own_tool, &create.tool, policy));
         self.keep(Task {
             id,
-            terms,
+            spec,
             created_at: self.now,
             updated_at: self.now,
             remember_until,

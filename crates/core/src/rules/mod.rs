@@ -2,7 +2,7 @@
 
 mod attempts;
 mod clients;
-mod refound;
+mod restore;
 mod sweep;
 mod tenants;
 mod workers;

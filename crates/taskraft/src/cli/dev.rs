@@ -135,7 +135,7 @@ fn print_welcome(args: &Args, processes: &[Process], tools: &[String]) {
     let url = if is_usual { String::new() } else { format!(" --url http://{}/mcp", args.address(0, 0)) };
     let cluster = if is_usual { String::new() } else { format!(" --cluster {}", args.address(0, 1)) };
     let program = std::env::args().next().unwrap_or_else(|| "taskraft".to_owned());
-    say(format_args!("\nTools: {}", crate::terminal::inert(&tools.join(", "))));
+    say(format_args!("\nTools: {}", crate::terminal::sanitize(&tools.join(", "))));
     say("\nPoint an MCP client at any node's URL, or in another terminal:\n");
     let call = if args.command.is_empty() { r#"sleep '{"seconds": 5}'"# } else { "TOOL '{}'" };
     say(format_args!("  {program} call {call}{url}\n  {program} status{cluster}\n\nCtrl-C stops everything."));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use http::HeaderMap;
 use serde_json::Value;
-use taskraft_proto::dial::Dialler;
+use taskraft_proto::dial::Dialer;
 use taskraft_wire::client::{Client, Url};
 use taskraft_wire::{Object, headers, names, quote, request};
 
@@ -13,7 +13,7 @@ use super::MAX_MESSAGE_BYTES;
 
 /// An MCP client with `TASKRAFT_TOKEN` and `TASKRAFT_CA_FILE`.
 pub(super) fn mcp_client(urls: &[Url], silence: Duration) -> anyhow::Result<Client> {
-    let Dialler { token, ca_file } = Dialler::from_environment();
+    let Dialer { token, ca_file } = Dialer::from_environment();
     let value = token.map(|token| http::HeaderValue::try_from(format!("Bearer {}", token.trim()))).transpose();
     let value = value.map_err(|_| anyhow!("TASKRAFT_TOKEN has characters that a header cannot hold"))?;
     let ca = ca_file

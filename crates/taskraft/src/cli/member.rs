@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use serde_json::json;
 use taskraft_proto::admin::{Member, RemoveMemberRequest, TransferLeaderRequest};
-use taskraft_proto::dial::Dialler;
+use taskraft_proto::dial::Dialer;
 
 use super::{Admin, reply, status};
 use crate::config::values::address;
@@ -66,7 +66,7 @@ fn surplus(members: &[Member], kept: &[String]) -> anyhow::Result<Vec<String>> {
 }
 
 pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
-    let (mut client, status) = status::fetch(&admin.cluster.cluster, &Dialler::from_environment()).await?;
+    let (mut client, status) = status::fetch(&admin.cluster.cluster, &Dialer::from_environment()).await?;
     match action {
         Action::List => {
             admin.report(views::members(&status.members), || describe(&status.members));

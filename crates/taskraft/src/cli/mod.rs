@@ -20,10 +20,10 @@ pub(crate) mod worker;
 
 use anyhow::anyhow;
 use taskraft_proto::admin::admin_service_client::AdminServiceClient;
-use taskraft_proto::dial::{Dialled, Dialler};
+use taskraft_proto::dial::{Dialer, NodeChannel};
 
 use crate::config::values::node_address;
-use crate::terminal::{inert, say, say_json};
+use crate::terminal::{sanitize, say, say_json};
 
 /// Above any result that a cluster can be set to allow.
 const MAX_MESSAGE_BYTES: usize = 160 << 20;
@@ -46,13 +46,13 @@ pub(crate) struct Admin {
 
 impl Admin {
     /// A client for a node that has a quorum, if any has.
-    async fn connect(&self) -> anyhow::Result<AdminServiceClient<Dialled>> {
-        Ok(status::fetch(&self.cluster.cluster, &Dialler::from_environment()).await?.0)
+    async fn connect(&self) -> anyhow::Result<AdminServiceClient<NodeChannel>> {
+        Ok(status::fetch(&self.cluster.cluster, &Dialer::from_environment()).await?.0)
     }
 
     /// Prints `json` for scripts, or else what `for_people` makes.
     fn report(&self, json: impl serde::Serialize, for_people: impl FnOnce() -> String) {
-        if self.json { say_json(&json) } else { say(inert(&for_people())) }
+        if self.json { say_json(&json) } else { say(sanitize(&for_people())) }
     }
 }
 

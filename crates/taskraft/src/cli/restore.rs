@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use taskraft_raft::wall_time;
-use taskraft_store::Refounded;
+use taskraft_store::Restored;
 
 use crate::Exit;
 use crate::terminal::{say, say_json, time};
@@ -38,7 +38,7 @@ impl Recover {
         Ok(self.report(taskraft_store::recover(&self.data_dir, wall_time())?))
     }
 
-    fn report(&self, Refounded { cluster_id, as_of, continued, failed, set_aside }: Refounded) -> Exit {
+    fn report(&self, Restored { cluster_id, as_of, continued, failed, set_aside }: Restored) -> Exit {
         let (cluster_id, set_aside) = (format!("{cluster_id:016x}"), set_aside.map(|path| path.display().to_string()));
         if self.json {
             say_json(&json!({

@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use taskraft_proto::admin::{
     GetStatusRequest, GetStatusResponse, TaskCounts, Worker, admin_service_client::AdminServiceClient,
 };
-use taskraft_proto::dial::{Dialled, Dialler};
+use taskraft_proto::dial::{Dialer, NodeChannel};
 use tonic::{Code, Status};
 
 use super::{Admin, MAX_MESSAGE_BYTES, member};
@@ -15,28 +15,28 @@ use crate::{Exit, views};
 
 pub(crate) type Args = Admin;
 
-type Answer = (AdminServiceClient<Dialled>, GetStatusResponse);
+type Answer = (AdminServiceClient<NodeChannel>, GetStatusResponse);
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A failure that takes this long is a timeout, which one lost packet can cause. A refusal is final.
 const SLOW_FAILURE: Duration = Duration::from_secs(1);
 
 /// From the first node that has a quorum, or else from any that answers.
-pub(super) async fn fetch(nodes: &[String], dialler: &Dialler) -> anyhow::Result<Answer> {
+pub(super) async fn fetch(nodes: &[String], dialer: &Dialer) -> anyhow::Result<Answer> {
     let started = Instant::now();
     loop {
         let asked = Instant::now();
-        let answer = ask_each(nodes, dialler).await;
+        let answer = ask_each(nodes, dialer).await;
         if answer.is_ok() || asked.elapsed() < SLOW_FAILURE || started.elapsed() >= PATIENCE {
             return answer;
         }
     }
 }
 
-async fn ask_each(nodes: &[String], dialler: &Dialler) -> anyhow::Result<Answer> {
+async fn ask_each(nodes: &[String], dialer: &Dialer) -> anyhow::Result<Answer> {
     let (mut without_quorum, mut faults) = (None, Vec::new());
     for node in nodes {
-        let channel = dialler.dial(node).map_err(|why| anyhow!(why))?;
+        let channel = dialer.dial(node).map_err(|why| anyhow!(why))?;
         let mut client = AdminServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let asked = tokio::time::timeout(PATIENCE, client.get_status(GetStatusRequest {})).await;
         match asked.unwrap_or_else(|_| Err(Status::unavailable("no answer came"))).map(tonic::Response::into_inner) {
@@ -77,7 +77,7 @@ fn describe(status: &GetStatusResponse) -> String {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
-    let status = fetch(&args.cluster.cluster, &Dialler::from_environment()).await?.1;
+    let status = fetch(&args.cluster.cluster, &Dialer::from_environment()).await?.1;
     args.report(views::status(&status), || describe(&status));
     Ok(if status.has_quorum { Exit::Success } else { Exit::Failure })
 }

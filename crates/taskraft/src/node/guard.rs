@@ -3,9 +3,9 @@
 use axum::body::Body;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
-use taskraft_coordinator::Starting;
+use taskraft_coordinator::CoordinatorHandle;
 use taskraft_proto::admin::Role;
-use taskraft_raft::Gate;
+use taskraft_raft::PeerAuth;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 use tonic::service::Routes;
@@ -17,7 +17,7 @@ fn limited(request: Request) -> Request {
     request.map(|body| Body::new(http_body_util::Limited::new(body, MAX_OPEN_BYTES)))
 }
 
-pub(crate) fn by_token(routes: Routes, starting: Starting) -> Routes {
+pub(crate) fn by_token(routes: Routes, starting: CoordinatorHandle) -> Routes {
     let check = move |request: Request, next: Next| {
         let starting = starting.clone();
         async move {
@@ -39,7 +39,7 @@ pub(crate) fn by_token(routes: Routes, starting: Starting) -> Routes {
     routes.into_axum_router().layer(from_fn(check)).into()
 }
 
-pub(crate) fn by_secret(routes: Routes, gate: Gate) -> Routes {
+pub(crate) fn by_secret(routes: Routes, gate: PeerAuth) -> Routes {
     let check = move |request: Request, next: Next| {
         let gate = gate.clone();
         async move {

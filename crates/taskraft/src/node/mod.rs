@@ -120,8 +120,11 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
         () = &mut stop => return Ok(Exit::Success),
     };
     tracing::info!("{ports}");
-    let mut peer =
-        tokio::spawn(grpc::serve(peer, guard::by_secret(starting.peer_routes(&node), node.gate()), finishing.clone()));
+    let mut peer = tokio::spawn(grpc::serve(
+        peer,
+        guard::by_secret(starting.peer_routes(&node), node.peer_auth()),
+        finishing.clone(),
+    ));
     let routes = grpc::public_routes(health.clone()).await?;
     let mut public = tokio::spawn(grpc::serve(public, guard::by_token(routes, starting.clone()), finishing.clone()));
     let (leaving, mcp_settings) = (health.leaving.clone(), settings.mcp());

@@ -4,12 +4,12 @@ use axum::Router;
 use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::routing::get;
 use metrics_exporter_prometheus::PrometheusHandle;
-use taskraft_coordinator::Starting;
+use taskraft_coordinator::CoordinatorHandle;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Default)]
 pub(crate) struct Health {
-    pub(crate) coordinator: Starting,
+    pub(crate) coordinator: CoordinatorHandle,
     pub(crate) leaving: CancellationToken,
     pub(crate) dismissed: CancellationToken,
 }

@@ -42,7 +42,7 @@ pub(crate) fn start(audit_log: Option<File>) -> anyhow::Result<()> {
 }
 
 /// Says why the process ends, whatever the log's level.
-pub(crate) fn last_words(why: &str) {
+pub(crate) fn fatal_error(why: &str) {
     if IS_JSON.load(Ordering::Relaxed) {
         let timestamp = humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string();
         eprintln!(

@@ -16,7 +16,7 @@ use super::mcp::{frame, idempotency_key, mcp_client};
 use crate::Exit;
 use crate::config::values::http_url;
 use crate::shutdown;
-use crate::terminal::{inert, say};
+use crate::terminal::{sanitize, say};
 
 const CAPABILITIES: &str = r#"{"elicitation":{"form":{},"url":{}},"extensions":{"io.modelcontextprotocol/tasks":{}}}"#;
 const RETRY_FOR: Duration = Duration::from_secs(30);
@@ -135,7 +135,7 @@ impl Nodes {
 }
 
 fn show(task: &Object<'_>, bar: &ProgressBar) {
-    let message = inert(&task.string("statusMessage").unwrap_or_default()).replace('\n', " ");
+    let message = sanitize(&task.string("statusMessage").unwrap_or_default()).replace('\n', " ");
     // With no terminal there is no bar, so each new status gets a line.
     if bar.is_hidden() && message != bar.message() {
         eprintln!("{message}");
@@ -161,11 +161,11 @@ fn print_result(result: &str, as_json: bool) -> Exit {
     if as_json {
         say(result);
     } else if let (Some(structured), true) = (members.raw("structuredContent"), blocks.is_empty()) {
-        say(inert(structured));
+        say(sanitize(structured));
     } else {
         let other =
             |block: &Object<'_>| format!("[{} content; see it with --json]", block.string("type").unwrap_or_default());
-        blocks.iter().for_each(|block| say(inert(&block.string("text").unwrap_or_else(|| other(block)))));
+        blocks.iter().for_each(|block| say(sanitize(&block.string("text").unwrap_or_else(|| other(block)))));
     }
     if members.get("isError") == Some(true) { Exit::Failure } else { Exit::Success }
 }
@@ -189,12 +189,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
     }
             },
         };
-    let started = started.map_err(|error| anyhow!(inert(&format!("{error:#}"))))?;
+    let started = started.map_err(|error| anyhow!(sanitize(&format!("{error:#}"))))?;
     let handle = Object::parse(&started).filter(|handle| handle.string("resultType").as_deref() == Some("task"));
     let Some(id) = handle.and_then(|handle| handle.string("taskId")) else {
         return Ok(print_result(&started, args.json));
     };
-    eprintln!("task {}", inert(&id));
+    eprintln!("task {}", sanitize(&id));
     bar.enable_steady_tick(Duration::from_millis(100));
     let followed = tokio::select! {
         biased;
@@ -203,7 +203,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
     };
     bar.finish_and_clear();
     match followed {
-        Some(result) => Ok(print_result(&result.map_err(|error| anyhow!(inert(&format!("{error:#}"))))?, args.json)),
+        Some(result) => Ok(print_result(&result.map_err(|error| anyhow!(sanitize(&format!("{error:#}"))))?, args.json)),
         None => {
             nodes
                 .send("tasks/cancel", Object::new().with("taskId", &id), None)

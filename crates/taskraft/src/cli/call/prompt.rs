@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget};
 use serde_json::{Map, Value, json};
 use taskraft_wire::Object;
 
-use crate::terminal::inert;
+use crate::terminal::sanitize;
 
 /// Answers the `inputRequests` in `holder` whose keys are not yet in `answered`.
 pub(super) async fn answer_all(
@@ -28,7 +28,7 @@ pub(super) async fn answer_all(
 
 /// `None` at the end of input.
 fn read_line(prompt: &str) -> Option<String> {
-    eprint!("{}", inert(prompt));
+    eprint!("{}", sanitize(prompt));
     let mut line = String::new();
     std::io::stdin().read_line(&mut line).ok().filter(|read| *read > 0).map(|_| line.trim().to_owned())
 }
@@ -36,7 +36,7 @@ fn read_line(prompt: &str) -> Option<String> {
 fn ask(request: &str) -> Value {
     let request = Object::parse(request).unwrap_or_default();
     let params = request.object("params").unwrap_or_default();
-    eprintln!("\n{}", inert(&params.string("message").unwrap_or_default()));
+    eprintln!("\n{}", sanitize(&params.string("message").unwrap_or_default()));
     let accepted = match params.string("url") {
         Some(url) => read_line(&format!("Open {url}, then press Enter: ")).map(|_| json!({"action": "accept"})),
         None => fill_in(&params.object("requestedSchema").unwrap_or_default())
@@ -57,7 +57,7 @@ fn fill_in(schema: &Object<'_>) -> Option<Map<String, Value>> {
                 _ if line.is_empty() && field.get("default").is_some() => break field.get("default").cloned(),
                 _ if line.is_empty() && required.iter().all(|required| required != name) => break None,
                 Some(value) if !line.is_empty() => break Some(value),
-                _ => eprintln!("Please give {}.", inert(&hint(&field))),
+                _ => eprintln!("Please give {}.", sanitize(&hint(&field))),
             }
         };
         content.extend(value.map(|value| (name.to_owned(), value)));

@@ -11,7 +11,7 @@ use axum::extract::{Path, Request};
 use axum::http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use taskraft_coordinator::Starting;
+use taskraft_coordinator::CoordinatorHandle;
 use tonic::{Code, Status};
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
@@ -94,7 +94,7 @@ impl Door {
     }
 }
 
-pub(crate) fn router(coordinator: &Starting, settings: &taskraft_mcp::Settings) -> Router {
+pub(crate) fn router(coordinator: &CoordinatorHandle, settings: &taskraft_mcp::Settings) -> Router {
     let door = Door { needs_token: settings.needs_token, allowed_origins: settings.allowed_origins.clone() };
     let shared = Arc::new((door, coordinator.admin()));
     let call = async move |Path(name): Path<String>, request: Request| {

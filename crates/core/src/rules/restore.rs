@@ -9,7 +9,7 @@ use crate::{Archive, Effects, Fence, LogTime, Phase, State, TaskId};
 impl State {
     /// The old cluster may have gone on after the copy, so any live task may have run, even a queued one.
     /// Returns how many tasks were failed for that.
-    pub fn refound<A: Archive>(&mut self, time: LogTime, archive: &A, effects: &mut Effects) -> usize {
+    pub fn adapt_to_new_cluster<A: Archive>(&mut self, time: LogTime, archive: &A, effects: &mut Effects) -> usize {
         self.step(time, archive, effects, |step| {
             let (now, mut failed) = (step.now, 0);
             let ids: Vec<TaskId> = step.state.tasks_before(TaskId::END).map(|task| task.id).collect();

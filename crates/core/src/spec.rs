@@ -10,39 +10,39 @@ use crate::ListingKey;
 const MAX_KNOWN: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Terms {
+pub struct TaskSpec {
     pub owner: Owner,
     /// Its tenant is empty, unless the tool is one that only the task's tenant has.
     pub tool: ListingKey,
     pub policy: Policy,
 }
 
-impl Terms {
+impl TaskSpec {
     pub(crate) fn new(owner: Owner, own_tool: bool, tool: &str, policy: Policy) -> Self {
         Self { tool: ListingKey::tool(&owner.tenant, own_tool, tool), owner, policy }
     }
 }
 
-/// The terms of recent tasks. Forgetting them costs only memory, so they are no part of the state's meaning.
+/// The spec of recent tasks. Forgetting them costs only memory, so they are no part of the state's meaning.
 /// Clients choose parts of them, but the bound keeps even collisions cheap.
 #[derive(Debug, Default)]
-pub(crate) struct KnownTerms(HashSet<Arc<Terms>, foldhash::fast::RandomState>);
+pub(crate) struct SpecInterner(HashSet<Arc<TaskSpec>, foldhash::fast::RandomState>);
 
-impl KnownTerms {
-    pub(crate) fn share(&mut self, terms: Terms) -> Arc<Terms> {
-        if let Some(known) = self.0.get(&terms) {
+impl SpecInterner {
+    pub(crate) fn share(&mut self, spec: TaskSpec) -> Arc<TaskSpec> {
+        if let Some(known) = self.0.get(&spec) {
             return known.clone();
         }
         if self.0.len() >= MAX_KNOWN {
             self.0.clear();
         }
-        let terms = Arc::new(terms);
-        self.0.insert(terms.clone());
-        terms
+        let spec = Arc::new(spec);
+        self.0.insert(spec.clone());
+        spec
     }
 }
 
-impl PartialEq for KnownTerms {
+impl PartialEq for SpecInterner {
     fn eq(&self, _: &Self) -> bool {
         true
     }

@@ -13,7 +13,7 @@ use crate::{DataDir, LogDb, LogWrite, backup};
 
 const REPLAY_BYTES: usize = 8 << 20;
 
-pub struct Refounded {
+pub struct Restored {
     pub cluster_id: u64,
     /// The log time that the old data had reached.
     pub as_of: LogTime,
@@ -25,7 +25,7 @@ pub struct Refounded {
 }
 
 /// Makes `root`, which must hold no data, the data directory of a new cluster's first node.
-pub fn restore(file: &Path, root: &Path, now: LogTime) -> Result<Refounded> {
+pub fn restore(file: &Path, root: &Path, now: LogTime) -> Result<Restored> {
     // A first reading, so that a damaged file leaves no trace.
     backup::check(file)?;
     let dir = DataDir::lock(root)?;
@@ -35,12 +35,12 @@ pub fn restore(file: &Path, root: &Path, now: LogTime) -> Result<Refounded> {
     let staged = Scratch(dir.scratch());
     let db = StateDb::open(&staged.0, dir.damage())?;
     let header = backup::read(file, |record| db.import(&record.table, &record.key, &record.value))?;
-    let refounded = refound(&dir, db.load()?, db, now)?;
-    install(&dir, &staged, header.cluster_id, refounded)
+    let restored = prepare(&dir, db.load()?, db, now)?;
+    install(&dir, &staged, header.cluster_id, restored)
 }
 
 /// Makes a survivor's data directory that of a new cluster's first node.
-pub fn recover(root: &Path, now: LogTime) -> Result<Refounded> {
+pub fn recover(root: &Path, now: LogTime) -> Result<Restored> {
     let empty = || StoreError::Empty(root.to_owned());
     if !root.join("log").exists() {
         return Err(empty());
@@ -68,31 +68,31 @@ pub fn recover(root: &Path, now: LogTime) -> Result<Refounded> {
     if state.now() == LogTime::default() {
         return Err(empty());
     }
-    let refounded = refound(&dir, state, db, now)?;
+    let restored = prepare(&dir, state, db, now)?;
     let set_aside = Some(dir.set_aside(node_id)?);
-    install(&dir, &staged, founding.cluster_id, Refounded { set_aside, ..refounded })
+    install(&dir, &staged, founding.cluster_id, Restored { set_aside, ..restored })
 }
 
-fn refound(dir: &DataDir, mut state: State, db: StateDb, now: LogTime) -> Result<Refounded> {
+fn prepare(dir: &DataDir, mut state: State, db: StateDb, now: LogTime) -> Result<Restored> {
     dir.raise_format(state.format())?;
     let (as_of, mut effects) = (state.now(), Effects::default());
-    let failed = state.refound(now, &db, &mut effects);
+    let failed = state.adapt_to_new_cluster(now, &db, &mut effects);
     // With an index, a state whose log a crash kept from being made counts as damaged, and not as an empty node's.
     db.write(&effects.changes, &Applied { last: Some(Default::default()), ..Applied::default() })?;
     db.flush()?;
     let live = state.counts();
     let continued = live.queued + live.suspended;
-    Ok(Refounded { cluster_id: rand::random(), as_of, continued, failed, set_aside: None })
+    Ok(Restored { cluster_id: rand::random(), as_of, continued, failed, set_aside: None })
 }
 
-fn install(dir: &DataDir, staged: &Scratch, restored_from: u64, refounded: Refounded) -> Result<Refounded> {
+fn install(dir: &DataDir, staged: &Scratch, restored_from: u64, restored: Restored) -> Result<Restored> {
     rename_durably(&staged.0, &dir.state(1))?;
-    let founding = Founding { cluster_id: refounded.cluster_id, members: Vec::new(), restored_from };
+    let founding = Founding { cluster_id: restored.cluster_id, members: Vec::new(), restored_from };
     let mut write = LogWrite::default();
     write.set_identity(&Identity {
         node_id: rand::random_range(1..=u64::MAX),
         founding: Some(founding),
         admitted_at: Some(0),
     });
-    LogDb::open(dir)?.write(write).map(|()| refounded)
+    LogDb::open(dir)?.write(write).map(|()| restored)
 }
