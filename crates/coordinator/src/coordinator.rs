@@ -111,13 +111,14 @@ impl CoordinatorHandle {
             mailboxes: Mailboxes::default(),
             closing: CancellationToken::new(),
         });
-        group.spawn(leases::run(coordinator.clone()));
-        group.spawn(activity::run(coordinator.clone()));
-        group.spawn(shares::run(coordinator.clone()));
+        let supervisor = group.supervisor();
+        supervisor.spawn("leases", leases::run(coordinator.clone()));
+        supervisor.spawn("activity", activity::run(coordinator.clone()));
+        supervisor.spawn("load_reports", shares::run(coordinator.clone()));
         if let Some(issuer) = coordinator.issuer.clone() {
-            group.spawn(async move { issuer.keep_fresh().await });
+            supervisor.spawn("issuer_keys", async move { issuer.keep_fresh().await });
         }
-        group.spawn(sweep::run(group.clone()));
+        supervisor.spawn("sweep", sweep::run(group.clone()));
         self.coordinator.get_or_init(|| coordinator.clone());
         self.started.send_replace(());
         Ok(coordinator)

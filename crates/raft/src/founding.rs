@@ -22,7 +22,7 @@ use tonic::service::Routes;
 use crate::convert::nodes_in;
 use crate::peers::{Peers, Secret};
 use crate::service::PeerService;
-use crate::{Group, Observer, PeerAuth, Planner};
+use crate::{Group, Observer, PeerAuth, Planner, Supervisor};
 
 pub struct Settings {
     pub data_dir: PathBuf,
@@ -63,6 +63,7 @@ pub struct Node {
     pub(crate) log: Arc<LogDb>,
     pub(crate) replica: Arc<Replica>,
     pub(crate) peers: Arc<Peers>,
+    pub(crate) supervisor: Supervisor,
     service: Arc<PeerService>,
 }
 
@@ -71,7 +72,7 @@ pub(crate) fn founding_of(greeting: &Greeting) -> Option<&Founding> {
 }
 
 impl Node {
-    pub fn open(mut settings: Settings) -> Result<Self, StartError> {
+    pub fn open(mut settings: Settings, supervisor: Supervisor) -> Result<Self, StartError> {
         if settings.peers.is_empty() {
             settings.peers.push(settings.advertise.clone());
         }
@@ -84,7 +85,14 @@ impl Node {
         let secret = Secret::new(settings.secret.as_deref());
         let service =
             Arc::new(PeerService { identity, peers, secret, gate: PeerAuth::default(), group: OnceLock::new() });
-        let node = Self { peers: Arc::new(Peers::new(secret, settings.tls.clone())), settings, log, replica, service };
+        let node = Self {
+            peers: Arc::new(Peers::new(secret, settings.tls.clone())),
+            settings,
+            log,
+            replica,
+            supervisor,
+            service,
+        };
         node.seat_restored()?;
         node.check_address()?;
         node.save(node.identity())?;
@@ -174,7 +182,7 @@ impl Node {
         // the cluster forms even if the founder never returns. Raft refuses this once there is a log or a vote.
         let (raft, nodes) = (group.raft.clone(), nodes_in(&founding.members));
         if let Some(turn) = turn {
-            group.spawn(async move {
+            group.supervisor().spawn_once(async move {
                 tokio::time::sleep(Duration::from_secs(2 * turn as u64)).await;
                 let _ = raft.initialize(nodes).await;
             });

@@ -10,7 +10,6 @@ use taskraft_core::{LogTime, NodeId};
 use taskraft_proto::storage::{Command, Outcome, command::Kind};
 use taskraft_store::{LogDb, Replica, faults};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot, watch};
-use tokio_util::sync::CancellationToken;
 
 use crate::clock::LogClock;
 use crate::forwarder::{self, Proposal};
@@ -23,7 +22,7 @@ use crate::read_barrier::{self, ReadBarrier};
 use crate::sequencer::{self, Sequencer};
 use crate::state_machine::StateMachine;
 use crate::types::{self, LogId, Raft, StoredMembership};
-use crate::{Node, Observer, Planner, StartError, compaction, next_tick, succession, upkeep};
+use crate::{Node, Observer, Planner, StartError, Supervisor, compaction, next_tick, succession, upkeep};
 
 const PROPOSE_TIMEOUT: Duration = Duration::from_secs(20);
 const PROPOSED_BYTES: usize = 256 << 20;
@@ -55,7 +54,7 @@ pub struct Shared {
     proposals: mpsc::Sender<Proposal>,
     proposed_bytes: Semaphore,
     pub(crate) greetings: Greetings,
-    stop: CancellationToken,
+    supervisor: Supervisor,
     pub(crate) raft: Raft,
     pub(crate) sequencer: Sequencer,
     pub(crate) barrier: ReadBarrier,
@@ -90,7 +89,8 @@ impl Group {
     ) -> Result<Self, StartError> {
         let failed = |error: &dyn std::error::Error| StartError::Raft(error.to_string());
         let (clock, peers, replica) = (Arc::<LogClock>::default(), node.peers.clone(), node.replica.clone());
-        let log = LogStore::new(node.log.clone()).map_err(|error| failed(&error))?;
+        let supervisor = node.supervisor.child();
+        let log = LogStore::new(node.log.clone(), &supervisor).map_err(|error| failed(&error))?;
         let machine = StateMachine::new(replica.clone(), clock.clone(), observer);
         let (bytes_appended, visible) = (log.bytes_appended(), machine.visible());
         let config =
@@ -118,25 +118,31 @@ impl Group {
             proposals,
             proposed_bytes: Semaphore::new(PROPOSED_BYTES),
             greetings: Greetings::default(),
-            stop: CancellationToken::new(),
+            supervisor: supervisor.clone(),
             raft,
             sequencer,
             barrier: ReadBarrier::default(),
         }));
-        group.spawn(group.clone().follow_leader());
-        group.spawn(greetings::run(group.clone(), node.settings.min_free_bytes));
-        group.spawn(upkeep::run(group.clone(), node.settings.advertise.clone(), node.settings.verify_interval));
-        group.spawn(forwarder::run(group.clone(), proposed));
-        group.spawn(sequencer::run(group.clone(), submissions, planner));
-        group.spawn(succession::run(group.clone()));
-        group.spawn(read_barrier::run(group.clone()));
-        group.spawn(compaction::run(group.clone(), pins, bytes_appended, node.settings.snapshot_after_bytes));
+        supervisor.spawn("leader_watch", group.clone().follow_leader());
+        supervisor.spawn("peer_status", greetings::run(group.clone(), node.settings.min_free_bytes));
+        supervisor.spawn(
+            "leader_maintenance",
+            upkeep::run(group.clone(), node.settings.advertise.clone(), node.settings.verify_interval),
+        );
+        supervisor.spawn("forwarder", forwarder::run(group.clone(), proposed));
+        supervisor.spawn("sequencer", sequencer::run(group.clone(), submissions, planner));
+        supervisor.spawn("fast_failover", succession::run(group.clone()));
+        supervisor.spawn("read_barrier", read_barrier::run(group.clone()));
+        supervisor.spawn(
+            "compaction",
+            compaction::run(group.clone(), pins, bytes_appended, node.settings.snapshot_after_bytes),
+        );
         Ok(group)
     }
 
-    /// Runs `work` until the group stops.
-    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+    /// Its loops end when the group shuts down.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.supervisor
     }
 
     pub fn id(&self) -> NodeId {
@@ -298,7 +304,7 @@ impl Group {
     }
 
     pub async fn shutdown(&self) {
-        self.stop.cancel();
+        self.supervisor.stop();
         let _ = self.raft.shutdown().await;
         // It only shortens the next start, which replays the log.
         let replica = self.replica.clone();
@@ -343,7 +349,8 @@ impl Group {
                 tracing::info!(%leader, this_node = leader == self.id, "the cluster has a leader");
             }
             if server.changed().await.is_err() {
-                return;
+                // Raft has stopped, and `failed` knows why.
+                return std::future::pending().await;
             }
         }
     }

@@ -16,6 +16,7 @@ use taskraft_proto::storage;
 use taskraft_store::{LogDb, LogWrite, faults};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::Supervisor;
 use crate::convert::{entry_in, entry_out, log_id_in, log_id_out, vote_in, vote_out};
 use crate::types::{Entry, LogId, Types, Vote};
 
@@ -75,13 +76,13 @@ pub(crate) struct LogStore {
 }
 
 impl LogStore {
-    pub(crate) fn new(db: Arc<LogDb>) -> io::Result<Self> {
+    pub(crate) fn new(db: Arc<LogDb>, supervisor: &Supervisor) -> io::Result<Self> {
         let tail = Tail { vote: db.vote()?.map(|vote| vote_in(Some(vote))), ..Tail::default() };
         let committed = db.committed()?.map(log_id_in);
         let reader = LogReader { db, tail: Arc::new(Mutex::new(tail)) };
         let (writer, changes) = mpsc::channel(QUEUED_WRITES);
         let log = reader.clone();
-        std::thread::Builder::new().name("log-writer".to_owned()).spawn(move || write_changes(&log, changes))?;
+        supervisor.spawn_thread("log-writer", move || write_changes(&log, changes))?;
         Ok(Self { reader, writer, committed, bytes_appended: Arc::default() })
     }
 
@@ -290,7 +291,7 @@ mod tests {
         async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
             let folder = TempDir::new().unwrap();
             let dir = DataDir::open(folder.path()).unwrap();
-            let log = LogStore::new(Arc::new(LogDb::open(&dir).unwrap())).unwrap();
+            let log = LogStore::new(Arc::new(LogDb::open(&dir).unwrap()), &Supervisor::default()).unwrap();
             let replica = Arc::new(Replica::open(dir).unwrap());
             Ok((folder, log, StateMachine::new(replica, Arc::default(), Arc::new(Fresh))))
         }

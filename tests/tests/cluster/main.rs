@@ -22,6 +22,7 @@ mod operators;
 mod partitions;
 mod races;
 mod startup;
+mod supervision;
 mod tasks;
 mod tls;
 mod workers;

@@ -122,7 +122,7 @@ impl Session {
         if coordinator.group.replica().read(|state| state.worker(worker).is_some_and(|known| known.epoch == epoch)) {
             let (group, detach) =
                 (coordinator.group.clone(), command::Kind::Detach(Detach { worker: worker.0, epoch }));
-            coordinator.group.spawn(async move { drop(group.propose(detach).await) });
+            coordinator.group.supervisor().spawn_once(async move { drop(group.propose(detach).await) });
         }
         ended
     }

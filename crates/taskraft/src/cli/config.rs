@@ -44,7 +44,7 @@ fn line(setting: &Arg, given: &ArgMatches) -> String {
 
 pub(crate) fn run(Action::Check(settings): Action, given: &ArgMatches) -> anyhow::Result<Exit> {
     settings.check()?;
-    settings.tls_files().map(Tls::load).transpose()?;
+    settings.tls_files().map(Tls::check).transpose()?;
     let (declared, given) = (Serve::augment_args(clap::Command::new("")), file::settings_in(given).unwrap_or(given));
     for setting in declared.get_arguments().filter(|setting| setting.get_id() != "config") {
         say(line(setting, given));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
+use taskraft_raft::Supervisor;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
@@ -27,7 +28,7 @@ pub(crate) async fn serve(listener: Listener, routes: Routes, finishing: Cancell
 }
 
 /// For workers and administrators. gRPC health says what `/readyz` says.
-pub(crate) async fn public_routes(health: Health) -> anyhow::Result<Routes> {
+pub(crate) async fn public_routes(health: Health, supervisor: &Supervisor) -> anyhow::Result<Routes> {
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -37,7 +38,7 @@ pub(crate) async fn public_routes(health: Health) -> anyhow::Result<Routes> {
     let routes = health.coordinator.grpc_routes().add_service(health_service);
     let routes = routes.add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
     reporter.set_service_status("", ServingStatus::NotServing).await;
-    tokio::spawn(async move {
+    supervisor.spawn("grpc_health", async move {
         let mut reported = None;
         loop {
             let status = health.unready().map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);

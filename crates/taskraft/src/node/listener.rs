@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use anyhow::Context as _;
+use taskraft_raft::Supervisor;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
@@ -20,6 +21,19 @@ use crate::node::tls::Acceptor;
 const HANDSHAKES: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG: u32 = 4096;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Port {
+    flag: &'static str,
+    loop_name: &'static str,
+}
+
+impl Port {
+    pub(crate) const MCP: Self = Self { flag: "--mcp-listen", loop_name: "mcp_listener" };
+    pub(crate) const GRPC: Self = Self { flag: "--grpc-listen", loop_name: "grpc_listener" };
+    pub(crate) const PEER: Self = Self { flag: "--peer-listen", loop_name: "peer_listener" };
+    pub(crate) const OPS: Self = Self { flag: "--ops-listen", loop_name: "ops_listener" };
+}
 
 pub(crate) struct Listener {
     pub(crate) address: SocketAddr,
@@ -38,11 +52,13 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 impl Listener {
     /// `lacking` names the secret without which only loopback may be bound. The port is served on the current runtime.
     pub(crate) async fn open(
-        flag: &str,
+        supervisor: &Supervisor,
+        port: Port,
         address: &str,
         lacking: Option<&str>,
         tls: Option<Acceptor>,
     ) -> anyhow::Result<Self> {
+        let Port { flag, loop_name } = port;
         let cannot = || format!("cannot listen on {address} ({flag})");
         let resolved = tokio::net::lookup_host(address)
             .await
@@ -56,11 +72,13 @@ impl Listener {
         }
         let (listener, (accepted, connections)) = (bind(resolved).with_context(cannot)?, mpsc::channel(16));
         let address = listener.local_addr()?;
-        tokio::spawn(async move {
+        supervisor.spawn(loop_name, async move {
             tokio::select! {
-                () = accept(&listener, tls, &accepted) => {}
-                () = accepted.closed() => {}
+                () = accept(&listener, tls, &accepted) => return,
+                () = accepted.closed() => drop(listener),
             }
+            // The server has closed. If it should not have, that is reported under its own name.
+            std::future::pending().await
         });
         Ok(Self { address, connections })
     }

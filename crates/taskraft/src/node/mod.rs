@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::FutureExt;
-use taskraft_raft::Node;
+use taskraft_raft::{Node, Supervisor};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use self::listener::Listener;
+use self::listener::{Listener, Port};
 use self::ops::Health;
 use self::tls::Tls;
 use crate::config::{ADMIN_TOKEN, CLUSTER_SECRET, Serve};
@@ -83,21 +83,25 @@ async fn drain(health: &Health, delay: Duration, closing: CancellationToken, mcp
 
 pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
     settings.check()?;
-    let tls = settings.tls_files().map(Tls::load).transpose()?;
+    let supervisor = Supervisor::default();
+    let tls = settings.tls_files().map(|files| Tls::load(files, &supervisor)).transpose()?;
     let (for_clients, open_to_all) =
         (|| tls.as_ref().map(|tls| tls.for_clients.clone()), settings.lacking(ADMIN_TOKEN));
     // Clients have threads of their own, so that however many there are, a heartbeat never queues behind them.
     let clients =
         Box::leak(Box::new(tokio::runtime::Builder::new_multi_thread().thread_name("mcp").enable_all().build()?));
     // All four come first, so that a taken port leaves the data directory untouched.
+    let for_mcp = supervisor.clone();
     let (address, acceptor) = (settings.mcp_listen.clone(), for_clients());
-    let mcp =
-        clients.spawn(async move { Listener::open("--mcp-listen", &address, open_to_all, acceptor).await }).await??;
-    let public = Listener::open("--grpc-listen", &settings.grpc_listen, open_to_all, for_clients()).await?;
+    let mcp = clients
+        .spawn(async move { Listener::open(&for_mcp, Port::MCP, &address, open_to_all, acceptor).await })
+        .await??;
+    let public = Listener::open(&supervisor, Port::GRPC, &settings.grpc_listen, open_to_all, for_clients()).await?;
     let for_peers = tls.as_ref().map(|tls| tls.for_peers.clone());
     let peer =
-        Listener::open("--peer-listen", &settings.peer_listen, settings.lacking(CLUSTER_SECRET), for_peers).await?;
-    let ops = Listener::open("--ops-listen", &settings.ops_listen, open_to_all, for_clients()).await?;
+        Listener::open(&supervisor, Port::PEER, &settings.peer_listen, settings.lacking(CLUSTER_SECRET), for_peers)
+            .await?;
+    let ops = Listener::open(&supervisor, Port::OPS, &settings.ops_listen, open_to_all, for_clients()).await?;
     crate::file_limit::raise();
     let mut stop = std::pin::pin!(shutdown::requested()?);
     shutdown::follow_parent();
@@ -106,36 +110,39 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
     let (health, closing, finishing) = (Health::default(), CancellationToken::new(), CancellationToken::new());
     let starting = &health.coordinator;
     // Health is served while a large state is still loading.
-    let pages = ops::router(health.clone(), prometheus::install()?).merge(dashboard::router(starting, &settings.mcp()));
+    let pages = ops::router(health.clone(), prometheus::install(&supervisor)?)
+        .merge(dashboard::router(starting, &settings.mcp()));
     let scheme = if tls.is_some() { "https" } else { "http" };
     let ports = format!(
         "MCP at {scheme}://{}/mcp, workers at {}, dashboard at {scheme}://{}",
         mcp.address, public.address, ops.address
     );
-    tokio::spawn(axum::serve(ops, pages).into_future());
+    supervisor.spawn("ops_server", axum::serve(ops, pages).into_future());
     let raft_settings =
         taskraft_raft::Settings { tls: tls.as_ref().map(|tls| tls.to_peers.clone()), ..settings.raft() };
+    let for_raft = supervisor.clone();
     let node = tokio::select! {
-        opened = tokio::task::spawn_blocking(|| Node::open(raft_settings)) => opened??,
+        opened = tokio::task::spawn_blocking(|| Node::open(raft_settings, for_raft)) => opened??,
+        failure = supervisor.failed() => bail!("this node has stopped: {failure}"),
         () = &mut stop => return Ok(Exit::Success),
     };
     tracing::info!("{ports}");
-    let mut peer = tokio::spawn(grpc::serve(
-        peer,
-        guard::by_secret(starting.peer_routes(&node), node.peer_auth()),
-        finishing.clone(),
-    ));
-    let routes = grpc::public_routes(health.clone()).await?;
-    let mut public = tokio::spawn(grpc::serve(public, guard::by_token(routes, starting.clone()), finishing.clone()));
-    let (leaving, mcp_settings) = (health.leaving.clone(), settings.mcp());
+    let routes = guard::by_secret(starting.peer_routes(&node), node.peer_auth());
+    let peer = supervisor.spawn_server("peer_server", finishing.clone(), grpc::serve(peer, routes, finishing.clone()));
+    let routes = guard::by_token(grpc::public_routes(health.clone(), &supervisor).await?, starting.clone());
+    let public = grpc::serve(public, routes, finishing.clone());
+    let public = supervisor.spawn_server("grpc_server", finishing.clone(), public);
     let mcp =
-        clients.spawn(taskraft_mcp::serve(mcp.connections, starting.clone(), mcp_settings, leaving, closing.clone()));
+        taskraft_mcp::serve(mcp.connections, starting.clone(), settings.mcp(), health.leaving.clone(), closing.clone());
+    let mcp = {
+        let _on_client_threads = clients.enter();
+        supervisor.spawn_server("mcp_server", closing.clone(), mcp)
+    };
 
     let drained = drain(&health, settings.shutdown_delay, closing, mcp).shared();
     let is_removed = tokio::select! {
         removed = take_part(&node, &health, &settings, drained.clone()) => removed.map(|()| true)?,
-        ended = &mut peer => bail!("the peer listener has stopped: {ended:?}"),
-        ended = &mut public => bail!("the gRPC listener has stopped: {ended:?}"),
+        failure = supervisor.failed() => bail!("this node has stopped: {failure}"),
         () = &mut stop => false,
     };
     match is_removed {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use taskraft_raft::Supervisor;
 use tokio::sync::watch;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -57,7 +58,12 @@ fn configure(pems: &[Vec<u8>]) -> anyhow::Result<(Arc<ServerConfig>, Arc<ServerC
 }
 
 impl Tls {
-    pub(crate) fn load(files: Files) -> anyhow::Result<Self> {
+    /// Fails as [`Self::load`] would.
+    pub(crate) fn check(files: Files) -> anyhow::Result<()> {
+        configure(&read(&files)?).map(drop)
+    }
+
+    pub(crate) fn load(files: Files, supervisor: &Supervisor) -> anyhow::Result<Self> {
         let mut pems = read(&files)?;
         let first = configure(&pems)?;
         let senders = (watch::Sender::new(first.0), watch::Sender::new(first.1), watch::Sender::new(first.2));
@@ -66,7 +72,7 @@ impl Tls {
             for_peers: senders.1.subscribe(),
             to_peers: senders.2.subscribe(),
         };
-        tokio::spawn(async move {
+        supervisor.spawn("certificate_reload", async move {
             loop {
                 tokio::time::sleep(CHECK_INTERVAL).await;
                 // Comparing contents also catches Kubernetes' swap of a symbolic link.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
+use taskraft_raft::Supervisor;
 
 const SECONDS: [f64; 14] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 const TASK_SECONDS: [f64; 14] =
@@ -74,7 +75,7 @@ fn declare() {
     metrics::gauge!("taskraft_ready").set(0);
 }
 
-pub(crate) fn install() -> anyhow::Result<PrometheusHandle> {
+pub(crate) fn install(supervisor: &Supervisor) -> anyhow::Result<PrometheusHandle> {
     let builder = PrometheusBuilder::new()
         .set_buckets(&COUNTS)?
         .set_buckets_for_metric(Matcher::Suffix("_seconds".to_owned()), &SECONDS)?
@@ -83,7 +84,7 @@ pub(crate) fn install() -> anyhow::Result<PrometheusHandle> {
     declare();
     let upkept = handle.clone();
     // Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
-    tokio::spawn(async move {
+    supervisor.spawn("metrics_upkeep", async move {
         loop {
             taskraft_raft::next_tick(Duration::from_secs(1)).await;
             upkept.run_upkeep();
