@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use taskraft_core::{ListingKey, State};
+use taskraft_core::{Audience, ListingKey, State, TenantId};
 use taskraft_proto::storage::CatalogEntry;
 use taskraft_proto::worker::{Listing, ToolOptions, listing::Kind};
 use tokio::sync::watch;
@@ -40,20 +40,22 @@ pub struct Tool {
 }
 
 /// For the shared catalogue and each tenant's own, for each kind of listing, a number that changes when it may have.
-pub(crate) type CatalogVersions = HashMap<String, [u64; 4]>;
+pub(crate) type CatalogVersions = HashMap<Audience, [u64; 4]>;
 
 /// Wakes when what one tenant is offered may have changed.
 pub struct CatalogWatch {
     versions: watch::Receiver<CatalogVersions>,
-    tenant: String,
+    audience: Audience,
     seen: [u64; 4],
 }
 
 impl CatalogWatch {
     fn look(&mut self) -> [u64; 4] {
         let all = self.versions.borrow_and_update();
-        let (shared, own) =
-            (all.get("").copied().unwrap_or_default(), all.get(&self.tenant).copied().unwrap_or_default());
+        let (shared, own) = (
+            all.get(&Audience::EVERYONE).copied().unwrap_or_default(),
+            all.get(&self.audience).copied().unwrap_or_default(),
+        );
         std::array::from_fn(|kind| shared[kind] + own[kind])
     }
 
@@ -84,12 +86,12 @@ impl Listed {
     }
 
     pub(crate) fn key(&self) -> ListingKey {
-        ListingKey::of(&self.0.tenant, self)
+        ListingKey::of(&Audience::from_name(&self.0.tenant), self)
     }
 }
 
 /// Whether a tenant may use a shared listing.
-fn may_use(state: &State, tenant: &str, key: &ListingKey) -> bool {
+fn may_use(state: &State, tenant: &TenantId, key: &ListingKey) -> bool {
     let filter =
         state.tenancy().tenants.get(tenant).and_then(|tenant| tenant.tools.as_ref()).filter(|_| key.kind == Kind::Tool);
     let matches =
@@ -134,8 +136,9 @@ impl Tool {
 
 impl Coordinator {
     /// The item as the tenant sees it, as far as this node has come. Its own comes before a shared one.
-    pub fn listed_here(&self, tenant: &str, kind: Kind, name: &str) -> Option<Listed> {
-        let (own, shared) = (ListingKey::new(tenant, kind, name), ListingKey::new("", kind, name));
+    pub fn listed_here(&self, tenant: &TenantId, kind: Kind, name: &str) -> Option<Listed> {
+        let (own, shared) =
+            (ListingKey::new(&Audience::only(tenant), kind, name), ListingKey::new(&Audience::EVERYONE, kind, name));
         self.group.replica().read(|state| {
             let find_shared = || state.catalog().get(&shared).filter(|_| may_use(state, tenant, &shared));
             state.catalog().get(&own).or_else(find_shared).cloned().map(Listed)
@@ -143,7 +146,7 @@ impl Coordinator {
     }
 
     /// Like [`Self::listed_here`], but a miss is checked with the leader.
-    pub async fn listed(&self, tenant: &str, kind: Kind, name: &str) -> Result<Option<Listed>, Refusal> {
+    pub async fn listed(&self, tenant: &TenantId, kind: Kind, name: &str) -> Result<Option<Listed>, Refusal> {
         if let Some(listed) = self.listed_here(tenant, kind, name) {
             return Ok(Some(listed));
         }
@@ -151,7 +154,7 @@ impl Coordinator {
         Ok(self.listed_here(tenant, kind, name))
     }
 
-    pub async fn tool(&self, tenant: &str, name: &str) -> Result<Arc<Tool>, Refusal> {
+    pub async fn tool(&self, tenant: &TenantId, name: &str) -> Result<Arc<Tool>, Refusal> {
         let listed =
             self.listed(tenant, Kind::Tool, name).await?.ok_or_else(|| Refusal::Unlisted("tool", name.to_owned()))?;
         let key = listed.key();
@@ -169,7 +172,7 @@ impl Coordinator {
     /// Up to `limit` of the tenant's items of one kind, by name, from after `after`.
     pub async fn list(
         &self,
-        tenant: &str,
+        tenant: &TenantId,
         kind: Kind,
         after: Option<&str>,
         limit: usize,
@@ -179,23 +182,24 @@ impl Coordinator {
     }
 
     /// Like [`Self::list`], as far as this node has come.
-    pub fn list_here(&self, tenant: &str, kind: Kind, after: Option<&str>, limit: usize) -> Vec<Listed> {
+    pub fn list_here(&self, tenant: &TenantId, kind: Kind, after: Option<&str>, limit: usize) -> Vec<Listed> {
         self.group.replica().read(|state| {
             let mut by_name = std::collections::BTreeMap::new();
-            for scope in ["", tenant] {
+            for scope in &[Audience::EVERYONE, Audience::only(tenant)] {
                 let start =
                     (Bound::Excluded(ListingKey::new(scope, kind, after.unwrap_or_default())), Bound::Unbounded);
-                let items = state.catalog().range(start).take_while(|(key, _)| key.kind == kind && key.tenant == scope);
-                let usable = items.filter(|(key, _)| !scope.is_empty() || may_use(state, tenant, key));
+                let items =
+                    state.catalog().range(start).take_while(|(key, _)| key.kind == kind && key.audience == *scope);
+                let usable = items.filter(|(key, _)| !scope.is_everyone() || may_use(state, tenant, key));
                 by_name.extend(usable.take(limit).map(|(key, entry)| (&key.name, Listed(entry.clone()))));
             }
             by_name.into_values().take(limit).collect()
         })
     }
 
-    pub fn watch_catalog(&self, tenant: &str) -> CatalogWatch {
+    pub fn watch_catalog(&self, tenant: &TenantId) -> CatalogWatch {
         let mut watch =
-            CatalogWatch { versions: self.signals.catalog.subscribe(), tenant: tenant.to_owned(), seen: [0; 4] };
+            CatalogWatch { versions: self.signals.catalog.subscribe(), audience: Audience::only(tenant), seen: [0; 4] };
         watch.seen = watch.look();
         watch
     }

@@ -1,6 +1,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use taskraft_core::TenantId;
 use taskraft_proto::MAX_MESSAGE_BYTES;
 use taskraft_proto::admin::admin_service_server::AdminServiceServer;
 use taskraft_proto::peer::relay_service_server::RelayServiceServer;
@@ -141,7 +142,7 @@ impl Coordinator {
         &self.settings
     }
 
-    pub(crate) fn quotas(&self, tenant: &str) -> Quotas {
+    pub(crate) fn quotas(&self, tenant: &TenantId) -> Quotas {
         self.group.replica().read(|state| self.settings.default_quotas.of(state, tenant))
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::{BoxStream, StreamExt};
 use rand::seq::IndexedRandom;
-use taskraft_core::{ListingKey, NodeId, WorkerId};
+use taskraft_core::{ListingKey, NodeId, TenantId, WorkerId};
 use taskraft_proto::codes;
 use taskraft_proto::peer::DirectRequest;
 use taskraft_proto::worker::{DirectCall, Failure, InputRequired, Progress, direct_reply::Kind, listing};
@@ -40,7 +40,7 @@ impl Coordinator {
         mut on_progress: impl FnMut(Progress) + Send,
     ) -> Result<DirectEnd, Refusal> {
         let call = DirectCall { kind: listed.kind, name: listed.name.clone(), ..call };
-        let _open = self.claim_stream(call.call.as_ref().map_or("", |call| &call.tenant))?;
+        let _open = self.claim_stream(&TenantId::from_name(call.call.as_ref().map_or("", |call| &call.tenant)))?;
         let policy = self.policy(&listed.options.clone().unwrap_or_default(), None);
         let is_always_safe = call.prepare || listed.kind() != listing::Kind::Tool;
         let attempts = async {

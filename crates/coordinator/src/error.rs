@@ -1,3 +1,4 @@
+use taskraft_core::TenantId;
 use taskraft_proto::codes;
 use taskraft_proto::worker::Failure;
 use taskraft_store::StoreError;
@@ -62,9 +63,14 @@ impl Refusal {
         }
     }
 
-    pub(crate) fn over_quota(tenant: &str, quota: &'static str, limit: u64, retry_after: std::time::Duration) -> Self {
+    pub(crate) fn over_quota(
+        tenant: &TenantId,
+        quota: &'static str,
+        limit: u64,
+        retry_after: std::time::Duration,
+    ) -> Self {
         let refusal = Self::OverQuota { quota, limit, retry_after };
-        crate::audit::refusal(tenant, quota, &refusal.to_string());
+        crate::audit::refusal(tenant.name(), quota, &refusal.to_string());
         refusal
     }
 

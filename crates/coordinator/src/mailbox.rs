@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use parking_lot::Mutex;
+use taskraft_core::Owner;
 use taskraft_proto::peer::Letter;
-use taskraft_proto::storage::Owner;
 use taskraft_raft::Lane;
 use tokio::sync::mpsc;
 

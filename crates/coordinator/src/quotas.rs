@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use prost::Message;
-use taskraft_core::{ListingKey, State, WorkerId};
+use taskraft_core::{Audience, ListingKey, State, TenantId, WorkerId};
 use taskraft_proto::admin;
 use taskraft_proto::worker::{Listing, Offer, listing::Kind};
 
@@ -23,9 +23,9 @@ pub struct Quotas {
 
 impl Quotas {
     /// A tenant's own, with `self` as the defaults. The anonymous tenant has none.
-    pub(crate) fn of(self, state: &State, tenant: &str) -> Self {
+    pub(crate) fn of(self, state: &State, tenant: &TenantId) -> Self {
         let own = state.tenancy().tenants.get(tenant).and_then(|tenant| tenant.quotas).unwrap_or_default();
-        let defaults = if tenant.is_empty() { Self::default() } else { self };
+        let defaults = if tenant.is_anonymous() { Self::default() } else { self };
         Self {
             weight: own.weight.unwrap_or(defaults.weight).max(1),
             max_running: own.max_running.unwrap_or(defaults.max_running),
@@ -42,17 +42,24 @@ pub(crate) fn is_full(used: u64, limit: u64) -> bool {
     limit != 0 && used >= limit
 }
 
-pub(crate) fn check_offer_fits(state: &State, tenant: &str, worker: WorkerId, offer: &Offer) -> Result<(), String> {
+pub(crate) fn check_offer_fits(
+    state: &State,
+    audience: &Audience,
+    worker: WorkerId,
+    offer: &Offer,
+) -> Result<(), String> {
     // Withdrawing everything always fits.
-    let offered: BTreeSet<_> = offer.listings.iter().map(|listing| ListingKey::of(tenant, listing)).collect();
-    if tenant.is_empty() || offered.is_empty() && state.worker(worker).is_some() {
+    let offered: BTreeSet<_> = offer.listings.iter().map(|listing| ListingKey::of(audience, listing)).collect();
+    if audience.is_everyone() || offered.is_empty() && state.worker(worker).is_some() {
         return Ok(());
     }
-    let own =
-        state.catalog().range(ListingKey::new(tenant, Kind::Tool, "")..).take_while(|(key, _)| key.tenant == tenant);
+    let own = state
+        .catalog()
+        .range(ListingKey::new(audience, Kind::Tool, "")..)
+        .take_while(|(key, _)| key.audience == *audience);
     let kept = own.filter(|(key, _)| !offered.contains(key)).filter_map(|(_, entry)| entry.listing.as_ref());
     let listed: usize = kept.chain(&offer.listings).map(|listing: &Listing| listing.encoded_len() + NAME_BYTES).sum();
-    let others = state.workers().filter(|other| other.tenant == tenant && other.id != worker);
+    let others = state.workers().filter(|other| other.audience == *audience && other.id != worker);
     let total = listed + others.map(|other| WORKER_BYTES + other.offers.len() * NAME_BYTES).sum::<usize>();
     if total > MAX_OFFERED_BYTES {
         return Err(format!(

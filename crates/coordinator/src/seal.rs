@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use taskraft_proto::storage::Owner;
+use taskraft_core::Owner;
 
 use crate::tasks::owned_digest;
 use crate::{Coordinator, Refusal};
@@ -58,7 +58,10 @@ mod tests {
 
     #[test]
     fn a_token_opens_only_for_its_key_owner_and_purpose() {
-        let owner = |tenant: &str, subject: &str| Owner { tenant: tenant.into(), subject: subject.into() };
+        let owner = |tenant: &str, subject: &str| Owner {
+            tenant: taskraft_core::TenantId::from_name(tenant),
+            subject: subject.into(),
+        };
         let (sealer, ours) = (Sealer::new([1; 32]), owner("ab", "c"));
         let token = sealer.seal(&ours, "cursor", b"page 2");
         assert_eq!(sealer.open(&ours, "cursor", &token).unwrap(), b"page 2");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use metrics::{Counter, Histogram};
 use parking_lot::Mutex;
-use taskraft_core::{Event, TaskId, WorkerId};
+use taskraft_core::{Audience, Event, TaskId, WorkerId};
 use taskraft_raft::Observer;
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -153,7 +153,7 @@ impl Observer for Signals {
         self.watchers.lock().values().flatten().for_each(|inbox| inbox.push_everything());
         self.sessions.lock().values().for_each(|session| session.inbox.push_everything());
         self.catalog
-            .send_modify(|all| all.entry(String::new()).or_default().iter_mut().for_each(|version| *version += 1));
+            .send_modify(|all| all.entry(Audience::EVERYONE).or_default().iter_mut().for_each(|version| *version += 1));
     }
 }
 

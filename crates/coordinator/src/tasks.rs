@@ -5,10 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use serde_json::value::RawValue;
-use taskraft_core::{End, MAX_INPUT_BYTES, TaskId};
-use taskraft_proto::storage::{
-    Cancel, Create, Idempotency, Origin, Owner, Policy, Respond, command::Kind, outcome::Code,
-};
+use taskraft_core::{End, MAX_INPUT_BYTES, Owner, TaskId};
+use taskraft_proto::storage::{Cancel, Create, Idempotency, Origin, Policy, Respond, command::Kind, outcome::Code};
 use taskraft_proto::worker::{Answer, Call, ToolOptions};
 
 use crate::backpressure::{Resource, delay_refusal};
@@ -43,7 +41,7 @@ pub struct NewTask<'a> {
 /// A short name for `value` that no other owner or purpose shares.
 pub(crate) fn owned_digest(purpose: &str, owner: &Owner, value: &[u8]) -> [u8; 32] {
     let mut digest = blake3::Hasher::new();
-    for part in [purpose.as_bytes(), owner.tenant.as_bytes(), owner.subject.as_bytes(), value] {
+    for part in [purpose.as_bytes(), owner.tenant.name().as_bytes(), owner.subject.as_bytes(), value] {
         digest.update(&(part.len() as u64).to_be_bytes()).update(part);
     }
     digest.finalize().into()
@@ -98,7 +96,7 @@ impl Coordinator {
             fingerprint: Bytes::copy_from_slice(json::fingerprint(name, new.arguments).as_bytes()),
         });
         if self.group.any_is_short_of_disk() && !self.is_repeat(idempotency.as_ref()).await? {
-            crate::audit::refusal(tenant, "min_free_bytes", &Refusal::DiskFull.to_string());
+            crate::audit::refusal(tenant.name(), "min_free_bytes", &Refusal::DiskFull.to_string());
             delay_refusal().await;
             return Err(Refusal::DiskFull);
         }
@@ -118,7 +116,7 @@ impl Coordinator {
         };
         let mut create = Create {
             task_id: Bytes::new(),
-            owner: Some(new.owner.clone()),
+            owner: Some(new.owner.to_record()),
             tool: name.clone(),
             policy: Some(self.policy(&new.tool.options, new.retention)),
             call: new.call.encode_to_vec().into(),
@@ -126,7 +124,7 @@ impl Coordinator {
             retry_of: new.retry_of.map(Into::into).unwrap_or_default(),
             origin: new.origin.map(|(name, request_id)| Origin { scope: scope(new.owner, name), request_id }),
             answers: new.answers,
-            own_tool: !new.tool.listed.key().tenant.is_empty(),
+            own_tool: !new.tool.listed.is_shared(),
             priority: new.priority,
             max_open: quotas.max_open,
             max_stored_bytes: quotas.max_stored_bytes,
@@ -207,7 +205,7 @@ impl Coordinator {
         if answers.is_empty() {
             return Ok(());
         }
-        let respond = Respond { task_id: id.into(), owner: Some(owner.clone()), answers };
+        let respond = Respond { task_id: id.into(), owner: Some(owner.to_record()), answers };
         match self.group.propose(Kind::Respond(respond)).await?.outcome.code() {
             Code::UnknownTask => Err(Refusal::UnknownTask),
             Code::OverLimit => Err(too_much_input()),
@@ -242,7 +240,7 @@ impl Coordinator {
         }
         let committed = self
             .group
-            .propose(Kind::Cancel(Cancel { task_id: id.into(), owner: Some(owner.clone()), by_operator }))
+            .propose(Kind::Cancel(Cancel { task_id: id.into(), owner: Some(owner.to_record()), by_operator }))
             .await?;
         let view = self.peek(owner, id)?.ok_or(Refusal::UnknownTask)?;
         let did_it =

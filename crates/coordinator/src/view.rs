@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use taskraft_core::Owner;
 use taskraft_core::{End, LogTime, Payload, Phase, State, Task, TaskId};
-use taskraft_proto::storage::Owner;
 use taskraft_proto::worker::{Call, Failure, Question};
 
 use crate::backpressure::advice;

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use taskraft_proto::storage::{self, CatalogEntry};
 use taskraft_proto::worker::listing;
 
-use crate::{End, ListingKey, LogTime, QuickMap, Task, TaskId, WorkerId};
+use crate::{Audience, End, ListingKey, LogTime, QuickMap, Task, TaskId, TenantId, WorkerId};
 
 /// What the rules read from disk: the state before the current [`Changes`].
 pub trait Archive {
@@ -52,10 +52,10 @@ pub struct Changes {
     pub groups: Vec<(Arc<Task>, bool)>,
     pub workers: QuickMap<WorkerId, Option<storage::Worker>>,
     pub catalog: QuickMap<ListingKey, Option<Arc<CatalogEntry>>>,
-    pub tenants: QuickMap<String, Option<storage::Tenant>>,
+    pub tenants: QuickMap<TenantId, Option<storage::Tenant>>,
     pub api_keys: QuickMap<String, storage::ApiKey>,
     /// By tenant: the bytes of its ended tasks. Zero deletes.
-    pub ended_bytes: QuickMap<String, u64>,
+    pub ended_bytes: QuickMap<TenantId, u64>,
     pub globals: Option<storage::Globals>,
     /// The state is to be hashed as these changes leave it, so no later entry may join them.
     pub verify: bool,
@@ -74,6 +74,6 @@ pub enum Event {
     /// The worker may be owed an assignment, an answer or a stop for this task.
     Attempt(WorkerId, TaskId),
     Worker(WorkerId),
-    /// A list has changed for this tenant, or for all if it is empty.
-    Catalog(String, listing::Kind),
+    /// A list has changed for these tenants.
+    Catalog(Audience, listing::Kind),
 }

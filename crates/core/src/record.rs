@@ -2,7 +2,10 @@
 
 use taskraft_proto::storage::{self, task};
 
-use crate::{AttemptId, Fence, ListingKey, LogTime, NodeId, Phase, Question, Task, TaskId, TaskSpec, Worker, WorkerId};
+use crate::{
+    AttemptId, Audience, Fence, ListingKey, LogTime, NodeId, Owner, Phase, Question, Task, TaskId, TaskSpec, Worker,
+    WorkerId,
+};
 
 impl Task {
     pub fn to_record(&self) -> storage::Task {
@@ -17,7 +20,7 @@ impl Task {
         let question =
             |q: &Question| task::Question { key: q.key.clone(), asked_at: q.asked_at.0, answered: q.answered };
         storage::Task {
-            owner: Some(self.owner.clone()),
+            owner: Some(self.owner.to_record()),
             tool: self.tool.name.clone(),
             policy: Some(self.policy),
             created_at: self.created_at.0,
@@ -32,7 +35,7 @@ impl Task {
             questions: self.questions.iter().map(question).collect(),
             input_bytes: self.input_bytes,
             has_checkpoint: self.has_checkpoint,
-            own_tool: !self.tool.tenant.is_empty(),
+            own_tool: !self.tool.audience.is_everyone(),
             priority: self.priority,
             payload_bytes: self.payload_bytes,
             checkpoint_bytes: self.checkpoint_bytes,
@@ -62,7 +65,8 @@ impl Task {
         let question = |q: task::Question| Question { key: q.key, asked_at: LogTime(q.asked_at), answered: q.answered };
         Some(Self {
             id,
-            spec: TaskSpec::new(record.owner?, record.own_tool, &record.tool, record.policy?).into(),
+            spec: TaskSpec::new(Owner::from_record(record.owner?), record.own_tool, &record.tool, record.policy?)
+                .into(),
             created_at: LogTime(record.created_at),
             updated_at: LogTime(record.updated_at),
             remember_until: LogTime(record.remember_until),
@@ -95,7 +99,7 @@ impl Worker {
         storage::Worker {
             id: self.id.0,
             name: self.name.clone(),
-            tenant: self.tenant.clone(),
+            tenant: self.audience.name().to_owned(),
             node: self.node.0,
             epoch: self.epoch,
             revision: self.revision,
@@ -115,6 +119,7 @@ impl Worker {
         let attempt = |id: &storage::AttemptId| {
             Some(AttemptId { task: TaskId::from_bytes(&id.task_id)?, fence: Fence(id.fence) })
         };
+        let audience = Audience::from_name(&record.tenant);
         Some(Self {
             id: WorkerId(record.id),
             name: record.name,
@@ -124,8 +129,8 @@ impl Worker {
             slots: record.slots,
             attached: record.attached,
             silent_ms: record.silent_ms,
-            offers: record.offers.iter().map(|key| ListingKey::new(&record.tenant, key.kind(), &key.name)).collect(),
-            tenant: record.tenant,
+            offers: record.offers.iter().map(|key| ListingKey::new(&audience, key.kind(), &key.name)).collect(),
+            audience,
             offer_digest: record.offer_digest,
             offered_at: LogTime(record.offered_at),
             retry_safe_tools: record.retry_safe_tools.into_iter().collect(),

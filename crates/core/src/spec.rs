@@ -3,16 +3,15 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use taskraft_proto::storage::{Owner, Policy};
+use taskraft_proto::storage::Policy;
 
-use crate::ListingKey;
+use crate::{ListingKey, Owner};
 
 const MAX_KNOWN: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TaskSpec {
     pub owner: Owner,
-    /// Its tenant is empty, unless the tool is one that only the task's tenant has.
     pub tool: ListingKey,
     pub policy: Policy,
 }

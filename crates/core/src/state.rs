@@ -6,7 +6,9 @@ use taskraft_proto::storage::{CatalogEntry, Globals};
 use taskraft_proto::worker::Listing;
 
 use crate::spec::SpecInterner;
-use crate::{Catalog, ListingKey, LogTime, Phase, QuickMap, Task, TaskId, Tenancy, Worker, WorkerId};
+use crate::{
+    Audience, Catalog, ListingKey, LogTime, Phase, QuickMap, Task, TaskId, Tenancy, TenantId, Worker, WorkerId,
+};
 
 /// Everything that is alive, with the indexes that dispatch and sweeps need. Only the rules change it.
 #[derive(Debug, Default, PartialEq)]
@@ -21,7 +23,7 @@ pub struct State {
     tasks: BTreeMap<TaskId, Arc<Task>>,
     pub(crate) tenancy: Tenancy,
     /// By tenant. Nothing in it is empty.
-    queues: BTreeMap<String, Queues>,
+    queues: BTreeMap<TenantId, Queues>,
     running_by_tool: QuickMap<ListingKey, u64>,
     pub(crate) specs: SpecInterner,
     deadlines: BTreeSet<(LogTime, TaskId)>,
@@ -57,8 +59,9 @@ pub struct TaskCounts {
 impl State {
     /// Starts to rebuild the state from disk. The live tasks follow, through [`State::restore_task`].
     pub fn restore(globals: Globals, workers: Vec<Worker>, catalog: Vec<CatalogEntry>, tenancy: Tenancy) -> Self {
-        let keyed =
-            |entry: CatalogEntry| Some((ListingKey::of(&entry.tenant, entry.listing.as_ref()?), Arc::new(entry)));
+        let keyed = |entry: CatalogEntry| {
+            Some((ListingKey::of(&Audience::from_name(&entry.tenant), entry.listing.as_ref()?), Arc::new(entry)))
+        };
         Self {
             last_removal: LogTime(globals.last_removal),
             now: LogTime(globals.now),
@@ -148,7 +151,7 @@ impl State {
     }
 
     /// By tenant.
-    pub fn queues(&self) -> &BTreeMap<String, Queues> {
+    pub fn queues(&self) -> &BTreeMap<TenantId, Queues> {
         &self.queues
     }
 
@@ -168,8 +171,8 @@ impl State {
     }
 
     /// The listing, and the worker, that keep `offerer` from offering `listing` under its name.
-    pub fn rival_of(&self, offerer: WorkerId, tenant: &str, listing: &Listing) -> Option<(&Listing, &Worker)> {
-        let key = ListingKey::of(tenant, listing);
+    pub fn rival_of(&self, offerer: WorkerId, audience: &Audience, listing: &Listing) -> Option<(&Listing, &Worker)> {
+        let key = ListingKey::of(audience, listing);
         let listed = self.catalog.get(&key)?.listing.as_ref()?;
         if listed.provider == listing.provider || listed.provider.is_empty() || listing.provider.is_empty() {
             return None;

@@ -2,14 +2,13 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
-use crate::{AttemptId, ListingKey, LogTime, NodeId, TaskId, WorkerId};
+use crate::{AttemptId, Audience, ListingKey, LogTime, NodeId, TaskId, WorkerId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Worker {
     pub id: WorkerId,
     pub name: String,
-    /// The one tenant that it serves. Empty: all.
-    pub tenant: String,
+    pub audience: Audience,
     /// The node that holds, or last held, its stream.
     pub node: NodeId,
     pub epoch: u64,

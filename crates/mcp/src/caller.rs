@@ -1,6 +1,6 @@
 //! Who is calling, in which dialect, and what it can do.
 
-use taskraft_proto::storage::Owner;
+use taskraft_core::Owner;
 use taskraft_wire::{Object, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +46,7 @@ impl Caller {
 
     /// Who may list this caller's tasks: its owner, or with no authentication, its session alone.
     pub(crate) fn listing_scope(&self) -> Option<&[u8]> {
-        if self.owner.tenant.is_empty() { self.session.as_ref().map(|session| &session[..]) } else { Some(&[]) }
+        if self.owner.tenant.is_anonymous() { self.session.as_ref().map(|session| &session[..]) } else { Some(&[]) }
     }
 
     /// Names one of the session's requests, or with no id, the session.

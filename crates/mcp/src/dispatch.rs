@@ -11,8 +11,8 @@ use metrics::Histogram;
 use serde_json::value::RawValue;
 use taskraft_coordinator::Identity;
 use taskraft_coordinator::json::check_depth;
+use taskraft_core::Owner;
 use taskraft_proto::codes;
-use taskraft_proto::storage::Owner;
 use taskraft_wire::trace::{Span, SpanKind, TRACEPARENT};
 use taskraft_wire::{Message, Object, headers, names, response};
 
@@ -318,7 +318,7 @@ impl<'a> Post<'a> {
             *span = Span::start(known_method(method), SpanKind::Server, parent.as_deref());
             span.set("gen_ai.tool.name", || params.string("name").filter(|_| method == "tools/call"));
             span.set("taskraft.task.id", || params.string("taskId"));
-            span.set("taskraft.tenant", || Some(self.owner.tenant.clone()));
+            span.set("taskraft.tenant", || Some(self.owner.tenant.name().to_owned()));
         }
         let traceparent = span.traceparent();
         let parts = Params { json: params_json, members: &params, meta: &meta, traceparent: traceparent.as_deref() };
@@ -345,7 +345,7 @@ pub fn inspect(request: &HeaderMap, body: &[u8]) -> Vec<String> {
         Ok(Message::Request { id, method, params }) => {
             let params = Object::parse(params)?;
             let caller = modern_caller(
-                &Owner::default(),
+                &Owner::ANONYMOUS,
                 request,
                 &method,
                 &params,

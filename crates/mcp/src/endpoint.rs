@@ -8,6 +8,7 @@ use http::header::{self, HeaderMap, HeaderValue};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
+use taskraft_core::TenantId;
 use taskraft_proto::codes;
 use taskraft_wire::{RpcError, response};
 
@@ -91,12 +92,12 @@ async fn route(server: &Arc<Server>, request: Request<Incoming>) -> Response<Bod
     response
 }
 
-fn counter(server: &Arc<Server>, tenant: String) -> impl Fn(usize) -> Option<Permit> + Send + use<> {
+fn counter(server: &Arc<Server>, tenant: TenantId) -> impl Fn(usize) -> Option<Permit> + Send + use<> {
     let server = server.clone();
     move |bytes| server.coordinator.get()?.count_bytes(&tenant, bytes)
 }
 
-fn claim(server: &Server, tenant: &str, bytes: usize) -> Result<Option<Permit>, Refusal> {
+fn claim(server: &Server, tenant: &TenantId, bytes: usize) -> Result<Option<Permit>, Refusal> {
     server.coordinator.get().map(|coordinator| coordinator.claim_bytes(tenant, bytes)).transpose()
 }
 

@@ -56,7 +56,7 @@ impl Exchange<'_> {
     /// Charges the request to its tenant's budgets. Answers and cancels of live tasks are free, since they end work.
     pub(crate) async fn take_turn(&self) -> Result<(), Refusal> {
         let (owner, coordinator) = (&self.caller.owner, self.coordinator);
-        if owner.tenant.is_empty() {
+        if owner.tenant.is_anonymous() {
             return Ok(());
         }
         let is_live = |id: Option<TaskId>| {
@@ -102,7 +102,7 @@ impl Exchange<'_> {
             params: Bytes::copy_from_slice(self.params_json.as_bytes()),
             client_capabilities: Bytes::copy_from_slice(self.caller.capabilities.as_bytes()),
             protocol_version: self.caller.version.name().to_owned(),
-            tenant: self.caller.owner.tenant.clone(),
+            tenant: self.caller.owner.tenant.name().to_owned(),
             traceparent: self.traceparent.unwrap_or_default().to_owned(),
         }
     }

@@ -43,7 +43,7 @@ impl EndedFilter<'_> {
 pub(crate) fn key(task: &Task) -> Vec<u8> {
     let group = EndedFilter {
         end: task.end().unwrap_or_default(),
-        tenant: Some(&task.owner.tenant),
+        tenant: Some(task.owner.tenant.name()),
         tool: Some(&task.tool.name),
     };
     let mut key = group.prefix();

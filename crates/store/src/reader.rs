@@ -87,7 +87,7 @@ impl Reader<'_> {
         let is_wanted = |task: &Task| {
             task.end() == Some(group.end)
                 && ids.contains(&task.id)
-                && group.tenant.is_none_or(|tenant| tenant == task.owner.tenant)
+                && group.tenant.is_none_or(|tenant| tenant == task.owner.tenant.name())
                 && group.tool.is_none_or(|tool| tool == task.tool.name)
         };
         let (mut found, db) = self.recent(|recent| {

@@ -11,7 +11,7 @@ use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, ReadOptions, WriteBatch, WriteOptions,
 };
 use taskraft_core::{
-    Archive, Changes, ListingKey, LogTime, Payload, QuickMap, State, Task, TaskId, Tenancy, Usage, Worker,
+    Archive, Changes, ListingKey, LogTime, Payload, QuickMap, State, Task, TaskId, Tenancy, TenantId, Usage, Worker,
 };
 use taskraft_proto::storage::{Applied, Globals};
 
@@ -59,7 +59,7 @@ fn payload_key(id: TaskId, payload: Payload) -> [u8; TaskId::LEN + 5] {
 }
 
 fn catalog_key(key: &ListingKey) -> Vec<u8> {
-    [b"c", key.tenant.as_bytes(), &[0, key.kind as u8], key.name.as_bytes()].concat()
+    [b"c", key.audience.name().as_bytes(), &[0, key.kind as u8], key.name.as_bytes()].concat()
 }
 
 fn named_key(prefix: u8, name: &str) -> Vec<u8> {
@@ -247,19 +247,27 @@ impl StateDb {
         Ok(self.get(Table::Meta, GLOBALS, |bytes| decode(bytes, "clock"))?.unwrap_or_default())
     }
 
-    fn load_named<M: Message + Default, T: FromIterator<(String, M)>>(&self, prefix: u8) -> Result<T> {
+    fn load_named<K, M: Message + Default, T: FromIterator<(K, M)>>(
+        &self,
+        prefix: u8,
+        key_of: fn(&str) -> K,
+    ) -> Result<T> {
         let mut all = Vec::new();
         self.each(Table::Meta, (&[prefix], &[prefix + 1]), |key, value| {
             decode(value, "tenant's record")
-                .map(|record| all.push((String::from_utf8_lossy(&key[1..]).into_owned(), record)))
+                .map(|record| all.push((key_of(&String::from_utf8_lossy(&key[1..])), record)))
         })?;
         Ok(all.into_iter().collect())
     }
 
     fn load_tenancy(&self) -> Result<Tenancy> {
-        let ended: Vec<(String, u64)> = self.load_named(b'u')?;
+        let ended: Vec<(TenantId, u64)> = self.load_named(b'u', TenantId::from_name)?;
         let usage = ended.into_iter().map(|(tenant, ended_bytes)| (tenant, Usage { ended_bytes, ..Usage::default() }));
-        Ok(Tenancy { tenants: self.load_named(b't')?, keys: self.load_named(b'k')?, usage: usage.collect() })
+        Ok(Tenancy {
+            tenants: self.load_named(b't', TenantId::from_name)?,
+            keys: self.load_named(b'k', str::to_owned)?,
+            usage: usage.collect(),
+        })
     }
 
     pub(crate) fn load(&self) -> Result<State> {
@@ -362,13 +370,13 @@ impl StateDb {
             set(Table::Meta, &catalog_key(key), entry.as_deref().map(Message::encode_to_vec).as_deref());
         }
         for (name, tenant) in &changes.tenants {
-            set(Table::Meta, &named_key(b't', name), tenant.as_ref().map(Message::encode_to_vec).as_deref());
+            set(Table::Meta, &named_key(b't', name.name()), tenant.as_ref().map(Message::encode_to_vec).as_deref());
         }
         for (id, key) in &changes.api_keys {
             set(Table::Meta, &named_key(b'k', id), Some(&key.encode_to_vec()));
         }
         for (tenant, bytes) in &changes.ended_bytes {
-            set(Table::Meta, &named_key(b'u', tenant), (*bytes > 0).then(|| bytes.encode_to_vec()).as_deref());
+            set(Table::Meta, &named_key(b'u', tenant.name()), (*bytes > 0).then(|| bytes.encode_to_vec()).as_deref());
         }
         if let Some(globals) = &changes.globals {
             set(Table::Meta, GLOBALS, Some(&globals.encode_to_vec()));

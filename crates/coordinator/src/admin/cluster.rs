@@ -46,7 +46,7 @@ fn worker_status(worker: &Worker) -> admin::Worker {
 }
 
 fn state_status(state: &State) -> admin::GetStatusResponse {
-    let shared_tools = state.catalog().keys().filter(|key| key.kind == Kind::Tool && key.tenant.is_empty());
+    let shared_tools = state.catalog().keys().filter(|key| key.kind == Kind::Tool && key.audience.is_everyone());
     admin::GetStatusResponse {
         workers: state.workers().map(worker_status).collect(),
         tools: shared_tools.map(|key| key.name.clone()).collect(),

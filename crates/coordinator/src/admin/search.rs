@@ -37,7 +37,7 @@ fn search(
         replica.read(|state| {
             for task in state.tasks_before(before).take(AT_ONCE).take_while(|task| task.id >= ids.start) {
                 next = Some(task.id);
-                if tenant.is_none_or(|tenant| tenant == task.owner.tenant)
+                if tenant.is_none_or(|tenant| tenant == task.owner.tenant.name())
                     && tool.is_none_or(|tool| tool == task.tool.name)
                     && wants(asked, state_of(task))
                 {

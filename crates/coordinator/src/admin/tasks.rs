@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use serde_json::value::RawValue;
-use taskraft_core::{End, Payload, Phase, Task, TaskId};
+use taskraft_core::{End, Payload, Phase, Task, TaskId, TenantId};
 use taskraft_proto::admin::{self, TaskEvent, task::State, task_event::Kind};
 use taskraft_proto::worker::{Answer, Call, Failure};
 use tonic::Status;
@@ -30,7 +30,7 @@ pub(super) fn state_of(task: &Task) -> State {
 fn summary(task: &Task, message: String, worker: String) -> admin::Task {
     admin::Task {
         id: task.id.to_string(),
-        tenant: task.owner.tenant.clone(),
+        tenant: task.owner.tenant.name().to_owned(),
         subject: task.owner.subject.clone(),
         tool: task.tool.name.clone(),
         state: state_of(task).into(),
@@ -137,7 +137,8 @@ impl Acts {
     }
 
     pub(super) async fn watch_task(self, asked: admin::GetTaskRequest) -> Result<Stream<admin::TaskDetail>, Status> {
-        let (room, watch) = (self.coordinator.claim_stream("")?, self.coordinator.watch(vec![parse(&asked.id)?]));
+        let (room, watch) =
+            (self.coordinator.claim_stream(&TenantId::ANONYMOUS)?, self.coordinator.watch(vec![parse(&asked.id)?]));
         let shared = Arc::new((self, asked, watch, room));
         let changes = futures::stream::try_unfold(None, move |last: Option<admin::TaskDetail>| {
             let shared = shared.clone();
@@ -170,7 +171,7 @@ impl Acts {
         if !self.coordinator.cancel_as(&task.owner, task.id, true).await?.1 {
             return Err(Status::failed_precondition("the task had already ended"));
         }
-        audit::act(&self.by.name(), "cancel task", &task.id.to_string(), &task.owner.tenant);
+        audit::act(&self.by.name(), "cancel task", &task.id.to_string(), task.owner.tenant.name());
         self.summary_of(task.id)
     }
 
@@ -199,7 +200,7 @@ impl Acts {
             idempotency_key: None,
             priority: old.priority,
             retention: None,
-            origin: (!old.owner.tenant.is_empty()).then(|| (&[][..], String::new())),
+            origin: (!old.owner.tenant.is_anonymous()).then(|| (&[][..], String::new())),
             answers: Vec::new(),
             retry_of: Some(old.id),
         });

@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use taskraft_core::State;
+use taskraft_core::{State, TenantId};
 use taskraft_proto::admin::{self, Key, Quotas, Role, ToolFilter};
 use taskraft_proto::storage::{self, ApiKey, RevokeKey, SetTenant, command::Kind, outcome::Code};
 use tonic::Status;
@@ -18,10 +18,10 @@ fn unknown_tenant(name: &str) -> Status {
 }
 
 impl Acts {
-    fn describe(&self, state: &State, name: &str) -> admin::Tenant {
+    fn describe(&self, state: &State, name: &TenantId) -> admin::Tenant {
         let usage = state.tenancy().usage_of(name);
         admin::Tenant {
-            name: name.to_owned(),
+            name: name.name().to_owned(),
             quotas: Some(self.coordinator.settings.default_quotas.of(state, name).into()),
             tools: state.tenancy().tenants.get(name).and_then(|tenant| tenant.tools.clone()),
             open_tasks: usage.open,
@@ -49,8 +49,8 @@ impl Acts {
         if given.weight == Some(0) {
             return Err(Status::invalid_argument("the weight must be at least 1"));
         }
-        let look =
-            |state: &State| (state.tenancy().tenants.get(&name).cloned(), state.tenancy().usage.contains_key(&name));
+        let id = TenantId::from_name(&name);
+        let look = |state: &State| (state.tenancy().tenants.get(&id).cloned(), state.tenancy().usage.contains_key(&id));
         let old = match self.read(look).await? {
             (Some(_), _) if is_new => {
                 return Err(Status::already_exists(format!("the tenant {name:?} exists already")));
@@ -82,11 +82,13 @@ impl Acts {
             return Err(Status::aborted("someone else changed the tenant at the same time; try again"));
         }
         audit::act(&self.by.name(), if is_new { "create tenant" } else { "update tenant" }, &name, &details);
-        Ok(self.coordinator.group.replica().read(|state| self.describe(state, &name)))
+        Ok(self.coordinator.group.replica().read(|state| self.describe(state, &id)))
     }
 
     pub(super) async fn delete_tenant(&self, name: String) -> Result<(), Status> {
-        let version = self.read(|state| state.tenancy().tenants.get(&name).map(|tenant| tenant.version)).await?;
+        let version = self
+            .read(|state| state.tenancy().tenants.get(&TenantId::from_name(&name)).map(|tenant| tenant.version))
+            .await?;
         let delete =
             SetTenant { replaces: version.ok_or_else(|| unknown_tenant(&name))?, name: name.clone(), tenant: None };
         match self.commit(Kind::SetTenant(delete)).await? {
@@ -105,7 +107,7 @@ impl Acts {
         self.read(|state| {
             // A tenant that only OAuth tokens name has no record, and is known by what it uses.
             let names =
-                state.tenancy().tenants.keys().chain(state.tenancy().usage.keys()).filter(|name| **name > after);
+                state.tenancy().tenants.keys().chain(state.tenancy().usage.keys()).filter(|name| *name.name() > *after);
             let names: std::collections::BTreeSet<_> = names.collect();
             let tenants: Vec<_> = names.iter().take(PAGE).map(|name| self.describe(state, name)).collect();
             let next_page_token = tenants.get(PAGE - 1).map(|last| last.name.clone()).unwrap_or_default();

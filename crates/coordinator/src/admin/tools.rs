@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Bound;
 
-use taskraft_core::ListingKey;
+use taskraft_core::{Audience, ListingKey};
 use taskraft_proto::admin;
 use taskraft_proto::storage::{RemoveTool, command, outcome::Code};
 use taskraft_proto::worker::listing::Kind;
@@ -17,7 +17,7 @@ impl Acts {
         self.has_quorum().await;
         // A tenant's name has no control character.
         let (tenant, name) = page_token.split_once('\n').unwrap_or_default();
-        let rest = (Bound::Excluded(ListingKey::new(tenant, Kind::Tool, name)), Bound::Unbounded);
+        let rest = (Bound::Excluded(ListingKey::new(&Audience::from_name(tenant), Kind::Tool, name)), Bound::Unbounded);
         let tools: Vec<_> = self.coordinator.group.replica().read(|state| {
             let mut queued: HashMap<_, u64> = HashMap::new();
             for (tool, queue) in state.queues().values().flatten() {
@@ -28,7 +28,7 @@ impl Acts {
                 let options = entry.listing.as_ref().and_then(|listing| listing.options.clone()).unwrap_or_default();
                 admin::Tool {
                     name: key.name.clone(),
-                    tenant: key.tenant.clone(),
+                    tenant: key.audience.name().to_owned(),
                     mode: options.mode().as_str_name().trim_start_matches("MODE_").to_lowercase(),
                     retry_safe: options.retry_safe,
                     workers: state.offering(key).count() as u32,
@@ -47,7 +47,7 @@ impl Acts {
         &self,
         asked: admin::RemoveToolRequest,
     ) -> Result<admin::RemoveToolResponse, Status> {
-        let key = ListingKey::new(&asked.tenant, Kind::Tool, &asked.name);
+        let key = ListingKey::new(&Audience::from_name(&asked.tenant), Kind::Tool, &asked.name);
         if !self.read(|state| state.catalog().contains_key(&key)).await? {
             return Err(Status::not_found(format!("there is no tool {:?}", asked.name)));
         }
@@ -56,7 +56,7 @@ impl Acts {
         {
             return Err(Status::failed_precondition("a worker still offers the tool. Stop it first"));
         }
-        audit::act(&self.by.name(), "remove tool", &key.name, &key.tenant);
+        audit::act(&self.by.name(), "remove tool", &key.name, key.audience.name());
         Ok(admin::RemoveToolResponse {})
     }
 }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use taskraft_core::TaskId;
+use taskraft_core::Owner;
+use taskraft_core::{TaskId, TenantId};
 use taskraft_proto::peer::Rates;
-use taskraft_proto::storage::Owner;
 use tokio::time::Instant;
 
 use crate::{Coordinator, Refusal, Status, audit};
@@ -42,10 +42,10 @@ struct Meter {
 }
 
 #[derive(Default)]
-pub(crate) struct Meters(Mutex<HashMap<String, [Meter; 2]>>);
+pub(crate) struct Meters(Mutex<HashMap<TenantId, [Meter; 2]>>);
 
 /// A request that waits.
-struct Held<'a>(&'a Meters, &'a str, Budget);
+struct Held<'a>(&'a Meters, &'a TenantId, Budget);
 
 impl Drop for Held<'_> {
     fn drop(&mut self) {
@@ -62,11 +62,11 @@ enum Turn<'a> {
 }
 
 impl Meters {
-    fn take<'a>(&'a self, tenant: &'a str, budget: Budget, rate: u64, nodes: usize, max_held: usize) -> Turn<'a> {
+    fn take<'a>(&'a self, tenant: &'a TenantId, budget: Budget, rate: u64, nodes: usize, max_held: usize) -> Turn<'a> {
         let (now, mut all) = (Instant::now(), self.0.lock());
         let rested = now.checked_sub(BURST).unwrap_or(now);
         let meter = &mut all
-            .entry(tenant.to_owned())
+            .entry(tenant.clone())
             .or_insert([Meter { share: None, next_turn: rested, asked: 0, held: 0 }; 2])[budget as usize];
         meter.asked = meter.asked.saturating_add(1);
         let share = meter.share.unwrap_or(1.0 / nodes as f64);
@@ -102,7 +102,7 @@ impl Meters {
         };
         all.iter_mut()
             .map(|(tenant, [polls, creates])| Rates {
-                tenant: tenant.clone(),
+                tenant: tenant.name().to_owned(),
                 polls: rate(polls),
                 creates: rate(creates),
             })
@@ -112,7 +112,7 @@ impl Meters {
     pub(super) fn set_shares(&self, shares: &[Rates]) {
         let mut all = self.0.lock();
         for given in shares {
-            if let Some([polls, creates]) = all.get_mut(&given.tenant) {
+            if let Some([polls, creates]) = all.get_mut(&TenantId::from_name(&given.tenant)) {
                 [polls.share, creates.share] =
                     [given.polls, given.creates].map(|share| Some(share).filter(|share| (1e-3..=1.0).contains(share)));
             }
@@ -121,8 +121,8 @@ impl Meters {
 }
 
 impl Coordinator {
-    fn take_turn<'a>(&'a self, tenant: &'a str, budget: Budget) -> (Turn<'a>, u64) {
-        if tenant.is_empty() {
+    fn take_turn<'a>(&'a self, tenant: &'a TenantId, budget: Budget) -> (Turn<'a>, u64) {
+        if tenant.is_anonymous() {
             return (Turn::Now, 0);
         }
         let quotas = self.quotas(tenant);
@@ -139,7 +139,7 @@ impl Coordinator {
             (Turn::At(turn, held), _) => (turn, held),
             (_, rate) => {
                 let why = format!("The tenant is over its poll_rate of {rate} a second, and has too many polls held");
-                audit::refusal(&owner.tenant, "a poll", &why);
+                audit::refusal(owner.tenant.name(), "a poll", &why);
                 return Err(Refusal::Busy(why));
             }
         };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use taskraft_core::QuickMap;
+use taskraft_core::{QuickMap, TenantId};
 
 use crate::{Coordinator, Refusal, Settings, audit};
 
@@ -20,7 +20,7 @@ const SETTINGS: [&str; 3] = ["max_streams", "max_buffered_bytes", "max_pending_c
 struct Taken {
     total: [usize; 3],
     peak: [usize; 3],
-    by_tenant: QuickMap<String, [usize; 3]>,
+    by_tenant: QuickMap<TenantId, [usize; 3]>,
 }
 
 pub(crate) struct Room {
@@ -31,7 +31,7 @@ pub(crate) struct Room {
 /// Room that is given back when this is dropped.
 pub struct Permit {
     room: Arc<Room>,
-    tenant: String,
+    tenant: TenantId,
     resource: usize,
     amount: usize,
 }
@@ -46,7 +46,7 @@ impl Room {
 
     fn take(
         self: &Arc<Self>,
-        tenant: &str,
+        tenant: &TenantId,
         resource: Resource,
         amount: usize,
         by_force: bool,
@@ -54,20 +54,28 @@ impl Room {
         let (resource, mut taken) = (resource as usize, self.taken.lock());
         let (limit, own) = (self.limits[resource], taken.by_tenant.get(tenant).map_or(0, |own| own[resource]));
         // A tenant that holds nothing can always have one, so the node keeps answering those who ask little.
-        if !by_force && own > 0 && (taken.total[resource] >= limit || !tenant.is_empty() && own >= limit.div_ceil(4)) {
+        if !by_force
+            && own > 0
+            && (taken.total[resource] >= limit || !tenant.is_anonymous() && own >= limit.div_ceil(4))
+        {
             drop(taken);
             let why =
                 format!("This node is at its limit {} = {limit}, of which a tenant gets a quarter", SETTINGS[resource]);
-            audit::refusal(tenant, SETTINGS[resource], &why);
+            audit::refusal(tenant.name(), SETTINGS[resource], &why);
             return Err(Refusal::Busy(why));
         }
         taken.total[resource] += amount;
         taken.peak[resource] = taken.peak[resource].max(taken.total[resource]);
-        taken.by_tenant.entry(tenant.to_owned()).or_default()[resource] += amount;
-        Ok(Permit { room: self.clone(), tenant: tenant.to_owned(), resource, amount })
+        taken.by_tenant.entry(tenant.clone()).or_default()[resource] += amount;
+        Ok(Permit { room: self.clone(), tenant: tenant.clone(), resource, amount })
     }
 
-    pub(crate) fn claim(self: &Arc<Self>, tenant: &str, resource: Resource, amount: usize) -> Result<Permit, Refusal> {
+    pub(crate) fn claim(
+        self: &Arc<Self>,
+        tenant: &TenantId,
+        resource: Resource,
+        amount: usize,
+    ) -> Result<Permit, Refusal> {
         self.take(tenant, resource, amount, false)
     }
 
@@ -96,17 +104,17 @@ impl Drop for Permit {
 
 impl Coordinator {
     /// Room for a request that stays open.
-    pub fn claim_stream(&self, tenant: &str) -> Result<Permit, Refusal> {
+    pub fn claim_stream(&self, tenant: &TenantId) -> Result<Permit, Refusal> {
         self.room.claim(tenant, Resource::Streams, 1)
     }
 
     /// Room for a request's body.
-    pub fn claim_bytes(&self, tenant: &str, bytes: usize) -> Result<Permit, Refusal> {
+    pub fn claim_bytes(&self, tenant: &TenantId, bytes: usize) -> Result<Permit, Refusal> {
         self.room.claim(tenant, Resource::Bytes, bytes)
     }
 
     /// Counts a response that is made already. It is the tenant's next request that is refused.
-    pub fn count_bytes(&self, tenant: &str, bytes: usize) -> Option<Permit> {
+    pub fn count_bytes(&self, tenant: &TenantId, bytes: usize) -> Option<Permit> {
         self.room.take(tenant, Resource::Bytes, bytes, true).ok()
     }
 }

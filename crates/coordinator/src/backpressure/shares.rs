@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use taskraft_core::TenantId;
 use taskraft_proto::peer::{Allowance, LoadReport, Rates};
 use taskraft_raft::{Lane, next_tick};
 
@@ -62,7 +63,7 @@ impl Coordinator {
             let total = |budget: usize| {
                 reports.values().filter_map(|known| known.demand.get(&own.tenant)).map(|rates| rates[budget]).sum()
             };
-            let quotas = self.quotas(&own.tenant);
+            let quotas = self.quotas(&TenantId::from_name(&own.tenant));
             let (polls, creates) = (
                 share(own.polls, total(0), quotas.poll_rate, nodes),
                 share(own.creates, total(1), quotas.create_rate, nodes),

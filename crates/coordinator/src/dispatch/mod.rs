@@ -8,7 +8,9 @@ mod slots;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use taskraft_core::{Fence, ListingKey, LogTime, QueuePosition, Queues, QuickMap, State, Task, TaskId, WorkerId};
+use taskraft_core::{
+    Fence, ListingKey, LogTime, QueuePosition, Queues, QuickMap, State, Task, TaskId, TenantId, WorkerId,
+};
 use taskraft_proto::storage::{Assign, Command, command::Kind};
 use taskraft_raft::Planner;
 
@@ -25,7 +27,7 @@ const UNIT: u64 = 1 << 24;
 /// An assignment that is proposed and not yet applied, which the state does not show.
 struct Promised {
     worker: WorkerId,
-    tenant: String,
+    tenant: TenantId,
     tool: ListingKey,
 }
 
@@ -33,21 +35,21 @@ pub(crate) struct Dispatcher {
     defaults: Quotas,
     promised: QuickMap<TaskId, Promised>,
     /// How much each waiting tenant has been served, for its weight.
-    served: QuickMap<String, u64>,
+    served: QuickMap<TenantId, u64>,
 }
 
 /// How many tasks of each tenant and tool will be running, beyond what the state shows.
 #[derive(Default)]
 struct Shift {
-    tenants: QuickMap<String, i64>,
+    tenants: QuickMap<TenantId, i64>,
     tools: QuickMap<ListingKey, i64>,
 }
 
 impl Shift {
-    fn add(&mut self, tenant: &str, tool: &ListingKey, by: i64) {
+    fn add(&mut self, tenant: &TenantId, tool: &ListingKey, by: i64) {
         match self.tenants.get_mut(tenant) {
             Some(count) => *count += by,
-            None => drop(self.tenants.insert(tenant.to_owned(), by)),
+            None => drop(self.tenants.insert(tenant.clone(), by)),
         }
         match self.tools.get_mut(tool) {
             Some(count) => *count += by,
@@ -69,7 +71,7 @@ struct Plan<'a> {
 type Line<'a> = Vec<(&'a ListingKey, std::iter::Peekable<Box<dyn Iterator<Item = &'a QueuePosition> + 'a>>)>;
 
 impl<'a> Plan<'a> {
-    fn running(&self, tenant: &str) -> u64 {
+    fn running(&self, tenant: &TenantId) -> u64 {
         self.state
             .tenancy()
             .usage_of(tenant)
@@ -77,7 +79,7 @@ impl<'a> Plan<'a> {
             .saturating_add_signed(self.shift.tenants.get(tenant).copied().unwrap_or(0))
     }
 
-    fn may_start(&self, tenant: &str, tool: &ListingKey) -> bool {
+    fn may_start(&self, tenant: &TenantId, tool: &ListingKey) -> bool {
         let with_tool =
             self.state.running_with(tool).saturating_add_signed(self.shift.tools.get(tool).copied().unwrap_or(0));
         !is_full(self.running(tenant), self.defaults.of(self.state, tenant).max_running)
@@ -86,7 +88,7 @@ impl<'a> Plan<'a> {
     }
 
     /// `task` is `None` if it is being created in this entry.
-    fn place(&mut self, id: TaskId, task: Option<&'a Task>, tenant: &str, tool: &ListingKey) -> bool {
+    fn place(&mut self, id: TaskId, task: Option<&'a Task>, tenant: &TenantId, tool: &ListingKey) -> bool {
         let Some(worker) = self.slots.take(tool, task) else { return false };
         self.shift.add(tenant, tool, 1);
         let assign = Assign {
@@ -96,7 +98,7 @@ impl<'a> Plan<'a> {
             max_running: self.defaults.of(self.state, tenant).max_running,
             concurrency: self.state.concurrency_of(tool),
         };
-        self.assignments.push((assign, id, Promised { worker, tenant: tenant.to_owned(), tool: tool.clone() }));
+        self.assignments.push((assign, id, Promised { worker, tenant: tenant.clone(), tool: tool.clone() }));
         true
     }
 
@@ -115,17 +117,18 @@ impl<'a> Plan<'a> {
     }
 
     /// Returns false if it stopped at a bound, with tasks left that could run.
-    fn place_queued(&mut self, now: LogTime, served: &mut QuickMap<String, u64>) -> bool {
+    fn place_queued(&mut self, now: LogTime, served: &mut QuickMap<TenantId, u64>) -> bool {
         let state = self.state;
         // A tenant that starts to wait is owed nothing for the time before.
         served.retain(|tenant, _| state.queues().contains_key(tenant));
-        let can_start = |(tenant, queues): &(&String, &Queues)| queues.keys().any(|tool| self.may_start(tenant, tool));
+        let can_start =
+            |(tenant, queues): &(&TenantId, &Queues)| queues.keys().any(|tool| self.may_start(tenant, tool));
         let waiting: Vec<_> = state.queues().iter().filter(can_start).collect();
         let least = waiting.iter().filter_map(|(tenant, _)| served.get(*tenant).copied()).min().unwrap_or(0);
         let mut lines: Vec<_> = waiting.iter().map(|(tenant, queues)| (*tenant, self.line(queues, now))).collect();
-        let weight = |plan: &Self, tenant: &str| plan.defaults.of(state, tenant).weight.min(UNIT);
+        let weight = |plan: &Self, tenant: &TenantId| plan.defaults.of(state, tenant).weight.min(UNIT);
         let rank =
-            |plan: &Self, tenant: &str, served: u64| (plan.running(tenant) * UNIT / weight(plan, tenant), served);
+            |plan: &Self, tenant: &TenantId, served: u64| (plan.running(tenant) * UNIT / weight(plan, tenant), served);
         let mut order = BinaryHeap::new();
         for (index, (tenant, _)) in lines.iter().enumerate() {
             order.push(Reverse((
@@ -192,7 +195,7 @@ impl Planner for Dispatcher {
                 if let Some(Kind::Create(create)) = &command.kind
                     && let Some(id) = TaskId::from_bytes(&create.task_id).filter(|id| state.task(*id).is_none())
                 {
-                    let tenant = create.owner.as_ref().map_or("", |owner| &owner.tenant);
+                    let tenant = &TenantId::from_name(create.owner.as_ref().map_or("", |owner| &owner.tenant));
                     let tool = ListingKey::tool(tenant, create.own_tool, &create.tool);
                     if plan.may_start(tenant, &tool) {
                         plan.place(id, None, tenant, &tool);

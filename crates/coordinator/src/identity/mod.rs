@@ -4,9 +4,9 @@ mod oauth;
 
 use std::time::{Duration, SystemTime};
 
-use taskraft_core::State;
+use taskraft_core::Owner;
+use taskraft_core::{State, TenantId};
 use taskraft_proto::admin::{Key, Role};
-use taskraft_proto::storage::Owner;
 
 pub(crate) use self::oauth::Issuer;
 pub use self::oauth::OAuth;
@@ -34,7 +34,7 @@ enum Credential {
 
 impl Identity {
     pub fn anonymous() -> Self {
-        Self { owner: Owner::default(), credential: Credential::None }
+        Self { owner: Owner::ANONYMOUS, credential: Credential::None }
     }
 
     pub fn is_anonymous(&self) -> bool {
@@ -47,7 +47,7 @@ impl Identity {
             Credential::None => "anonymous".to_owned(),
             Credential::AdminToken => "TASKRAFT_ADMIN_TOKEN".to_owned(),
             Credential::Key(id) => format!("key {id}"),
-            Credential::OAuth { .. } => format!("{} of {}", self.owner.subject, self.owner.tenant),
+            Credential::OAuth { .. } => format!("{} of {}", self.owner.subject, self.owner.tenant.name()),
         }
     }
 }
@@ -114,7 +114,7 @@ impl Coordinator {
         let unknown = || Refusal::BadToken("it is not known");
         let digest = blake3::hash(token.as_bytes());
         if digest == admin_digest {
-            return Ok((Identity { owner: Owner::default(), credential: Credential::AdminToken }, Role::Admin));
+            return Ok((Identity { owner: Owner::ANONYMOUS, credential: Credential::AdminToken }, Role::Admin));
         }
         let Some((id, _)) = token.strip_prefix(KEY_PREFIX).and_then(|rest| rest.split_once('_')) else {
             let (owner, expires_at) = Box::pin(self.issuer.as_ref().ok_or_else(unknown)?.verify(token, digest)).await?;
@@ -131,7 +131,10 @@ impl Coordinator {
         }
         let role = key.role();
         Ok((
-            Identity { owner: Owner { tenant: key.tenant, subject: key.subject }, credential: Credential::Key(key.id) },
+            Identity {
+                owner: Owner { tenant: TenantId::from_name(&key.tenant), subject: key.subject },
+                credential: Credential::Key(key.id),
+            },
             role,
         ))
     }

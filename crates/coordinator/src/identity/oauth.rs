@@ -9,7 +9,7 @@ use jsonwebtoken::jwk::{AlgorithmParameters, Jwk};
 use jsonwebtoken::{DecodingKey, Validation};
 use parking_lot::RwLock;
 use serde_json::Value;
-use taskraft_proto::storage::Owner;
+use taskraft_core::{Owner, TenantId};
 
 use super::is_valid_name;
 use crate::Refusal;
@@ -174,6 +174,9 @@ impl Issuer {
         let tenant = claim(&self.settings.tenant_claim).ok_or(Refusal::BadToken("it names no tenant"))?;
         let subject = claim(&self.settings.subject_claim).ok_or(Refusal::BadToken("it names no subject"))?;
         let expiry = (claims["exp"].as_f64().unwrap_or(0.0) as u64).min(1 << 40) + LEEWAY_SECONDS;
-        Ok((Owner { tenant, subject }, SystemTime::UNIX_EPOCH + Duration::from_secs(expiry)))
+        Ok((
+            Owner { tenant: TenantId::from_name(&tenant), subject },
+            SystemTime::UNIX_EPOCH + Duration::from_secs(expiry),
+        ))
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use prost::Message;
-use taskraft_core::{AttemptId, WorkerId};
+use taskraft_core::{AttemptId, Audience, TenantId, WorkerId};
 use taskraft_proto::storage::{Attach, Detach, RemoveWorker, command, outcome::Code};
 use taskraft_proto::worker::{
     Attached, Hello, NodeMessage, Offer, OfferAccepted, WorkerMessage, Write, WriteAck, node_message, worker_message,
@@ -46,8 +46,7 @@ struct Session {
     worker: WorkerId,
     epoch: u64,
     name: String,
-    /// The one tenant that it serves. Empty: all.
-    tenant: String,
+    audience: Audience,
     outbound: Outbound,
     deliveries: Deliveries,
     direct_calls: DirectCalls,
@@ -104,7 +103,7 @@ impl Session {
             worker,
             epoch,
             name: hello.name[..hello.name.floor_char_boundary(MAX_NAME_BYTES)].to_owned(),
-            tenant: identity.owner.tenant.clone(),
+            audience: Audience::only(&identity.owner.tenant),
             outbound,
             deliveries: Deliveries::new(worker, epoch, hello.held.iter().filter_map(AttemptId::from_wire)),
             direct_calls: DirectCalls::default(),
@@ -185,7 +184,7 @@ impl Session {
                 hints = inbox.next() => self.deliver(hints).await?,
                 dispatch = dispatches.recv(), if may_get_calls => {
                     may_get_calls = dispatch.is_some();
-                    if let Some(call) = dispatch.and_then(|dispatch| self.direct_calls.open(dispatch, self.tenant.is_empty())) {
+                    if let Some(call) = dispatch.and_then(|dispatch| self.direct_calls.open(dispatch, self.audience.is_everyone())) {
                         self.send(node_message::Kind::DirectCall(call)).await?;
                     }
                 }
@@ -203,10 +202,12 @@ impl Session {
     async fn commit_offer(&mut self, offer: Offer) -> Result<u64, Status> {
         worker_input::check_offer(&offer).map_err(Status::invalid_argument)?;
         let (group, revision) = (&self.coordinator.group, offer.revision);
-        let _room = self.coordinator.claim_bytes(&self.tenant, offer.encoded_len())?;
+        let _room = self
+            .coordinator
+            .claim_bytes(self.audience.tenant().unwrap_or(&TenantId::ANONYMOUS), offer.encoded_len())?;
         group
             .replica()
-            .read(|state| crate::quotas::check_offer_fits(state, &self.tenant, self.worker, &offer))
+            .read(|state| crate::quotas::check_offer_fits(state, &self.audience, self.worker, &offer))
             .map_err(Status::invalid_argument)?;
         let listings = Offer { listings: offer.listings.clone(), ..Offer::default() };
         let attach = Attach {
@@ -215,7 +216,7 @@ impl Session {
             node: group.id().0,
             proposed_at: group.now().0,
             name: self.name.clone(),
-            tenant: self.tenant.clone(),
+            tenant: self.audience.name().to_owned(),
             offer_digest: blake3::hash(&listings.encode_to_vec()).as_bytes().to_vec().into(),
             offer: Some(offer),
         };
@@ -225,7 +226,7 @@ impl Session {
                 let clash = listings
                     .listings
                     .iter()
-                    .find_map(|ours| Some((ours, state.rival_of(self.worker, &self.tenant, ours)?)));
+                    .find_map(|ours| Some((ours, state.rival_of(self.worker, &self.audience, ours)?)));
                 let Some((ours, (theirs, rival))) = clash else { return unavailable("a name was taken a moment ago") };
                 Status::already_exists(format!(
                     "{} is offered by \"{}\" on the worker {}, so \"{}\" cannot offer it too",

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use taskraft_core::{End, LogTime, Task, TaskId};
+use taskraft_core::{End, LogTime, Task, TaskId, TenantId};
 use taskraft_proto::codes;
 use taskraft_proto::storage::{Cancel, Create, Idempotency, Owner, Policy, Respond, command::Kind, outcome::Code};
 use taskraft_proto::worker::Answer;
@@ -157,7 +157,7 @@ impl World {
         self.cluster.take_ended().iter().for_each(|task| self.check_end(task));
         let state = &self.cluster.state;
         assert!(state.workers().all(|worker| worker.busy_slots() <= worker.slots as usize));
-        assert!(state.tenancy().usage_of(TENANT).running <= MAX_RUNNING);
+        assert!(state.tenancy().usage_of(&TenantId::from_name(TENANT)).running <= MAX_RUNNING);
     }
 
     fn run(seed: u64) -> Self {

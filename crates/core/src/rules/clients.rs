@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use prost::Message;
 use taskraft_proto::admin::task_event::Kind as Happened;
-use taskraft_proto::storage::{Cancel, Create, Idempotency, Origin, Outcome, Owner, Respond, outcome::Code};
+use taskraft_proto::storage::{self, Cancel, Create, Idempotency, Origin, Outcome, Respond, outcome::Code};
 use taskraft_proto::worker::Answer;
 
 use super::{MAX_INPUT_BYTES, MAX_QUESTIONS, Step, detached, is_over, outcome};
-use crate::{Archive, End, Event, Fence, LogTime, Payload, Phase, Question, Task, TaskId, TaskSpec};
+use crate::{Archive, End, Event, Fence, LogTime, Owner, Payload, Phase, Question, Task, TaskId, TaskSpec};
 
 /// How long after its id was minted a create is accepted, and so how long the id must be remembered.
 const CREATE_WINDOW_MS: u64 = 60_000;
@@ -46,7 +46,7 @@ impl<A: Archive> Step<'_, A> {
         if create.answers.len() > MAX_QUESTIONS || size(&create.answers) > MAX_INPUT_BYTES {
             return Ok(outcome(Code::OverLimit));
         }
-        let (owner, payload_bytes) = (create.owner.unwrap_or_default(), create.call.len() as u64);
+        let (owner, payload_bytes) = (Owner::from_record(create.owner.unwrap_or_default()), create.call.len() as u64);
         let usage = self.state.tenancy.usage_of(&owner.tenant);
         if is_over(usage.open + 1, create.max_open) {
             return Ok(outcome(Code::OverMaxOpen));
@@ -117,9 +117,10 @@ impl<A: Archive> Step<'_, A> {
     }
 
     /// The owner's live task, or the code that says why there is none.
-    fn owned(&self, id: &[u8], owner: Option<Owner>) -> Result<Result<Arc<Task>, Code>, A::Error> {
+    fn owned(&self, id: &[u8], owner: Option<storage::Owner>) -> Result<Result<Arc<Task>, Code>, A::Error> {
         let task = TaskId::from_bytes(id).map_or(Ok(None), |id| self.find(id))?;
-        Ok(match task.filter(|task| task.owner == owner.unwrap_or_default() && !task.is_expired()) {
+        let owner = Owner::from_record(owner.unwrap_or_default());
+        Ok(match task.filter(|task| task.owner == owner && !task.is_expired()) {
             None => Err(Code::UnknownTask),
             Some(task) if task.end().is_some() => Err(Code::AlreadyEnded),
             Some(task) => Ok(task),

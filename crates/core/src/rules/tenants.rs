@@ -5,12 +5,13 @@ use taskraft_proto::storage::{ApiKey, SetTenant, outcome::Code};
 use taskraft_proto::worker::listing::Kind;
 
 use super::{Step, detached};
-use crate::{Archive, Event, Usage};
+use crate::{Archive, Audience, Event, TenantId, Usage};
 
 impl<A: Archive> Step<'_, A> {
     pub(super) fn set_tenant(&mut self, set: SetTenant) -> Code {
+        let id = TenantId::from_name(&set.name);
         let tenancy = &mut self.state.tenancy;
-        let current = tenancy.tenants.get(&set.name);
+        let current = tenancy.tenants.get(&id);
         if current == set.tenant.as_ref() {
             return Code::Done;
         }
@@ -20,25 +21,25 @@ impl<A: Archive> Step<'_, A> {
         if current.and_then(|tenant| tenant.tools.as_ref())
             != set.tenant.as_ref().and_then(|tenant| tenant.tools.as_ref())
         {
-            self.effects.events.push(Event::Catalog(set.name.clone(), Kind::Tool));
+            self.effects.events.push(Event::Catalog(Audience::only(&id), Kind::Tool));
         }
         match &set.tenant {
-            Some(tenant) => drop(tenancy.tenants.insert(set.name.clone(), tenant.clone())),
-            None if tenancy.usage_of(&set.name) != Usage::default() => return Code::Conflict,
+            Some(tenant) => drop(tenancy.tenants.insert(id.clone(), tenant.clone())),
+            None if tenancy.usage_of(&id) != Usage::default() => return Code::Conflict,
             None => {
-                tenancy.tenants.remove(&set.name);
+                tenancy.tenants.remove(&id);
                 self.revoke_keys(|key| key.tenant == set.name);
-                let listed = self.state.catalog.extract_if(.., |key, _| key.tenant == set.name);
+                let listed = self.state.catalog.extract_if(.., |key, _| key.audience == Audience::only(&id));
                 self.effects.changes.catalog.extend(listed.map(|(key, _)| (key, None)));
             }
         }
-        self.effects.changes.tenants.insert(set.name, set.tenant);
+        self.effects.changes.tenants.insert(id, set.tenant);
         Code::Done
     }
 
     pub(super) fn create_key(&mut self, given: ApiKey) -> Code {
         let (Some(key), tenancy) = (&given.key, &mut self.state.tenancy) else { return Code::Malformed };
-        if !key.tenant.is_empty() && !tenancy.tenants.contains_key(&key.tenant) {
+        if !key.tenant.is_empty() && !tenancy.tenants.contains_key(&TenantId::from_name(&key.tenant)) {
             return Code::Stale;
         }
         let id = key.id.clone();

@@ -7,7 +7,7 @@ use taskraft_proto::storage::{self, Attach, CatalogEntry, Detach, RemoveTool, Re
 use taskraft_proto::worker::{Listing, listing::Kind};
 
 use super::{Step, detached};
-use crate::{Archive, Event, ListingKey, LogTime, NodeId, Task, Worker, WorkerId};
+use crate::{Archive, Audience, Event, ListingKey, LogTime, NodeId, Task, Worker, WorkerId};
 
 impl<A: Archive> Step<'_, A> {
     pub(super) fn attach(&mut self, attach: Attach) -> Code {
@@ -20,8 +20,8 @@ impl<A: Archive> Step<'_, A> {
             None if attach.proposed_at < self.state.last_removal.0 => return Code::Stale,
             _ => {}
         }
-        if offer.slots > 0
-            && offer.listings.iter().any(|listing| self.state.rival_of(id, &attach.tenant, listing).is_some())
+        let claimed = Audience::from_name(&attach.tenant);
+        if offer.slots > 0 && offer.listings.iter().any(|listing| self.state.rival_of(id, &claimed, listing).is_some())
         {
             return Code::Conflict;
         }
@@ -39,9 +39,9 @@ impl<A: Archive> Step<'_, A> {
             (worker.offer_digest, worker.offered_at) = (detached(&attach.offer_digest), self.now);
         }
         let offers: BTreeSet<_> =
-            offer.listings.iter().map(|listing| ListingKey::of(&worker.tenant, listing)).collect();
+            offer.listings.iter().map(|listing| ListingKey::of(&worker.audience, listing)).collect();
         let withdrawn: Vec<_> = worker.offers.difference(&offers).cloned().collect();
-        let (offered_at, tenant) = (worker.offered_at, worker.tenant.clone());
+        let (offered_at, audience) = (worker.offered_at, worker.audience.clone());
         worker.offers = offers;
         let safe =
             offer.listings.iter().filter(|listing| listing.options.as_ref().is_some_and(|options| options.retry_safe));
@@ -49,7 +49,7 @@ impl<A: Archive> Step<'_, A> {
         self.state.workers.insert(id, worker);
         self.changed_workers.insert(id);
         for listing in offer.listings {
-            self.define(&tenant, listing, id, offered_at);
+            self.define(&audience, listing, id, offered_at);
         }
         for key in withdrawn {
             self.withdraw(key);
@@ -58,8 +58,8 @@ impl<A: Archive> Step<'_, A> {
     }
 
     /// Lists a definition, unless a worker that is still here has given a newer one.
-    fn define(&mut self, tenant: &str, listing: Listing, by: WorkerId, at: LogTime) {
-        let key = ListingKey::of(tenant, &listing);
+    fn define(&mut self, audience: &Audience, listing: Listing, by: WorkerId, at: LogTime) {
+        let key = ListingKey::of(audience, &listing);
         let listed = self.state.catalog.get(&key);
         if listed
             .is_some_and(|entry| entry.defined_at > at.0 && self.state.worker(WorkerId(entry.defined_by)).is_some())
@@ -67,14 +67,14 @@ impl<A: Archive> Step<'_, A> {
             return;
         }
         if listed.and_then(|entry| entry.listing.as_ref()) != Some(&listing) {
-            self.effects.events.push(Event::Catalog(key.tenant.clone(), key.kind));
+            self.effects.events.push(Event::Catalog(key.audience.clone(), key.kind));
         }
         let listing = Listing { definition: detached(&listing.definition), ..listing };
         let entry = Arc::new(CatalogEntry {
             listing: Some(listing),
             defined_at: at.0,
             defined_by: by.0,
-            tenant: tenant.to_owned(),
+            tenant: audience.name().to_owned(),
         });
         self.effects.changes.catalog.insert(key.clone(), Some(entry.clone()));
         self.state.catalog.insert(key, entry);
@@ -84,13 +84,13 @@ impl<A: Archive> Step<'_, A> {
     fn withdraw(&mut self, key: ListingKey) {
         if !self.state.workers().any(|worker| worker.attached && worker.offers.contains(&key)) {
             self.state.catalog.remove(&key);
-            self.effects.events.push(Event::Catalog(key.tenant.clone(), key.kind));
+            self.effects.events.push(Event::Catalog(key.audience.clone(), key.kind));
             self.effects.changes.catalog.insert(key, None);
         }
     }
 
     pub(super) fn remove_tool(&mut self, remove: &RemoveTool) -> Code {
-        let key = ListingKey::new(&remove.tenant, Kind::Tool, &remove.name);
+        let key = ListingKey::new(&Audience::from_name(&remove.tenant), Kind::Tool, &remove.name);
         self.withdraw(key.clone());
         if self.state.catalog.contains_key(&key) { Code::Conflict } else { Code::Done }
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use taskraft_core::{
-    Archive, Changes, Effects, ListingKey, LogTime, Payload, Phase, State, Task, TaskId, Tenancy, Usage, Worker,
-    WorkerId,
+    Archive, Changes, Effects, ListingKey, LogTime, Payload, Phase, State, Task, TaskId, Tenancy, TenantId, Usage,
+    Worker, WorkerId,
 };
 use taskraft_proto::storage::{self, Batch, CatalogEntry, command::Kind, outcome::Code};
 use taskraft_proto::worker::write::End;
@@ -26,7 +26,7 @@ struct Disk {
     groups: HashSet<(String, TaskId)>,
     workers: HashMap<WorkerId, storage::Worker>,
     catalog: HashMap<ListingKey, Arc<CatalogEntry>>,
-    ended_bytes: HashMap<String, u64>,
+    ended_bytes: HashMap<TenantId, u64>,
     globals: storage::Globals,
 }
 
@@ -108,7 +108,7 @@ impl Model {
         self.check_payloads(&payloads);
         self.ids.clone().into_iter().for_each(|id| self.check_task(id));
         assert!(self.state.workers().all(|worker| worker.busy_slots() <= worker.slots as usize));
-        let usage = self.state.tenancy().usage_of("");
+        let usage = self.state.tenancy().usage_of(&TenantId::ANONYMOUS);
         assert!(usage.open <= MAX_OPEN && usage.running <= MAX_RUNNING && usage.open == self.disk.live.len() as u64);
     }
 

@@ -7,8 +7,8 @@ mod tasks;
 use bytes::Bytes;
 use http::StatusCode;
 use taskraft_coordinator::{Coordinator, Refusal, Sealer};
+use taskraft_core::Owner;
 use taskraft_core::TaskId;
-use taskraft_proto::storage::Owner;
 use taskraft_wire::{Object, headers, names, notification};
 
 use crate::caller::{Caller, Version};

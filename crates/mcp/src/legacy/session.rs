@@ -3,8 +3,9 @@
 use http::{HeaderValue, StatusCode};
 use prost::Message;
 use taskraft_coordinator::Sealer;
+use taskraft_core::Owner;
 use taskraft_proto::codes;
-use taskraft_proto::storage::{Owner, Session};
+use taskraft_proto::storage::Session;
 use taskraft_wire::Object;
 
 use crate::caller::{Caller, Version};

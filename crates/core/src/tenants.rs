@@ -2,16 +2,16 @@ use std::collections::BTreeMap;
 
 use taskraft_proto::storage::{ApiKey, Tenant};
 
-use crate::QuickMap;
+use crate::{QuickMap, TenantId};
 
 /// Tenants, their keys, and what they use. A tenant needs no record to have tasks.
 #[derive(Debug, Default, PartialEq)]
 pub struct Tenancy {
-    pub tenants: BTreeMap<String, Tenant>,
+    pub tenants: BTreeMap<TenantId, Tenant>,
     /// By id.
     pub keys: BTreeMap<String, ApiKey>,
     /// Only of tenants that use something.
-    pub usage: QuickMap<String, Usage>,
+    pub usage: QuickMap<TenantId, Usage>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,14 +30,14 @@ impl Usage {
 }
 
 impl Tenancy {
-    pub fn usage_of(&self, tenant: &str) -> Usage {
+    pub fn usage_of(&self, tenant: &TenantId) -> Usage {
         self.usage.get(tenant).copied().unwrap_or_default()
     }
 
-    pub(crate) fn account(&mut self, tenant: &str, change: impl FnOnce(&mut Usage)) -> Usage {
+    pub(crate) fn account(&mut self, tenant: &TenantId, change: impl FnOnce(&mut Usage)) -> Usage {
         let usage = match self.usage.get_mut(tenant) {
             Some(known) => known,
-            None => self.usage.entry(tenant.to_owned()).or_default(),
+            None => self.usage.entry(tenant.clone()).or_default(),
         };
         change(usage);
         let usage = *usage;
