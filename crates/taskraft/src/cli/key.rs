@@ -2,7 +2,7 @@
 
 use anyhow::Context;
 use clap::ArgGroup;
-use serde_json::{Value, json};
+use serde_json::Value;
 use taskraft_proto::admin::{self, Key, Role};
 
 use super::{Admin, all_pages, reply};
@@ -54,11 +54,6 @@ fn role(key: &Key) -> String {
     views::name(key.role().as_str_name())
 }
 
-fn to_json(key: &Key) -> Value {
-    let Key { id, tenant, subject, description, created_at_ms, revoked, .. } = key;
-    json!({"id": id, "role": role(key), "tenant": tenant, "subject": subject, "description": description, "created_at_ms": created_at_ms, "revoked": revoked})
-}
-
 fn row(key: &Key) -> [String; 6] {
     let state = if key.revoked { "revoked" } else { "active" };
     [key.id.clone(), role(key), key.tenant.clone(), key.subject.clone(), state.to_owned(), key.description.clone()]
@@ -81,7 +76,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
                 imported.unwrap_or(Some(String::new())).with_context(|| format!("{IMPORT_TOKEN} is not set"))?;
             let request = admin::CreateKeyRequest { role: role.into(), tenant, subject, description, token };
             let made = reply(client.create_key(request).await)?;
-            let mut key = to_json(&made.key.unwrap_or_default());
+            let mut key = views::key(&made.key.unwrap_or_default());
             if import {
                 target.report(&key, || format!("Imported the key {}.", key["id"]));
                 return Ok(Exit::Success);
@@ -94,7 +89,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
         }
         Action::Revoke { id } => {
             let key = reply(client.revoke_key(admin::RevokeKeyRequest { id }).await)?;
-            target.report(to_json(&key), || format!("Revoked the key {}.", key.id));
+            target.report(views::key(&key), || format!("Revoked the key {}.", key.id));
         }
         Action::List => {
             let keys = all_pages(async |page_token| {
@@ -103,7 +98,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
             })
             .await?;
             let as_table = || table(["KEY", "ROLE", "TENANT", "SUBJECT", "STATE", "DESCRIPTION"], keys.iter().map(row));
-            target.report(keys.iter().map(to_json).collect::<Value>(), as_table);
+            target.report(keys.iter().map(views::key).collect::<Value>(), as_table);
         }
     }
     Ok(Exit::Success)

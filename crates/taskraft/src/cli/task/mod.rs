@@ -5,9 +5,8 @@ mod show;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use serde_json::value::RawValue;
 use taskraft_proto::admin::task::State;
-use taskraft_proto::admin::{self, GetTaskRequest, Json, ListTasksRequest, TaskDetail};
+use taskraft_proto::admin::{self, GetTaskRequest, ListTasksRequest, TaskDetail};
 use tonic::Code;
 
 use super::{Admin, refusal, reply};
@@ -90,10 +89,6 @@ impl Status {
     }
 }
 
-fn embedded(json: &Json) -> views::Raw {
-    RawValue::from_string(json.text.clone()).unwrap_or_else(|_| views::raw(&json.text))
-}
-
 async fn list(admin: &Admin, filter: Filter) -> anyhow::Result<Exit> {
     let (mut client, mut tasks, mut stale) = (admin.connect().await?, Vec::new(), false);
     let mut request = ListTasksRequest {
@@ -132,7 +127,7 @@ async fn watch(admin: &Admin, request: GetTaskRequest) -> anyhow::Result<Exit> {
             while let Some(detail) = changes.message().await? {
                 has_heard = true;
                 if detail != last {
-                    admin.report(views::task_detail(&detail, embedded), || show::change(&last, &detail));
+                    admin.report(views::task_detail_with_raw_payloads(&detail), || show::change(&last, &detail));
                 }
                 last = detail;
             }
@@ -164,7 +159,7 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
         Action::Watch { id } => return watch(&admin, request(id)).await,
         Action::Show { id } => {
             let detail = reply(admin.connect().await?.get_task(request(id)).await)?;
-            admin.report(views::task_detail(&detail, embedded), || show::detail(&detail));
+            admin.report(views::task_detail_with_raw_payloads(&detail), || show::detail(&detail));
             anyhow::ensure!(!detail.stale, "the cluster has no quorum, so this may be stale");
         }
         Action::Cancel { id } => {

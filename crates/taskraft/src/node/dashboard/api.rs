@@ -2,9 +2,8 @@
 
 use axum::http::HeaderMap;
 use serde::Deserialize;
-use serde_json::{Value, json};
 use taskraft_coordinator::Admin;
-use taskraft_proto::admin::{self, Json, admin_service_server::AdminService, task::State};
+use taskraft_proto::admin::{self, admin_service_server::AdminService, task::State};
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Status};
 
@@ -29,14 +28,6 @@ fn with<T>(headers: HeaderMap, message: T) -> Request<T> {
     Request::from_parts(MetadataMap::from_headers(headers), Default::default(), message)
 }
 
-fn each<T>(items: &[T], view: fn(&T) -> Value) -> Value {
-    items.iter().map(view).collect()
-}
-
-fn as_text(json: &Json) -> Raw {
-    raw(&json!({"text": json.text, "whole_bytes": json.whole_bytes}))
-}
-
 fn state(name: &str) -> Result<i32, Status> {
     let state = State::from_str_name(&format!("STATE_{}", name.to_uppercase()));
     state.map(Into::into).ok_or_else(|| Status::invalid_argument("that is not a task's state"))
@@ -50,26 +41,26 @@ pub(super) async fn call(admin: &Admin, name: &str, headers: HeaderMap, body: &[
         "status" => views::status(admin.get_status(with(headers, admin::GetStatusRequest {})).await?.get_ref()),
         "activity" => {
             let activity = admin.get_activity(with(headers, admin::GetActivityRequest {})).await?.into_inner();
-            json!({"samples": each(&activity.samples, views::activity)})
+            views::activity(activity)
         }
         "tools" => {
             let page = admin.list_tools(with(headers, admin::ListToolsRequest { page_token })).await?.into_inner();
-            json!({"tools": each(&page.tools, views::tool), "next_page_token": page.next_page_token})
+            views::tool_page(&page)
         }
         "tenants" => {
             let page = admin.list_tenants(with(headers, admin::ListTenantsRequest { page_token })).await?.into_inner();
-            json!({"tenants": each(&page.tenants, views::tenant), "next_page_token": page.next_page_token})
+            views::tenant_page(&page)
         }
         "tasks" => {
             let states = states.iter().flatten().map(|name| state(name)).collect::<Result<_, _>>()?;
             let request =
                 admin::ListTasksRequest { tenant, tool, states, min_age_ms, max_age_ms, page_size, page_token };
             let page = admin.list_tasks(with(headers, request)).await?.into_inner();
-            json!({"tasks": each(&page.tasks, views::task), "next_page_token": page.next_page_token, "stale": page.stale})
+            views::task_page(&page)
         }
         "task" => {
             let request = admin::GetTaskRequest { id, max_json_bytes: Some(SHOWN_BYTES) };
-            return Ok(views::task_detail(admin.get_task(with(headers, request)).await?.get_ref(), as_text));
+            return Ok(views::task_detail_with_text_payloads(admin.get_task(with(headers, request)).await?.get_ref()));
         }
         "cancel" => views::task(admin.cancel_task(with(headers, admin::CancelTaskRequest { id })).await?.get_ref()),
         "retry" => views::task(admin.retry_task(with(headers, admin::RetryTaskRequest { id })).await?.get_ref()),

@@ -1,12 +1,16 @@
 //! The admin API's messages as JSON, for `--json` and for the dashboard.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use taskraft_proto::admin::{
-    Activity, GetStatusResponse, Json, Member, Task, TaskCounts, TaskDetail, Tenant, Tool, Worker,
+    Activity, GetActivityResponse, GetStatusResponse, Json, Key, ListTasksResponse, ListTenantsResponse,
+    ListToolsResponse, Member, Task, TaskCounts, TaskDetail, Tenant, Tool, Worker,
 };
 
 /// An enum's name without its prefix: `STATE_INPUT_REQUIRED` is `input_required`.
@@ -71,7 +75,7 @@ pub(crate) fn status(status: &GetStatusResponse) -> Value {
     })
 }
 
-pub(crate) fn activity(sample: &Activity) -> Value {
+fn sample(sample: &Activity) -> Value {
     let Activity { at_ms, created, ended, failed, tasks, p50_ms, p99_ms, pressure } = *sample;
     json!({
         "at_ms": at_ms, "created": created, "ended": ended, "failed": failed, "tasks": counts(tasks),
@@ -115,7 +119,7 @@ pub(crate) fn raw(value: &impl Serialize) -> Raw {
 }
 
 /// `show` says how the task's own JSON appears.
-pub(crate) fn task_detail(detail: &TaskDetail, show: fn(&Json) -> Raw) -> Raw {
+fn task_detail(detail: &TaskDetail, show: fn(&Json) -> Raw) -> Raw {
     let shown = |json: &Option<Json>| json.as_ref().map(show).unwrap_or_default();
     let summary = task(&detail.task.clone().unwrap_or_default());
     let mut whole: BTreeMap<&str, Raw> =
@@ -135,4 +139,37 @@ pub(crate) fn task_detail(detail: &TaskDetail, show: fn(&Json) -> Raw) -> Raw {
         ("stale", raw(&detail.stale)),
     ]);
     raw(&whole)
+}
+
+pub(crate) fn task_detail_with_raw_payloads(detail: &TaskDetail) -> Raw {
+    task_detail(detail, |json| RawValue::from_string(json.text.clone()).unwrap_or_else(|_| raw(&json.text)))
+}
+
+pub(crate) fn task_detail_with_text_payloads(detail: &TaskDetail) -> Raw {
+    task_detail(detail, |json| raw(&json!({"text": json.text, "whole_bytes": json.whole_bytes})))
+}
+
+pub(crate) fn key(key: &Key) -> Value {
+    let Key { id, tenant, subject, description, created_at_ms, revoked, .. } = key;
+    json!({"id": id, "role": name(key.role().as_str_name()), "tenant": tenant, "subject": subject, "description": description, "created_at_ms": created_at_ms, "revoked": revoked})
+}
+
+fn each<T>(items: &[T], view: fn(&T) -> Value) -> Value {
+    items.iter().map(view).collect()
+}
+
+pub(crate) fn activity(activity: GetActivityResponse) -> Value {
+    json!({"samples": each(&activity.samples, sample)})
+}
+
+pub(crate) fn tool_page(page: &ListToolsResponse) -> Value {
+    json!({"tools": each(&page.tools, tool), "next_page_token": page.next_page_token})
+}
+
+pub(crate) fn tenant_page(page: &ListTenantsResponse) -> Value {
+    json!({"tenants": each(&page.tenants, tenant), "next_page_token": page.next_page_token})
+}
+
+pub(crate) fn task_page(page: &ListTasksResponse) -> Value {
+    json!({"tasks": each(&page.tasks, task), "next_page_token": page.next_page_token, "stale": page.stale})
 }

@@ -1,0 +1,294 @@
+//! Pins the exact text of each view. Scripts parse this output, so a view may gain keys but must not change others.
+
+use taskraft_proto::admin::{
+    Activity, ListTasksResponse, ListToolsResponse, Quotas, Role, Task, TaskCounts, TaskEvent, TaskQuestion, Tool,
+    ToolFilter, Worker, task, task_event, worker,
+};
+
+use super::*;
+
+const COUNTS: TaskCounts = TaskCounts { queued: 1, running: 2, suspended: 3 };
+
+const TASK: &str = concat!(
+    r#"{"attempt":2,"created_at_ms":1000,"id":"t1","max_attempts":3,"message":"a \"b\"\n","progress":1.0,"#,
+    r#""retry_of":"t0","state":"input_required","subject":"ann","tenant":"acme","tool":"echo","total":2.5,"#,
+    r#""updated_at_ms":2000,"worker":"w"}"#,
+);
+const DEFAULT_TASK: &str = concat!(
+    r#"{"attempt":0,"created_at_ms":0,"id":"","max_attempts":0,"message":"","progress":null,"retry_of":"","#,
+    r#""state":"unspecified","subject":"","tenant":"","tool":"","total":null,"updated_at_ms":0,"worker":""}"#,
+);
+const TENANT: &str = concat!(
+    r#"{"create_rate":5,"max_open":3,"max_running":0,"max_stored_bytes":18446744073709551615,"name":"acme","#,
+    r#""open_tasks":7,"poll_rate":6,"running_tasks":8,"stored_bytes":9,"tools":["a*","b"],"weight":1}"#,
+);
+const LEADER: &str = concat!(
+    r#"{"address":"a:1","applied_index":10,"digest":"ab","digest_index":8,"free_bytes":99,"health":"ready","#,
+    r#""id":"n1","lag":0,"role":"leader","short_of_disk":true,"version":"0.1.0"}"#,
+);
+
+fn text(value: impl Serialize) -> String {
+    serde_json::to_string(&value).unwrap()
+}
+
+fn full_member() -> Member {
+    Member {
+        id: "n1".into(),
+        address: "a:1".into(),
+        leader: true,
+        voter: true,
+        reachable: true,
+        ready: true,
+        applied_index: 10,
+        version: "0.1.0".into(),
+        free_bytes: 99,
+        short_of_disk: true,
+        digest: "ab".into(),
+        digest_index: 8,
+    }
+}
+
+fn full_task() -> Task {
+    Task {
+        id: "t1".into(),
+        tenant: "acme".into(),
+        subject: "ann".into(),
+        tool: "echo".into(),
+        state: task::State::InputRequired.into(),
+        message: "a \"b\"\n".into(),
+        created_at_ms: 1000,
+        updated_at_ms: 2000,
+        attempt: 2,
+        max_attempts: 3,
+        worker: "w".into(),
+        progress: Some(1.0),
+        total: Some(2.5),
+        retry_of: "t0".into(),
+    }
+}
+
+fn full_tenant() -> Tenant {
+    let quotas = Quotas {
+        weight: Some(1),
+        max_running: Some(0),
+        max_open: Some(3),
+        max_stored_bytes: Some(u64::MAX),
+        create_rate: Some(5),
+        poll_rate: Some(6),
+    };
+    Tenant {
+        name: "acme".into(),
+        quotas: Some(quotas),
+        tools: Some(ToolFilter { patterns: vec!["a*".into(), "b".into()] }),
+        open_tasks: 7,
+        running_tasks: 8,
+        stored_bytes: 9,
+    }
+}
+
+fn full_detail() -> TaskDetail {
+    let payload = |text: &str| Some(Json { text: text.into(), whole_bytes: 50 });
+    TaskDetail {
+        task: Some(full_task()),
+        history: vec![
+            TaskEvent { at_ms: 5, kind: task_event::Kind::Assigned.into(), detail: "w".into() },
+            TaskEvent::default(),
+        ],
+        params: payload(r#"{"z": 1.10, "a": 123456789012345678901234567890}"#),
+        result: payload(r#"{"cut"#),
+        error: payload("1e400"),
+        questions: vec![
+            TaskQuestion { key: "q".into(), request: payload("[ 1 ]"), answer: payload("true") },
+            TaskQuestion::default(),
+        ],
+        stale: true,
+    }
+}
+
+#[test]
+fn a_member_shows_its_role_health_and_lag_in_place_of_its_flags() {
+    let follower = Member { voter: true, reachable: true, applied_index: 4, ..Member::default() };
+    let others = concat!(
+        r#"{"address":"","applied_index":4,"digest":"","digest_index":0,"free_bytes":0,"health":"unready","#,
+        r#""id":"","lag":6,"role":"follower","short_of_disk":false,"version":""},"#,
+        r#"{"address":"","applied_index":0,"digest":"","digest_index":0,"free_bytes":0,"health":"unreachable","#,
+        r#""id":"","lag":null,"role":"learner","short_of_disk":false,"version":""}"#,
+    );
+    assert_eq!(text(members(&[full_member(), follower, Member::default()])), format!("[{LEADER},{others}]"));
+    assert_eq!(text(members(&[])), "[]");
+}
+
+#[test]
+fn a_status_has_its_members_workers_and_counts() {
+    let draining = Worker {
+        id: "w1".into(),
+        name: "w".into(),
+        node_id: "n1".into(),
+        state: worker::State::Draining.into(),
+        slots: 4,
+        busy_slots: 2,
+        tools: vec!["echo".into()],
+    };
+    let response = GetStatusResponse {
+        cluster_id: "c".into(),
+        node_id: "n1".into(),
+        has_quorum: true,
+        term: 7,
+        members: vec![full_member()],
+        workers: vec![draining, Worker::default()],
+        tools: vec!["echo".into()],
+        tasks: Some(COUNTS),
+        pressure: 0.25,
+        format: 1,
+    };
+    let expected = [
+        r#"{"cluster_id":"c","format":1,"has_quorum":true,"members":["#,
+        LEADER,
+        r#"],"node_id":"n1","pressure":0.25,"tasks":{"queued":1,"running":2,"suspended":3},"term":7,"#,
+        r#""tools":["echo"],"workers":["#,
+        r#"{"busy_slots":2,"id":"w1","name":"w","node_id":"n1","slots":4,"state":"draining","tools":["echo"]},"#,
+        r#"{"busy_slots":0,"id":"","name":"","node_id":"","slots":0,"state":"unspecified","tools":[]}]}"#,
+    ];
+    assert_eq!(text(status(&response)), expected.concat());
+}
+
+#[test]
+fn a_status_without_counts_shows_zeros() {
+    let expected = concat!(
+        r#"{"cluster_id":"","format":0,"has_quorum":false,"members":[],"node_id":"","pressure":0.0,"#,
+        r#""tasks":{"queued":0,"running":0,"suspended":0},"term":0,"tools":[],"workers":[]}"#,
+    );
+    assert_eq!(text(status(&GetStatusResponse::default())), expected);
+}
+
+#[test]
+fn an_activity_sample_shows_absent_latencies_as_null_and_absent_counts_as_zeros() {
+    let sample = Activity {
+        at_ms: 1,
+        created: 2.0,
+        ended: 3.5,
+        failed: 0.1,
+        tasks: Some(COUNTS),
+        p50_ms: Some(4),
+        p99_ms: Some(5),
+        pressure: 1.0,
+    };
+    let expected = concat!(
+        r#"{"samples":[{"at_ms":1,"created":2.0,"ended":3.5,"failed":0.1,"p50_ms":4,"p99_ms":5,"pressure":1.0,"#,
+        r#""tasks":{"queued":1,"running":2,"suspended":3}},"#,
+        r#"{"at_ms":0,"created":0.0,"ended":0.0,"failed":0.0,"p50_ms":null,"p99_ms":null,"pressure":0.0,"#,
+        r#""tasks":{"queued":0,"running":0,"suspended":0}}]}"#,
+    );
+    assert_eq!(text(activity(GetActivityResponse { samples: vec![sample, Activity::default()] })), expected);
+}
+
+#[test]
+fn a_page_of_tools_has_every_field_with_sorted_keys() {
+    let echo = Tool {
+        name: "echo".into(),
+        tenant: "acme".into(),
+        mode: "auto".into(),
+        retry_safe: true,
+        workers: 1,
+        queued: 2,
+        running: 3,
+    };
+    let page = ListToolsResponse { tools: vec![echo, Tool::default()], next_page_token: "p".into() };
+    let expected = concat!(
+        r#"{"next_page_token":"p","tools":["#,
+        r#"{"mode":"auto","name":"echo","queued":2,"retry_safe":true,"running":3,"tenant":"acme","workers":1},"#,
+        r#"{"mode":"","name":"","queued":0,"retry_safe":false,"running":0,"tenant":"","workers":0}]}"#,
+    );
+    assert_eq!(text(tool_page(&page)), expected);
+    assert_eq!(text(tool_page(&ListToolsResponse::default())), r#"{"next_page_token":"","tools":[]}"#);
+}
+
+#[test]
+fn a_tenant_has_its_quotas_and_tool_patterns_at_the_top_level() {
+    assert_eq!(text(tenant(&full_tenant())), TENANT);
+    let default = concat!(
+        r#"{"create_rate":null,"max_open":null,"max_running":null,"max_stored_bytes":null,"name":"","#,
+        r#""open_tasks":0,"poll_rate":null,"running_tasks":0,"stored_bytes":0,"tools":null,"weight":null}"#,
+    );
+    assert_eq!(text(tenant(&Tenant::default())), default);
+    let without_tools = Tenant { tools: Some(ToolFilter::default()), ..Tenant::default() };
+    assert_eq!(text(&tenant(&without_tools)["tools"]), "[]");
+
+    let page = ListTenantsResponse { tenants: vec![full_tenant()], next_page_token: "p".into() };
+    assert_eq!(text(tenant_page(&page)), format!(r#"{{"next_page_token":"p","tenants":[{TENANT}]}}"#));
+}
+
+#[test]
+fn a_key_names_its_role() {
+    let full = Key {
+        id: "k".into(),
+        role: Role::Worker.into(),
+        tenant: "acme".into(),
+        subject: "ann".into(),
+        description: "d".into(),
+        created_at_ms: 1,
+        revoked: true,
+    };
+    assert_eq!(
+        text(key(&full)),
+        r#"{"created_at_ms":1,"description":"d","id":"k","revoked":true,"role":"worker","subject":"ann","tenant":"acme"}"#
+    );
+    assert_eq!(
+        text(key(&Key::default())),
+        r#"{"created_at_ms":0,"description":"","id":"","revoked":false,"role":"unspecified","subject":"","tenant":""}"#
+    );
+}
+
+#[test]
+fn a_page_of_tasks_names_each_state() {
+    let page =
+        ListTasksResponse { tasks: vec![full_task(), Task::default()], next_page_token: "p".into(), stale: true };
+    let expected = format!(r#"{{"next_page_token":"p","stale":true,"tasks":[{TASK},{DEFAULT_TASK}]}}"#);
+    assert_eq!(text(task_page(&page)), expected);
+}
+
+#[test]
+fn an_unknown_state_is_unspecified_and_a_number_that_json_lacks_is_null() {
+    let from_a_newer_node = Task { state: 99, progress: Some(f64::NAN), total: Some(f64::INFINITY), ..Task::default() };
+    assert_eq!(text(task(&from_a_newer_node)), DEFAULT_TASK);
+}
+
+#[test]
+fn raw_payloads_are_copied_unparsed_and_one_that_was_cut_becomes_a_string() {
+    let expected = concat!(
+        r#"{"attempt":2,"created_at_ms":1000,"error":1e400,"#,
+        r#""history":[{"at_ms":5,"detail":"w","kind":"assigned"},{"at_ms":0,"detail":"","kind":"unspecified"}],"#,
+        r#""id":"t1","max_attempts":3,"message":"a \"b\"\n","#,
+        r#""params":{"z": 1.10, "a": 123456789012345678901234567890},"progress":1.0,"#,
+        r#""questions":[{"answer":true,"key":"q","request":[ 1 ]},{"answer":null,"key":"","request":null}],"#,
+        r#""result":"{\"cut","retry_of":"t0","stale":true,"state":"input_required","subject":"ann","#,
+        r#""tenant":"acme","tool":"echo","total":2.5,"updated_at_ms":2000,"worker":"w"}"#,
+    );
+    assert_eq!(text(task_detail_with_raw_payloads(&full_detail())), expected);
+}
+
+#[test]
+fn text_payloads_come_with_their_whole_size() {
+    let expected = concat!(
+        r#"{"attempt":2,"created_at_ms":1000,"error":{"text":"1e400","whole_bytes":50},"#,
+        r#""history":[{"at_ms":5,"detail":"w","kind":"assigned"},{"at_ms":0,"detail":"","kind":"unspecified"}],"#,
+        r#""id":"t1","max_attempts":3,"message":"a \"b\"\n","#,
+        r#""params":{"text":"{\"z\": 1.10, \"a\": 123456789012345678901234567890}","whole_bytes":50},"#,
+        r#""progress":1.0,"questions":[{"answer":{"text":"true","whole_bytes":50},"key":"q","#,
+        r#""request":{"text":"[ 1 ]","whole_bytes":50}},{"answer":null,"key":"","request":null}],"#,
+        r#""result":{"text":"{\"cut","whole_bytes":50},"retry_of":"t0","stale":true,"state":"input_required","#,
+        r#""subject":"ann","tenant":"acme","tool":"echo","total":2.5,"updated_at_ms":2000,"worker":"w"}"#,
+    );
+    assert_eq!(text(task_detail_with_text_payloads(&full_detail())), expected);
+}
+
+#[test]
+fn an_empty_task_detail_still_has_every_key() {
+    let expected = concat!(
+        r#"{"attempt":0,"created_at_ms":0,"error":null,"history":[],"id":"","max_attempts":0,"message":"","#,
+        r#""params":null,"progress":null,"questions":[],"result":null,"retry_of":"","stale":false,"#,
+        r#""state":"unspecified","subject":"","tenant":"","tool":"","total":null,"updated_at_ms":0,"worker":""}"#,
+    );
+    assert_eq!(text(task_detail_with_raw_payloads(&TaskDetail::default())), expected);
+    assert_eq!(text(task_detail_with_text_payloads(&TaskDetail::default())), expected);
+}
