@@ -2,7 +2,6 @@
 
 use anyhow::Context;
 use clap::ArgGroup;
-use serde_json::Value;
 use taskraft_proto::admin::{self, Key, Role};
 
 use super::{Admin, all_pages, reply};
@@ -51,7 +50,7 @@ enum Action {
 }
 
 fn role(key: &Key) -> String {
-    views::name(key.role().as_str_name())
+    views::enum_name(key.role())
 }
 
 fn row(key: &Key) -> [String; 6] {
@@ -76,7 +75,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
                 imported.unwrap_or(Some(String::new())).with_context(|| format!("{IMPORT_TOKEN} is not set"))?;
             let request = admin::CreateKeyRequest { role: role.into(), tenant, subject, description, token };
             let made = reply(client.create_key(request).await)?;
-            let mut key = views::key(&made.key.unwrap_or_default());
+            let mut key = views::to_json(&made.key.unwrap_or_default());
             if import {
                 target.report(&key, || format!("Imported the key {}.", key["id"]));
                 return Ok(Exit::Success);
@@ -89,7 +88,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
         }
         Action::Revoke { id } => {
             let key = reply(client.revoke_key(admin::RevokeKeyRequest { id }).await)?;
-            target.report(views::key(&key), || format!("Revoked the key {}.", key.id));
+            target.report(views::to_json(&key), || format!("Revoked the key {}.", key.id));
         }
         Action::List => {
             let keys = all_pages(async |page_token| {
@@ -98,7 +97,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
             })
             .await?;
             let as_table = || table(["KEY", "ROLE", "TENANT", "SUBJECT", "STATE", "DESCRIPTION"], keys.iter().map(row));
-            target.report(keys.iter().map(views::key).collect::<Value>(), as_table);
+            target.report(views::to_json(&keys), as_table);
         }
     }
     Ok(Exit::Success)

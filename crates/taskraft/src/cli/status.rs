@@ -56,8 +56,7 @@ async fn ask_each(nodes: &[String], dialer: &Dialer) -> anyhow::Result<Answer> {
 fn describe(status: &GetStatusResponse) -> String {
     let quorum = if status.has_quorum { "has a quorum" } else { "has NO QUORUM; these figures may be stale" };
     let worker = |worker: &Worker| {
-        let (state, slots) =
-            (views::name(worker.state().as_str_name()), format!("{}/{}", worker.busy_slots, worker.slots));
+        let (state, slots) = (views::enum_name(worker.state()), format!("{}/{}", worker.busy_slots, worker.slots));
         [worker.name.clone(), worker.node_id.clone(), state, slots, worker.tools.len().to_string()]
     };
     let workers = match &status.workers[..] {

@@ -1,6 +1,6 @@
 //! `taskraft tool`.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use taskraft_proto::admin::{ListToolsRequest, RemoveToolRequest, Tool};
 
 use super::{Admin, all_pages, reply};
@@ -49,7 +49,7 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
                 Ok((page.tools, page.next_page_token))
             })
             .await?;
-            admin.report(tools.iter().map(views::tool).collect::<Value>(), || match &tools[..] {
+            admin.report(views::to_json(&tools), || match &tools[..] {
                 [] => "No tools. Start a worker with: taskraft worker --demo".to_owned(),
                 all => {
                     table(["TOOL", "TENANT", "MODE", "RETRY-SAFE", "WORKERS", "QUEUED", "RUNNING"], all.iter().map(row))

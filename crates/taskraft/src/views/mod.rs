@@ -1,4 +1,7 @@
 //! The admin API's messages as JSON, for `--json` and for the dashboard.
+//!
+//! The JSON is derived from the protos (see `build.rs` in `taskraft-proto`), so a new field appears by itself. Most
+//! messages need only [`to_json`]. The other functions are for messages whose JSON has another shape than the proto.
 
 #[cfg(test)]
 mod tests;
@@ -7,15 +10,37 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 use taskraft_proto::admin::{
-    Activity, GetActivityResponse, GetStatusResponse, Json, Key, ListTasksResponse, ListTenantsResponse,
-    ListToolsResponse, Member, Task, TaskCounts, TaskDetail, Tenant, Tool, Worker,
+    GetActivityResponse, GetStatusResponse, Json, ListTenantsResponse, Member, TaskDetail, TaskQuestion, Tenant,
 };
 
-/// An enum's name without its prefix: `STATE_INPUT_REQUIRED` is `input_required`.
-pub(crate) fn name(variant: &str) -> String {
-    variant.split_once('_').unwrap_or_default().1.to_lowercase()
+/// JSON that never passes through a parser, which could round its numbers.
+type RawJson = Box<RawValue>;
+
+/// A message as it is derived. Serializing a message directly would keep the proto's order, while this sorts the keys.
+pub(crate) fn to_json(message: &impl Serialize) -> Value {
+    serde_json::to_value(message).unwrap_or_default()
+}
+
+/// The name that an enum's value has in JSON, such as `input_required`.
+pub(crate) fn enum_name(value: impl Serialize) -> String {
+    to_json(&value).as_str().unwrap_or_default().to_owned()
+}
+
+fn to_object(message: &impl Serialize) -> Map<String, Value> {
+    match to_json(message) {
+        Value::Object(object) => object,
+        _ => Map::new(),
+    }
+}
+
+/// A message in which the fields of `inner` take the place of the field `name`.
+fn flattened(message: &impl Serialize, name: &str, inner: &impl Serialize) -> Map<String, Value> {
+    let mut object = to_object(message);
+    object.remove(name);
+    object.extend(to_object(inner));
+    object
 }
 
 pub(crate) fn role(member: &Member) -> &'static str {
@@ -34,142 +59,98 @@ pub(crate) fn health(member: &Member) -> &'static str {
     }
 }
 
-/// How many entries it is behind the furthest member.
+/// How many entries a member is behind the furthest one. It is unknown while the member is unreachable.
 pub(crate) fn lag(member: &Member, all: &[Member]) -> Option<u64> {
     let furthest = all.iter().map(|member| member.applied_index).max()?;
     member.reachable.then(|| furthest.saturating_sub(member.applied_index))
 }
 
+/// Each member has a role, a health and a lag in place of the flags that they come from.
 pub(crate) fn members(all: &[Member]) -> Value {
-    let member = |member: &Member| {
-        let Member { id, address, applied_index, version, free_bytes, short_of_disk, digest, digest_index, .. } =
-            member;
-        json!({
-            "id": id, "address": address, "role": role(member), "health": health(member), "version": version,
-            "applied_index": applied_index, "lag": lag(member, all), "digest": digest, "digest_index": digest_index,
-            "free_bytes": free_bytes, "short_of_disk": short_of_disk,
-        })
+    let view = |member: &Member| {
+        let mut object = to_object(member);
+        for flag in ["leader", "voter", "reachable", "ready"] {
+            object.remove(flag);
+        }
+        object.insert("role".to_owned(), role(member).into());
+        object.insert("health".to_owned(), health(member).into());
+        object.insert("lag".to_owned(), lag(member, all).into());
+        Value::Object(object)
     };
-    all.iter().map(member).collect()
+    all.iter().map(view).collect()
 }
 
-fn worker(worker: &Worker) -> Value {
-    let (Worker { id, node_id, slots, busy_slots, tools, .. }, state) = (worker, name(worker.state().as_str_name()));
-    json!({
-        "id": id, "name": worker.name, "node_id": node_id, "state": state,
-        "slots": slots, "busy_slots": busy_slots, "tools": tools,
-    })
-}
-
-fn counts(counts: Option<TaskCounts>) -> Value {
-    let TaskCounts { queued, running, suspended } = counts.unwrap_or_default();
-    json!({"queued": queued, "running": running, "suspended": suspended})
-}
-
+/// Absent task counts are shown as zeros.
 pub(crate) fn status(status: &GetStatusResponse) -> Value {
-    let GetStatusResponse { cluster_id, node_id, has_quorum, term, pressure, format, tools, .. } = status;
-    json!({
-        "cluster_id": cluster_id, "node_id": node_id, "has_quorum": has_quorum, "term": term, "format": format,
-        "pressure": pressure, "members": members(&status.members), "tasks": counts(status.tasks),
-        "workers": status.workers.iter().map(worker).collect::<Value>(), "tools": tools,
-    })
+    let mut json = to_json(status);
+    json["members"] = members(&status.members);
+    json["tasks"] = to_json(&status.tasks.unwrap_or_default());
+    json
 }
 
-fn sample(sample: &Activity) -> Value {
-    let Activity { at_ms, created, ended, failed, tasks, p50_ms, p99_ms, pressure } = *sample;
-    json!({
-        "at_ms": at_ms, "created": created, "ended": ended, "failed": failed, "tasks": counts(tasks),
-        "p50_ms": p50_ms, "p99_ms": p99_ms, "pressure": pressure,
-    })
+/// Absent task counts are shown as zeros.
+pub(crate) fn activity(mut activity: GetActivityResponse) -> Value {
+    for sample in &mut activity.samples {
+        sample.tasks.get_or_insert_default();
+    }
+    to_json(&activity)
 }
 
-pub(crate) fn tool(Tool { name, tenant, mode, retry_safe, workers, queued, running }: &Tool) -> Value {
-    json!({
-        "name": name, "tenant": tenant, "mode": mode, "retry_safe": retry_safe,
-        "workers": workers, "queued": queued, "running": running,
-    })
-}
-
+/// A tenant has its quotas at the top level, and its tool filter as a plain list.
 pub(crate) fn tenant(tenant: &Tenant) -> Value {
-    let (Tenant { name, open_tasks, running_tasks, stored_bytes, .. }, quotas) =
-        (tenant, tenant.quotas.unwrap_or_default());
-    json!({
-        "name": name, "weight": quotas.weight, "tools": tenant.tools.as_ref().map(|tools| &tools.patterns),
-        "max_running": quotas.max_running, "max_open": quotas.max_open, "max_stored_bytes": quotas.max_stored_bytes,
-        "create_rate": quotas.create_rate, "poll_rate": quotas.poll_rate,
-        "open_tasks": open_tasks, "running_tasks": running_tasks, "stored_bytes": stored_bytes,
-    })
-}
-
-pub(crate) fn task(task: &Task) -> Value {
-    let Task { id, tenant, subject, tool, message, created_at_ms, updated_at_ms, attempt, max_attempts, .. } = task;
-    json!({
-        "id": id, "tenant": tenant, "subject": subject, "tool": tool, "state": name(task.state().as_str_name()),
-        "message": message, "created_at_ms": created_at_ms, "updated_at_ms": updated_at_ms,
-        "attempt": attempt, "max_attempts": max_attempts, "worker": task.worker,
-        "progress": task.progress, "total": task.total, "retry_of": task.retry_of,
-    })
-}
-
-/// JSON that never passes through a parser, which could round its numbers.
-pub(crate) type Raw = Box<RawValue>;
-
-pub(crate) fn raw(value: &impl Serialize) -> Raw {
-    to_raw_value(value).unwrap_or_default()
-}
-
-/// `show` says how the task's own JSON appears.
-fn task_detail(detail: &TaskDetail, show: fn(&Json) -> Raw) -> Raw {
-    let shown = |json: &Option<Json>| json.as_ref().map(show).unwrap_or_default();
-    let summary = task(&detail.task.clone().unwrap_or_default());
-    let mut whole: BTreeMap<&str, Raw> =
-        summary.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), raw(value))).collect();
-    let events = detail.history.iter();
-    let history =
-        events.map(|step| json!({"at_ms": step.at_ms, "kind": name(step.kind().as_str_name()), "detail": step.detail}));
-    let questions = detail.questions.iter().map(|asked| {
-        BTreeMap::from([("key", raw(&asked.key)), ("request", shown(&asked.request)), ("answer", shown(&asked.answer))])
-    });
-    whole.extend([
-        ("history", raw(&history.collect::<Value>())),
-        ("questions", raw(&questions.collect::<Vec<_>>())),
-        ("params", shown(&detail.params)),
-        ("result", shown(&detail.result)),
-        ("error", shown(&detail.error)),
-        ("stale", raw(&detail.stale)),
-    ]);
-    raw(&whole)
-}
-
-pub(crate) fn task_detail_with_raw_payloads(detail: &TaskDetail) -> Raw {
-    task_detail(detail, |json| RawValue::from_string(json.text.clone()).unwrap_or_else(|_| raw(&json.text)))
-}
-
-pub(crate) fn task_detail_with_text_payloads(detail: &TaskDetail) -> Raw {
-    task_detail(detail, |json| raw(&json!({"text": json.text, "whole_bytes": json.whole_bytes})))
-}
-
-pub(crate) fn key(key: &Key) -> Value {
-    let Key { id, tenant, subject, description, created_at_ms, revoked, .. } = key;
-    json!({"id": id, "role": name(key.role().as_str_name()), "tenant": tenant, "subject": subject, "description": description, "created_at_ms": created_at_ms, "revoked": revoked})
-}
-
-fn each<T>(items: &[T], view: fn(&T) -> Value) -> Value {
-    items.iter().map(view).collect()
-}
-
-pub(crate) fn activity(activity: GetActivityResponse) -> Value {
-    json!({"samples": each(&activity.samples, sample)})
-}
-
-pub(crate) fn tool_page(page: &ListToolsResponse) -> Value {
-    json!({"tools": each(&page.tools, tool), "next_page_token": page.next_page_token})
+    let mut object = flattened(tenant, "quotas", &tenant.quotas.unwrap_or_default());
+    object.insert("tools".to_owned(), to_json(&tenant.tools.as_ref().map(|filter| &filter.patterns)));
+    Value::Object(object)
 }
 
 pub(crate) fn tenant_page(page: &ListTenantsResponse) -> Value {
-    json!({"tenants": each(&page.tenants, tenant), "next_page_token": page.next_page_token})
+    let mut json = to_json(page);
+    json["tenants"] = page.tenants.iter().map(tenant).collect();
+    json
 }
 
-pub(crate) fn task_page(page: &ListTasksResponse) -> Value {
-    json!({"tasks": each(&page.tasks, task), "next_page_token": page.next_page_token, "stale": page.stale})
+fn flattened_task_detail(detail: &TaskDetail) -> Map<String, Value> {
+    flattened(detail, "task", &detail.task.clone().unwrap_or_default())
+}
+
+/// For the dashboard, whose payloads may be truncated: each is a string beside its whole size.
+pub(crate) fn task_detail_with_text_payloads(detail: &TaskDetail) -> Value {
+    Value::Object(flattened_task_detail(detail))
+}
+
+/// For scripts: each payload is embedded as JSON, exactly as the client or the tool wrote it.
+pub(crate) fn task_detail_with_raw_payloads(detail: &TaskDetail) -> RawJson {
+    let questions: Vec<_> = detail.questions.iter().map(question_with_raw_payloads).collect();
+    let payloads = [
+        ("params", raw_payload(detail.params.as_ref())),
+        ("result", raw_payload(detail.result.as_ref())),
+        ("error", raw_payload(detail.error.as_ref())),
+        ("questions", to_raw(&questions)),
+    ];
+    with_raw_fields(flattened_task_detail(detail), payloads)
+}
+
+fn question_with_raw_payloads(question: &TaskQuestion) -> RawJson {
+    let payloads =
+        [("request", raw_payload(question.request.as_ref())), ("answer", raw_payload(question.answer.as_ref()))];
+    with_raw_fields(to_object(question), payloads)
+}
+
+/// An absent payload is `null`, and one that is not valid JSON is a string.
+fn raw_payload(payload: Option<&Json>) -> RawJson {
+    let Some(Json { text, .. }) = payload else { return RawJson::default() };
+    RawValue::from_string(text.clone()).unwrap_or_else(|_| to_raw(text))
+}
+
+/// Replaces some of an object's fields with raw JSON, which a `Value` cannot hold.
+fn with_raw_fields<const N: usize>(object: Map<String, Value>, replacements: [(&str, RawJson); N]) -> RawJson {
+    let mut fields = BTreeMap::from(replacements);
+    for (name, value) in &object {
+        fields.entry(name.as_str()).or_insert_with(|| to_raw(value));
+    }
+    to_raw(&fields)
+}
+
+fn to_raw(value: &impl Serialize) -> RawJson {
+    to_raw_value(value).unwrap_or_default()
 }

@@ -1,8 +1,8 @@
 //! Pins the exact text of each view. Scripts parse this output, so a view may gain keys but must not change others.
 
 use taskraft_proto::admin::{
-    Activity, ListTasksResponse, ListToolsResponse, Quotas, Role, Task, TaskCounts, TaskEvent, TaskQuestion, Tool,
-    ToolFilter, Worker, task, task_event, worker,
+    Activity, Key, ListTasksResponse, ListToolsResponse, Quotas, Role, Task, TaskCounts, TaskEvent, Tool, ToolFilter,
+    Worker, task, task_event, worker,
 };
 
 use super::*;
@@ -199,8 +199,8 @@ fn a_page_of_tools_has_every_field_with_sorted_keys() {
         r#"{"mode":"auto","name":"echo","queued":2,"retry_safe":true,"running":3,"tenant":"acme","workers":1},"#,
         r#"{"mode":"","name":"","queued":0,"retry_safe":false,"running":0,"tenant":"","workers":0}]}"#,
     );
-    assert_eq!(text(tool_page(&page)), expected);
-    assert_eq!(text(tool_page(&ListToolsResponse::default())), r#"{"next_page_token":"","tools":[]}"#);
+    assert_eq!(text(to_json(&page)), expected);
+    assert_eq!(text(to_json(&ListToolsResponse::default())), r#"{"next_page_token":"","tools":[]}"#);
 }
 
 #[test]
@@ -230,11 +230,11 @@ fn a_key_names_its_role() {
         revoked: true,
     };
     assert_eq!(
-        text(key(&full)),
+        text(to_json(&full)),
         r#"{"created_at_ms":1,"description":"d","id":"k","revoked":true,"role":"worker","subject":"ann","tenant":"acme"}"#
     );
     assert_eq!(
-        text(key(&Key::default())),
+        text(to_json(&Key::default())),
         r#"{"created_at_ms":0,"description":"","id":"","revoked":false,"role":"unspecified","subject":"","tenant":""}"#
     );
 }
@@ -244,13 +244,13 @@ fn a_page_of_tasks_names_each_state() {
     let page =
         ListTasksResponse { tasks: vec![full_task(), Task::default()], next_page_token: "p".into(), stale: true };
     let expected = format!(r#"{{"next_page_token":"p","stale":true,"tasks":[{TASK},{DEFAULT_TASK}]}}"#);
-    assert_eq!(text(task_page(&page)), expected);
+    assert_eq!(text(to_json(&page)), expected);
 }
 
 #[test]
 fn an_unknown_state_is_unspecified_and_a_number_that_json_lacks_is_null() {
     let from_a_newer_node = Task { state: 99, progress: Some(f64::NAN), total: Some(f64::INFINITY), ..Task::default() };
-    assert_eq!(text(task(&from_a_newer_node)), DEFAULT_TASK);
+    assert_eq!(text(to_json(&from_a_newer_node)), DEFAULT_TASK);
 }
 
 #[test]

@@ -4,7 +4,6 @@ mod show;
 
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
 use taskraft_proto::admin::task::State;
 use taskraft_proto::admin::{self, GetTaskRequest, ListTasksRequest, TaskDetail};
 use tonic::Code;
@@ -109,7 +108,7 @@ async fn list(admin: &Admin, filter: Filter) -> anyhow::Result<Exit> {
             break;
         }
     }
-    admin.report(tasks.iter().map(views::task).collect::<Value>(), || show::list(&tasks));
+    admin.report(views::to_json(&tasks), || show::list(&tasks));
     if !request.page_token.is_empty() {
         eprintln!("There are more. Narrow the search, or raise --limit.");
     }
@@ -164,11 +163,11 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
         }
         Action::Cancel { id } => {
             let task = reply(admin.connect().await?.cancel_task(admin::CancelTaskRequest { id }).await)?;
-            admin.report(views::task(&task), || format!("Cancelled {}.", task.id));
+            admin.report(views::to_json(&task), || format!("Cancelled {}.", task.id));
         }
         Action::Retry { id } => {
             let task = reply(admin.connect().await?.retry_task(admin::RetryTaskRequest { id }).await)?;
-            admin.report(views::task(&task), || format!("Created {}, a retry of {}.", task.id, task.retry_of));
+            admin.report(views::to_json(&task), || format!("Created {}, a retry of {}.", task.id, task.retry_of));
         }
     }
     Ok(Exit::Success)

@@ -3,7 +3,7 @@
 use taskraft_proto::admin::{Json, Task, TaskDetail, TaskEvent};
 
 use crate::terminal::{bytes, one_line, span, table, time};
-use crate::views::name;
+use crate::views::enum_name;
 
 const LISTED_MESSAGE_CHARS: usize = 60;
 
@@ -16,7 +16,7 @@ pub(super) fn list(tasks: &[Task]) -> String {
         let mut message: String = task.message.chars().take(LISTED_MESSAGE_CHARS).collect();
         message += if message.len() < task.message.len() { "…" } else { "" };
         let tenant = if task.tenant.is_empty() { "-".to_owned() } else { task.tenant.clone() };
-        [task.id.clone(), tenant, task.tool.clone(), name(task.state().as_str_name()), age(task), message]
+        [task.id.clone(), tenant, task.tool.clone(), enum_name(task.state()), age(task), message]
     };
     match tasks {
         [] => "No task matches.".to_owned(),
@@ -25,9 +25,7 @@ pub(super) fn list(tasks: &[Task]) -> String {
 }
 
 fn step(event: &TaskEvent) -> String {
-    format!("{}  {:<10} {}", time(event.at_ms), name(event.kind().as_str_name()), one_line(&event.detail))
-        .trim_end()
-        .to_owned()
+    format!("{}  {:<10} {}", time(event.at_ms), enum_name(event.kind()), one_line(&event.detail)).trim_end().to_owned()
 }
 
 fn progress(task: &Task) -> String {
@@ -53,7 +51,7 @@ pub(super) fn detail(detail: &TaskDetail) -> String {
     let task = detail.task.clone().unwrap_or_default();
     let facts = [
         ("Task", task.id.clone()),
-        ("Status", name(task.state().as_str_name())),
+        ("Status", enum_name(task.state())),
         ("Message", task.message.clone()),
         ("Progress", progress(&task)),
         ("Tool", task.tool.clone()),
@@ -85,8 +83,7 @@ pub(super) fn change(before: &TaskDetail, now: &TaskDetail) -> String {
     let task = now.task.clone().unwrap_or_default();
     let mut lines: Vec<_> = now.history.iter().filter(|event| !before.history.contains(event)).map(step).collect();
     if lines.is_empty() || task.state() < taskraft_proto::admin::task::State::Completed {
-        let (state, stale) =
-            (name(task.state().as_str_name()), if now.stale { " (no quorum; may be stale)" } else { "" });
+        let (state, stale) = (enum_name(task.state()), if now.stale { " (no quorum; may be stale)" } else { "" });
         lines.push(format!("{}  {state:<10} {}{stale}", time(task.updated_at_ms), one_line(&task.message)));
     }
     lines.extend(outcome(now));

@@ -109,7 +109,7 @@ pub(crate) fn router(coordinator: &CoordinatorHandle, settings: &taskraft_mcp::S
             api::call(admin, &name, request.headers, &body).await
         };
         match answer.await {
-            Ok(json) => respond(StatusCode::OK, JSON, json.get().to_owned()),
+            Ok(json) => respond(StatusCode::OK, JSON, json.to_string()),
             Err(why) => respond(http_status(why.code()), JSON, serde_json::json!({"error": why.message()}).to_string()),
         }
     };
