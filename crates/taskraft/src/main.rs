@@ -29,7 +29,7 @@ enum Command {
     /// Run a local cluster and a worker, until Ctrl-C
     Dev(cli::dev::Args),
     /// Run one node
-    Serve(Box<config::Serve>),
+    Serve(Box<config::NodeSettings>),
     /// Run a worker
     Worker(cli::worker::Args),
     /// Call a tool and wait for its result
@@ -80,7 +80,7 @@ fn print_completions(shell: clap_complete::Shell) -> Exit {
 }
 
 fn run() -> anyhow::Result<Exit> {
-    let given = config::file::with_defaults_from_file(Cli::command())?.get_matches();
+    let given = cli::config::with_defaults_from_file(Cli::command())?.get_matches();
     let cli = Cli::from_arg_matches(&given)?;
     logging::start(if let Command::Serve(settings) = &cli.command { settings.open_audit_log()? } else { None })?;
     let runtime = tokio::runtime::Runtime::new()?;

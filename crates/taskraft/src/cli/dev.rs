@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 
 use super::status;
 use crate::Exit;
+use crate::config::secrets::ADMIN_TOKEN;
 use crate::shutdown;
 use crate::terminal::say;
 
@@ -70,7 +71,7 @@ impl Process {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(arguments).env(shutdown::PARENT_VARIABLE, std::process::id().to_string());
         // A local cluster is open, whatever this shell is set up to talk to.
-        for name in [crate::config::ADMIN_TOKEN, "TASKRAFT_TOKEN", "TASKRAFT_CA_FILE"] {
+        for name in [ADMIN_TOKEN, "TASKRAFT_TOKEN", "TASKRAFT_CA_FILE"] {
             command.env_remove(name);
         }
         command.env("TASKRAFT_LOG", std::env::var_os("TASKRAFT_LOG").unwrap_or(log.into()));

@@ -5,7 +5,7 @@ use clap::ArgGroup;
 use taskraft_proto::admin::{self, Key, Role};
 
 use super::{Admin, all_pages, reply};
-use crate::config::secret;
+use crate::config::secrets;
 use crate::terminal::table;
 use crate::{Exit, views};
 
@@ -70,7 +70,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
                 Role::Tenant
             };
             let [tenant, subject, description] = [tenant, subject, description].map(Option::unwrap_or_default);
-            let imported = import.then(|| secret(IMPORT_TOKEN).filter(|token| !token.is_empty()));
+            let imported = import.then(|| secrets::read(IMPORT_TOKEN).filter(|token| !token.is_empty()));
             let token =
                 imported.unwrap_or(Some(String::new())).with_context(|| format!("{IMPORT_TOKEN} is not set"))?;
             let request = admin::CreateKeyRequest { role: role.into(), tenant, subject, description, token };

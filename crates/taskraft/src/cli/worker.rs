@@ -12,7 +12,7 @@ use taskraft_wire::client::Url;
 use taskraft_worker::Worker;
 
 use super::{Cluster, demo};
-use crate::config::file::read_text;
+use crate::config::text_file;
 use crate::config::values::{duration, http_url};
 use crate::telemetry::traces::Traces;
 use crate::{Exit, shutdown};
@@ -78,7 +78,8 @@ struct ServerOptions {
 impl Args {
     fn servers(&self) -> anyhow::Result<Vec<Server>> {
         if let Some(path) = &self.config {
-            return config::parse(&read_text(path)?, path, read_text).with_context(|| path.display().to_string());
+            return config::parse(&text_file::read(path)?, path, text_file::read)
+                .with_context(|| path.display().to_string());
         }
         let options = &self.options;
         let lines = options.header.iter().filter(|line| !line.trim().is_empty());

@@ -1,27 +1,28 @@
-//! Parsers for settings' values. Each error says what a right value looks like.
+//! Parsers for the values of settings and flags. Each error says what a valid value looks like.
 
 use std::time::Duration;
 
 use taskraft_wire::client::Url;
 
-/// Far below what gRPC messages and log entries can hold.
+/// The highest limit for a payload. It is far below what a gRPC message or a log entry can hold.
 const MAX_PAYLOAD_BYTES: u64 = 64 << 20;
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = humantime::parse_duration(text.trim()).ok().filter(|duration| *duration <= LONGEST);
+    let parsed = humantime::parse_duration(text.trim()).ok().filter(|duration| *duration <= MAX_DURATION);
     parsed.ok_or_else(|| "expected a duration with its unit, such as 250ms, 30s, 24h or 7d".to_owned())
 }
 
 pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|duration| duration.as_millis() > 0).ok_or_else(|| "must be at least 1ms".to_owned())
+    let duration = duration(text)?;
+    if duration.as_millis() > 0 { Ok(duration) } else { Err("must be at least 1ms".to_owned()) }
 }
 
 pub(crate) fn size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = ["", "KiB", "MiB", "GiB"].iter().position(|known| known.eq_ignore_ascii_case(unit.trim()));
-    let bytes = digits.parse::<u64>().ok().zip(shift).and_then(|(count, shift)| count.checked_mul(1 << (10 * shift)));
+    let power = ["", "KiB", "MiB", "GiB"].iter().position(|known| known.eq_ignore_ascii_case(unit.trim()));
+    let bytes = digits.parse::<u64>().ok().zip(power).and_then(|(count, power)| count.checked_mul(1 << (10 * power)));
     bytes.filter(|bytes| *bytes > 0).ok_or_else(|| "expected a size, such as 4096, 64KiB or 16MiB".to_owned())
 }
 
@@ -34,17 +35,20 @@ pub(crate) fn http_url(text: &str) -> Result<Url, String> {
     url.ok_or_else(|| "expected a URL that starts with http:// or https://".to_owned())
 }
 
-/// Keys and tokens must not cross a network in the clear.
-pub(crate) fn safe_url(text: &str) -> Result<String, String> {
-    let is_safe = |url: Url| {
+/// A URL that keys or tokens travel to or from, so it must not cross a network unencrypted.
+pub(crate) fn secure_url(text: &str) -> Result<String, String> {
+    let is_secure = |url: Url| {
         url.scheme() == "https"
             || url.scheme() == "http" && matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
     };
-    let text = Some(text.trim().to_owned()).filter(|text| text.parse().is_ok_and(is_safe));
-    text.ok_or_else(|| "expected an https:// URL, or an http:// one on loopback".to_owned())
+    let text = text.trim();
+    if !text.parse().is_ok_and(is_secure) {
+        return Err("expected an https:// URL, or an http:// one on loopback".to_owned());
+    }
+    Ok(text.to_owned())
 }
 
-/// An address that may ask for TLS.
+/// `HOST:PORT`, or `https://HOST:PORT` to ask for TLS.
 pub(crate) fn node_address(text: &str) -> Result<String, String> {
     address(text.trim().trim_start_matches("https://")).map(|_| text.trim().to_owned())
 }
@@ -74,6 +78,11 @@ mod tests {
         assert_eq!(duration("1h 30m"), Ok(Duration::from_secs(5400)));
         assert!(["4MB", "1.5MiB", "-1", "0", "99999999999999999GiB"].iter().all(|text| size(text).is_err()));
         assert!(["30", "soon", "1000y"].iter().all(|text| duration(text).is_err()));
+    }
+
+    #[test]
+    fn an_address_needs_a_host_and_a_port() {
+        assert_eq!(address(" [::1]:7701 ").as_deref(), Ok("[::1]:7701"));
         assert!(["host", ":1", "http://host:1", "host:70000"].iter().all(|text| address(text).is_err()));
     }
 }

@@ -16,7 +16,7 @@ use crate::node::ops::Health;
 const SERVICES: [&str; 3] = ["", "taskraft.admin.v1.AdminService", "taskraft.worker.v1.WorkerService"];
 
 /// Serves until `finishing` is cancelled, and then until the calls that are open have ended.
-pub(crate) async fn serve(listener: Listener, routes: Routes, finishing: CancellationToken) -> anyhow::Result<()> {
+pub(super) async fn serve(listener: Listener, routes: Routes, finishing: CancellationToken) -> anyhow::Result<()> {
     let mut server = Server::builder()
         .http2_keepalive_interval(Some(Duration::from_secs(2)))
         .http2_keepalive_timeout(Some(Duration::from_secs(10)))
@@ -28,7 +28,7 @@ pub(crate) async fn serve(listener: Listener, routes: Routes, finishing: Cancell
 }
 
 /// For workers and administrators. gRPC health says what `/readyz` says.
-pub(crate) async fn public_routes(health: Health, supervisor: &Supervisor) -> anyhow::Result<Routes> {
+pub(super) async fn public_routes(health: Health, supervisor: &Supervisor) -> anyhow::Result<Routes> {
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()

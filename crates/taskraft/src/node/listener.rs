@@ -16,31 +16,31 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-use crate::node::tls::Acceptor;
+use crate::node::tls::ServerTls;
 
 const HANDSHAKES: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG: u32 = 4096;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Port {
+pub(super) struct Port {
     flag: &'static str,
     loop_name: &'static str,
 }
 
 impl Port {
-    pub(crate) const MCP: Self = Self { flag: "--mcp-listen", loop_name: "mcp_listener" };
-    pub(crate) const GRPC: Self = Self { flag: "--grpc-listen", loop_name: "grpc_listener" };
-    pub(crate) const PEER: Self = Self { flag: "--peer-listen", loop_name: "peer_listener" };
-    pub(crate) const OPS: Self = Self { flag: "--ops-listen", loop_name: "ops_listener" };
+    pub(super) const MCP: Self = Self { flag: "--mcp-listen", loop_name: "mcp_listener" };
+    pub(super) const GRPC: Self = Self { flag: "--grpc-listen", loop_name: "grpc_listener" };
+    pub(super) const PEER: Self = Self { flag: "--peer-listen", loop_name: "peer_listener" };
+    pub(super) const OPS: Self = Self { flag: "--ops-listen", loop_name: "ops_listener" };
 }
 
-pub(crate) struct Listener {
-    pub(crate) address: SocketAddr,
-    pub(crate) connections: mpsc::Receiver<Connection>,
+pub(super) struct Listener {
+    pub(super) address: SocketAddr,
+    pub(super) connections: mpsc::Receiver<Connection>,
 }
 
-pub(crate) struct Connection(Either<TcpStream, Box<TlsStream<TcpStream>>>);
+pub(super) struct Connection(Either<TcpStream, Box<TlsStream<TcpStream>>>);
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -51,12 +51,12 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 impl Listener {
     /// `lacking` names the secret without which only loopback may be bound. The port is served on the current runtime.
-    pub(crate) async fn open(
+    pub(super) async fn open(
         supervisor: &Supervisor,
         port: Port,
         address: &str,
         lacking: Option<&str>,
-        tls: Option<Acceptor>,
+        tls: Option<ServerTls>,
     ) -> anyhow::Result<Self> {
         let Port { flag, loop_name } = port;
         let cannot = || format!("cannot listen on {address} ({flag})");
@@ -84,7 +84,7 @@ impl Listener {
     }
 }
 
-async fn accept(listener: &TcpListener, tls: Option<Acceptor>, accepted: &mpsc::Sender<Connection>) {
+async fn accept(listener: &TcpListener, tls: Option<ServerTls>, accepted: &mpsc::Sender<Connection>) {
     let room = Arc::new(Semaphore::new(HANDSHAKES));
     while let Ok(permit) = room.clone().acquire_owned().await {
         let stream = match listener.accept().await {

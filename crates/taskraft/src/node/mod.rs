@@ -19,7 +19,8 @@ use tokio_util::sync::CancellationToken;
 use self::listener::{Listener, Port};
 use self::ops::Health;
 use self::tls::Tls;
-use crate::config::{ADMIN_TOKEN, CLUSTER_SECRET, Serve};
+use crate::config::NodeSettings;
+use crate::config::secrets::{ADMIN_TOKEN, CLUSTER_SECRET};
 use crate::telemetry::prometheus;
 use crate::telemetry::traces::Traces;
 use crate::{Exit, shutdown};
@@ -38,7 +39,7 @@ fn start_again() -> anyhow::Result<()> {
 async fn take_part(
     node: &Node,
     health: &Health,
-    settings: &Serve,
+    settings: &NodeSettings,
     drained: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let was_member = node.was_admitted();
@@ -81,12 +82,12 @@ async fn drain(health: &Health, delay: Duration, closing: CancellationToken, mcp
     }
 }
 
-pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
-    settings.check()?;
+pub(crate) async fn run(settings: NodeSettings) -> anyhow::Result<Exit> {
+    settings.validate()?;
     let supervisor = Supervisor::default();
     let tls = settings.tls_files().map(|files| Tls::load(files, &supervisor)).transpose()?;
     let (for_clients, open_to_all) =
-        (|| tls.as_ref().map(|tls| tls.for_clients.clone()), settings.lacking(ADMIN_TOKEN));
+        (|| tls.as_ref().map(|tls| tls.client_ports.clone()), settings.missing_secret(ADMIN_TOKEN));
     // Clients have threads of their own, so that however many there are, a heartbeat never queues behind them.
     let clients =
         Box::leak(Box::new(tokio::runtime::Builder::new_multi_thread().thread_name("mcp").enable_all().build()?));
@@ -97,10 +98,15 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
         .spawn(async move { Listener::open(&for_mcp, Port::MCP, &address, open_to_all, acceptor).await })
         .await??;
     let public = Listener::open(&supervisor, Port::GRPC, &settings.grpc_listen, open_to_all, for_clients()).await?;
-    let for_peers = tls.as_ref().map(|tls| tls.for_peers.clone());
-    let peer =
-        Listener::open(&supervisor, Port::PEER, &settings.peer_listen, settings.lacking(CLUSTER_SECRET), for_peers)
-            .await?;
+    let for_peers = tls.as_ref().map(|tls| tls.peer_port.clone());
+    let peer = Listener::open(
+        &supervisor,
+        Port::PEER,
+        &settings.peer_listen,
+        settings.missing_secret(CLUSTER_SECRET),
+        for_peers,
+    )
+    .await?;
     let ops = Listener::open(&supervisor, Port::OPS, &settings.ops_listen, open_to_all, for_clients()).await?;
     crate::file_limit::raise();
     let mut stop = std::pin::pin!(shutdown::requested()?);
@@ -119,7 +125,7 @@ pub(crate) async fn run(settings: Serve) -> anyhow::Result<Exit> {
     );
     supervisor.spawn("ops_server", axum::serve(ops, pages).into_future());
     let raft_settings =
-        taskraft_raft::Settings { tls: tls.as_ref().map(|tls| tls.to_peers.clone()), ..settings.raft() };
+        taskraft_raft::Settings { tls: tls.as_ref().map(|tls| tls.peer_dialer.clone()), ..settings.raft() };
     let for_raft = supervisor.clone();
     let node = tokio::select! {
         opened = tokio::task::spawn_blocking(|| Node::open(raft_settings, for_raft)) => opened??,
