@@ -9,9 +9,10 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 use taskraft_proto::admin::BackupRequest;
 
-use super::{Admin, refusal, reply};
+use super::admin_client::{Admin, reply, status_error};
+use super::exit::Exit;
+use crate::shutdown;
 use crate::terminal::{bytes, time};
-use crate::{Exit, shutdown};
 
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const PREFIX: &str = "taskraft-";
@@ -51,7 +52,7 @@ async fn download(admin: &Admin, file: &mut File) -> anyhow::Result<()> {
     let mut chunks = reply(admin.connect().await?.backup(BackupRequest {}).await)?;
     loop {
         let next = tokio::time::timeout(SILENCE_TIMEOUT, chunks.message()).await.context("the node stopped sending")?;
-        match next.map_err(|status| refusal(&status))? {
+        match next.map_err(|status| status_error(&status))? {
             Some(chunk) => file.write_all(&chunk.data)?,
             None => return Ok(file.sync_all()?),
         }

@@ -7,7 +7,7 @@ use clap::{Arg, ArgMatches, Command};
 use serde_json::Value;
 use taskraft_wire::client::Url;
 
-use crate::Exit;
+use super::exit::Exit;
 use crate::config::file::ConfigFile;
 use crate::config::{NodeSettings, secrets, variable_for};
 use crate::node::tls::Tls;

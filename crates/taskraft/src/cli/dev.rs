@@ -12,8 +12,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
-use super::status;
-use crate::Exit;
+use super::admin_client::{Connected, find_node};
+use super::exit::Exit;
 use crate::config::secrets::ADMIN_TOKEN;
 use crate::shutdown;
 use crate::terminal::say;
@@ -114,7 +114,7 @@ async fn next_exit(processes: &mut Vec<Process>) -> String {
 async fn await_ready(nodes: &[String], worker_pid: u32) -> Vec<String> {
     loop {
         // A kept data directory also remembers the worker of the last run.
-        if let Ok((_, status)) = status::fetch(nodes, &Default::default()).await
+        if let Ok(Connected { status, .. }) = find_node(nodes, &Default::default()).await
             && status.members.iter().all(|member| member.ready)
             && let Some(worker) =
                 status.workers.into_iter().find(|worker| worker.name.ends_with(&format!("/{worker_pid}")))

@@ -4,10 +4,11 @@ use anyhow::Context;
 use clap::ArgGroup;
 use taskraft_proto::admin::{self, Key, Role};
 
-use super::{Admin, all_pages, reply};
+use super::admin_client::{Admin, Page, all_pages, reply};
+use super::exit::Exit;
 use crate::config::secrets;
 use crate::terminal::table;
-use crate::{Exit, views};
+use crate::views;
 
 const IMPORT_TOKEN: &str = "TASKRAFT_IMPORT_TOKEN";
 
@@ -93,7 +94,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
         Action::List => {
             let keys = all_pages(async |page_token| {
                 let page = reply(client.list_keys(admin::ListKeysRequest { page_token }).await)?;
-                Ok((page.keys, page.next_page_token))
+                Ok(Page { items: page.keys, next_token: page.next_page_token })
             })
             .await?;
             let as_table = || table(["KEY", "ROLE", "TENANT", "SUBJECT", "STATE", "DESCRIPTION"], keys.iter().map(row));

@@ -8,7 +8,7 @@ use anyhow::{Context, bail, ensure};
 use reqwest::{Certificate, Client, Method, StatusCode};
 use serde_json::{Map, Value, json};
 
-use crate::Exit;
+use super::exit::Exit;
 use crate::terminal::say;
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

@@ -3,12 +3,12 @@
 use anyhow::{Context, ensure};
 use serde_json::json;
 use taskraft_proto::admin::{Member, RemoveMemberRequest, TransferLeaderRequest};
-use taskraft_proto::dial::Dialer;
 
-use super::{Admin, reply, status};
+use super::admin_client::{Admin, Connected, reply};
+use super::exit::Exit;
 use crate::config::values::address;
 use crate::terminal::{bytes, table};
-use crate::{Exit, views};
+use crate::views;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -66,7 +66,7 @@ fn surplus(members: &[Member], kept: &[String]) -> anyhow::Result<Vec<String>> {
 }
 
 pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
-    let (mut client, status) = status::fetch(&admin.cluster.cluster, &Dialer::from_environment()).await?;
+    let Connected { mut client, status } = admin.find_node().await?;
     match action {
         Action::List => {
             admin.report(views::members(&status.members), || describe(&status.members));

@@ -1,76 +1,134 @@
-//! One module for each subcommand.
+//! The command line: this file parses it and runs the subcommand, and each subcommand has a module.
 
-pub(crate) mod backup;
-pub(crate) mod bench;
-pub(crate) mod call;
-pub(crate) mod config;
-pub(crate) mod connect;
+mod admin_client;
+mod backup;
+mod bench;
+mod call;
+mod config;
+mod connect;
 mod demo;
-pub(crate) mod dev;
-pub(crate) mod key;
-pub(crate) mod kubernetes;
+mod dev;
+mod exit;
+mod key;
+mod kubernetes;
 mod mcp;
-pub(crate) mod member;
-pub(crate) mod restore;
-pub(crate) mod status;
-pub(crate) mod task;
-pub(crate) mod tenant;
-pub(crate) mod tool;
-pub(crate) mod worker;
+mod member;
+mod restore;
+mod status;
+mod task;
+mod tenant;
+mod tool;
+mod worker;
 
-use anyhow::anyhow;
-use taskraft_proto::admin::admin_service_client::AdminServiceClient;
-use taskraft_proto::dial::{Dialer, NodeChannel};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::config::values::node_address;
-use crate::terminal::{sanitize, say, say_json};
+use self::admin_client::{Admin, MAX_MESSAGE_BYTES, reply};
+pub(crate) use self::exit::Exit;
+use crate::config::NodeSettings;
+use crate::telemetry::logging;
+use crate::{node, terminal};
 
-/// Above any result that a cluster can be set to allow.
-const MAX_MESSAGE_BYTES: usize = 160 << 20;
-
-#[derive(clap::Args)]
-pub(crate) struct Cluster {
-    /// The gRPC address of one or more nodes
-    #[arg(long, env = "TASKRAFT_CLUSTER", default_value = "127.0.0.1:7701", value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = node_address, global = true)]
-    cluster: Vec<String>,
+/// Makes MCP tool calls durable.
+#[derive(Parser)]
+#[command(name = "taskraft", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
 }
 
-#[derive(clap::Args)]
-pub(crate) struct Admin {
-    #[command(flatten)]
-    cluster: Cluster,
-    /// Print JSON
-    #[arg(long, global = true)]
-    json: bool,
+#[derive(Subcommand)]
+enum Command {
+    /// Run a local cluster and a worker, until Ctrl-C
+    Dev(dev::Args),
+    /// Run one node
+    Serve(Box<NodeSettings>),
+    /// Run a worker
+    Worker(worker::Args),
+    /// Call a tool and wait for its result
+    Call(call::Args),
+    /// Show the cluster's nodes, workers and tasks
+    Status(Admin),
+    /// Find, inspect, cancel and retry tasks
+    Task(task::Args),
+    /// List and remove tools
+    Tool(tool::Args),
+    /// Manage tenants and their quotas
+    Tenant(tenant::Args),
+    /// Manage API keys
+    Key(key::Args),
+    /// Serve a cluster on stdio, for hosts that only launch commands
+    Connect(connect::Args),
+    /// List and remove nodes, and move the lead
+    Member(member::Args),
+    /// Copy the cluster's data to a file, while it serves
+    Backup(backup::Args),
+    /// Make the first node of a new cluster from a backup
+    Restore(restore::Restore),
+    /// Make the first node of a new cluster from a survivor's data, when the majority is lost for good
+    Recover(restore::Recover),
+    /// Put a steady load on a cluster, and measure its latency
+    Bench(bench::Args),
+    /// Work with a node's settings
+    #[command(subcommand)]
+    Config(config::Action),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Steps that the Helm chart runs
+    #[command(subcommand, hide = true)]
+    Kubernetes(kubernetes::Action),
 }
 
-impl Admin {
-    /// A client for a node that has a quorum, if any has.
-    async fn connect(&self) -> anyhow::Result<AdminServiceClient<NodeChannel>> {
-        Ok(status::fetch(&self.cluster.cluster, &Dialer::from_environment()).await?.0)
+pub(crate) fn run() -> anyhow::Result<Exit> {
+    let matches = config::with_defaults_from_file(Cli::command())?.get_matches();
+    let Cli { command } = Cli::from_arg_matches(&matches)?;
+    let audit_log = match &command {
+        Command::Serve(settings) => settings.open_audit_log()?,
+        _ => None,
+    };
+    logging::start(audit_log)?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(run_command(command, &matches));
+    // Dropping the runtime would wait for ever for a thread that is reading standard input.
+    runtime.shutdown_background();
+    exit
+}
+
+async fn run_command(command: Command, matches: &ArgMatches) -> anyhow::Result<Exit> {
+    match command {
+        Command::Dev(args) => dev::run(args).await,
+        Command::Serve(settings) => node::run(*settings).await.map(|()| Exit::Success),
+        Command::Worker(args) => worker::run(args).await,
+        Command::Call(args) => call::run(args).await,
+        Command::Status(admin) => status::run(admin).await,
+        Command::Task(args) => task::run(args).await,
+        Command::Tool(args) => tool::run(args).await,
+        Command::Tenant(args) => tenant::run(args).await,
+        Command::Key(args) => key::run(args).await,
+        Command::Connect(args) => connect::run(args).await,
+        Command::Member(args) => member::run(args).await,
+        Command::Backup(args) => backup::run(args).await,
+        Command::Restore(args) => args.run(),
+        Command::Recover(args) => args.run(),
+        Command::Bench(args) => bench::run(args).await,
+        Command::Config(action) => config::run(action, matches),
+        Command::Completions { shell } => Ok(print_completions(shell)),
+        Command::Kubernetes(action) => kubernetes::run(action).await,
     }
+}
 
-    /// Prints `json` for scripts, or else what `for_people` makes.
-    fn report(&self, json: impl serde::Serialize, for_people: impl FnOnce() -> String) {
-        if self.json { say_json(&json) } else { say(sanitize(&for_people())) }
+fn print_completions(shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "taskraft", &mut script);
+    terminal::say(String::from_utf8_lossy(&script));
+    Exit::Success
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_flags_of_every_subcommand_are_consistent() {
+        Cli::command().debug_assert();
     }
-}
-
-fn reply<T>(reply: Result<tonic::Response<T>, tonic::Status>) -> anyhow::Result<T> {
-    reply.map(tonic::Response::into_inner).map_err(|status| refusal(&status))
-}
-
-fn refusal(status: &tonic::Status) -> anyhow::Error {
-    anyhow!("{}", status.message())
-}
-
-/// Every page of a list. `page` takes a page's token, and gives its items and the next token.
-async fn all_pages<T>(mut page: impl AsyncFnMut(String) -> anyhow::Result<(Vec<T>, String)>) -> anyhow::Result<Vec<T>> {
-    let (mut all, mut next) = (Vec::new(), Some(String::new()));
-    while let Some(token) = next {
-        let (items, token) = page(token).await?;
-        all.extend(items);
-        next = Some(token).filter(|token| !token.is_empty());
-    }
-    Ok(all)
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 use taskraft_raft::wall_time;
 use taskraft_store::Restored;
 
-use crate::Exit;
+use super::exit::Exit;
 use crate::terminal::{say, say_json, time};
 
 #[derive(clap::Args)]

@@ -1,57 +1,12 @@
 //! `taskraft status`.
 
-use std::time::{Duration, Instant};
+use taskraft_proto::admin::{GetStatusResponse, TaskCounts, Worker};
 
-use anyhow::anyhow;
-use taskraft_proto::admin::{
-    GetStatusRequest, GetStatusResponse, TaskCounts, Worker, admin_service_client::AdminServiceClient,
-};
-use taskraft_proto::dial::{Dialer, NodeChannel};
-use tonic::{Code, Status};
-
-use super::{Admin, MAX_MESSAGE_BYTES, member};
+use super::admin_client::Admin;
+use super::exit::Exit;
+use super::member;
 use crate::terminal::{one_line, table};
-use crate::{Exit, views};
-
-pub(crate) type Args = Admin;
-
-type Answer = (AdminServiceClient<NodeChannel>, GetStatusResponse);
-
-const PATIENCE: Duration = Duration::from_secs(5);
-/// A failure that takes this long is a timeout, which one lost packet can cause. A refusal is final.
-const SLOW_FAILURE: Duration = Duration::from_secs(1);
-
-/// From the first node that has a quorum, or else from any that answers.
-pub(super) async fn fetch(nodes: &[String], dialer: &Dialer) -> anyhow::Result<Answer> {
-    let started = Instant::now();
-    loop {
-        let asked = Instant::now();
-        let answer = ask_each(nodes, dialer).await;
-        if answer.is_ok() || asked.elapsed() < SLOW_FAILURE || started.elapsed() >= PATIENCE {
-            return answer;
-        }
-    }
-}
-
-async fn ask_each(nodes: &[String], dialer: &Dialer) -> anyhow::Result<Answer> {
-    let (mut without_quorum, mut faults) = (None, Vec::new());
-    for node in nodes {
-        let channel = dialer.dial(node).map_err(|why| anyhow!(why))?;
-        let mut client = AdminServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let asked = tokio::time::timeout(PATIENCE, client.get_status(GetStatusRequest {})).await;
-        match asked.unwrap_or_else(|_| Err(Status::unavailable("no answer came"))).map(tonic::Response::into_inner) {
-            Ok(status) if status.has_quorum => return Ok((client, status)),
-            Ok(status) => without_quorum = Some((client, status)),
-            Err(status) if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) => {
-                anyhow::bail!("{}. Set TASKRAFT_TOKEN to an administrator's token", status.message());
-            }
-            Err(status) => faults.push(format!("{node}: {}", status.message())),
-        }
-    }
-    without_quorum.ok_or_else(|| {
-        anyhow!("no node answered ({}). Is the cluster running, and is --cluster right?", faults.join("; "))
-    })
-}
+use crate::views;
 
 fn describe(status: &GetStatusResponse) -> String {
     let quorum = if status.has_quorum { "has a quorum" } else { "has NO QUORUM; these figures may be stale" };
@@ -75,8 +30,8 @@ fn describe(status: &GetStatusResponse) -> String {
     )
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
-    let status = fetch(&args.cluster.cluster, &Dialer::from_environment()).await?.1;
-    args.report(views::status(&status), || describe(&status));
+pub(crate) async fn run(admin: Admin) -> anyhow::Result<Exit> {
+    let status = admin.find_node().await?.status;
+    admin.report(views::status(&status), || describe(&status));
     Ok(if status.has_quorum { Exit::Success } else { Exit::Failure })
 }

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 use taskraft_proto::admin::{self, Tenant, ToolFilter};
 
-use super::{Admin, all_pages, reply};
+use super::admin_client::{Admin, Page, all_pages, reply};
+use super::exit::Exit;
 use crate::config::values::size_or_zero;
 use crate::terminal::table;
-use crate::{Exit, views};
+use crate::views;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -97,7 +98,7 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
         Action::List => {
             all_pages(async |page_token| {
                 let page = reply(client.list_tenants(admin::ListTenantsRequest { page_token }).await)?;
-                Ok((page.tenants, page.next_page_token))
+                Ok(Page { items: page.tenants, next_token: page.next_page_token })
             })
             .await?
         }

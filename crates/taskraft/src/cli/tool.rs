@@ -3,9 +3,10 @@
 use serde_json::json;
 use taskraft_proto::admin::{ListToolsRequest, RemoveToolRequest, Tool};
 
-use super::{Admin, all_pages, reply};
+use super::admin_client::{Admin, Page, all_pages, reply};
+use super::exit::Exit;
 use crate::terminal::table;
-use crate::{Exit, views};
+use crate::views;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -46,7 +47,7 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
         Action::List => {
             let tools = all_pages(async |page_token| {
                 let page = reply(client.list_tools(ListToolsRequest { page_token }).await)?;
-                Ok((page.tools, page.next_page_token))
+                Ok(Page { items: page.tools, next_token: page.next_page_token })
             })
             .await?;
             admin.report(views::to_json(&tools), || match &tools[..] {

@@ -11,11 +11,13 @@ use taskraft_bridge::config::{self, Server};
 use taskraft_wire::client::Url;
 use taskraft_worker::Worker;
 
-use super::{Cluster, demo};
+use super::admin_client::Cluster;
+use super::demo;
+use super::exit::Exit;
 use crate::config::text_file;
 use crate::config::values::{duration, http_url};
+use crate::shutdown;
 use crate::telemetry::traces::Traces;
-use crate::{Exit, shutdown};
 
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("source").required(true).args(["demo", "url", "config", "command"]))]
@@ -100,7 +102,7 @@ impl Args {
     }
 
     fn worker(&self) -> Worker {
-        Worker::new(&self.cluster.cluster).drain_timeout(self.drain_timeout)
+        Worker::new(self.cluster.addresses()).drain_timeout(self.drain_timeout)
     }
 }
 

@@ -21,9 +21,9 @@ use self::ops::Health;
 use self::tls::Tls;
 use crate::config::NodeSettings;
 use crate::config::secrets::{ADMIN_TOKEN, CLUSTER_SECRET};
+use crate::shutdown;
 use crate::telemetry::prometheus;
 use crate::telemetry::traces::Traces;
-use crate::{Exit, shutdown};
 
 const FINISH_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a node that was drained for its removal waits for it.
@@ -82,7 +82,7 @@ async fn drain(health: &Health, delay: Duration, closing: CancellationToken, mcp
     }
 }
 
-pub(crate) async fn run(settings: NodeSettings) -> anyhow::Result<Exit> {
+pub(crate) async fn run(settings: NodeSettings) -> anyhow::Result<()> {
     settings.validate()?;
     let supervisor = Supervisor::default();
     let tls = settings.tls_files().map(|files| Tls::load(files, &supervisor)).transpose()?;
@@ -130,7 +130,7 @@ pub(crate) async fn run(settings: NodeSettings) -> anyhow::Result<Exit> {
     let node = tokio::select! {
         opened = tokio::task::spawn_blocking(|| Node::open(raft_settings, for_raft)) => opened??,
         failure = supervisor.failed() => bail!("this node has stopped: {failure}"),
-        () = &mut stop => return Ok(Exit::Success),
+        () = &mut stop => return Ok(()),
     };
     tracing::info!("{ports}");
     let routes = guard::by_secret(starting.peer_routes(&node), node.peer_auth());
@@ -171,5 +171,5 @@ pub(crate) async fn run(settings: NodeSettings) -> anyhow::Result<Exit> {
         stop.await;
     }
     traces.flush().await;
-    Ok(Exit::Success)
+    Ok(())
 }

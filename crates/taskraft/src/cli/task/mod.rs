@@ -8,9 +8,10 @@ use taskraft_proto::admin::task::State;
 use taskraft_proto::admin::{self, GetTaskRequest, ListTasksRequest, TaskDetail};
 use tonic::Code;
 
-use super::{Admin, refusal, reply};
+use super::admin_client::{Admin, reply, status_error};
+use super::exit::Exit;
 use crate::config::values::duration;
-use crate::{Exit, views};
+use crate::views;
 
 /// People get the start of a large argument or result, and scripts all of it.
 const SHOWN_BYTES: u64 = 8 << 10;
@@ -143,7 +144,7 @@ async fn watch(admin: &Admin, request: GetTaskRequest) -> anyhow::Result<Exit> {
             }
             Ok(()) => return Ok(Exit::Failure),
             Err(status) if is_final(status.code()) || heard_at.elapsed() > RECONNECT_TIMEOUT => {
-                return Err(refusal(&status));
+                return Err(status_error(&status));
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(250)).await,
         }
