@@ -2,7 +2,7 @@
 
 mod dashboard;
 mod grpc;
-mod guard;
+mod grpc_auth;
 mod listener;
 mod ops;
 pub(crate) mod tls;
@@ -133,9 +133,9 @@ pub(crate) async fn run(settings: NodeSettings) -> anyhow::Result<()> {
         () = &mut stop => return Ok(()),
     };
     tracing::info!("{ports}");
-    let routes = guard::by_secret(starting.peer_routes(&node), node.peer_auth());
+    let routes = grpc_auth::by_secret(starting.peer_routes(&node), node.peer_auth());
     let peer = supervisor.spawn_server("peer_server", finishing.clone(), grpc::serve(peer, routes, finishing.clone()));
-    let routes = guard::by_token(grpc::public_routes(health.clone(), &supervisor).await?, starting.clone());
+    let routes = grpc_auth::by_token(grpc::public_routes(health.clone(), &supervisor).await?, starting.clone());
     let public = grpc::serve(public, routes, finishing.clone());
     let public = supervisor.spawn_server("grpc_server", finishing.clone(), public);
     let mcp =
