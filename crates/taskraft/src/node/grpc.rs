@@ -1,4 +1,4 @@
-//! The two gRPC ports, and the standard services beside Taskraft's own.
+//! The server for both gRPC ports, and the standard health and reflection services of the public one.
 
 use std::time::Duration;
 
@@ -10,13 +10,14 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 
-use crate::node::listener::Listener;
-use crate::node::ops::Health;
+use super::health::Health;
+use super::listener::Listener;
 
+/// The services whose health is reported. The empty name stands for the whole server.
 const SERVICES: [&str; 3] = ["", "taskraft.admin.v1.AdminService", "taskraft.worker.v1.WorkerService"];
 
-/// Serves until `finishing` is cancelled, and then until the calls that are open have ended.
-pub(super) async fn serve(listener: Listener, routes: Routes, finishing: CancellationToken) -> anyhow::Result<()> {
+/// Serves until `closing` is cancelled, and then until the calls that are open have ended.
+pub(super) async fn serve(listener: Listener, routes: Routes, closing: CancellationToken) -> anyhow::Result<()> {
     let mut server = Server::builder()
         .http2_keepalive_interval(Some(Duration::from_secs(2)))
         .http2_keepalive_timeout(Some(Duration::from_secs(10)))
@@ -24,10 +25,10 @@ pub(super) async fn serve(listener: Listener, routes: Routes, finishing: Cancell
         .initial_connection_window_size(16 << 20)
         .max_concurrent_streams(16 << 10);
     let connections = ReceiverStream::new(listener.connections).map(Ok::<_, std::io::Error>);
-    Ok(server.add_routes(routes).serve_with_incoming_shutdown(connections, finishing.cancelled()).await?)
+    Ok(server.add_routes(routes).serve_with_incoming_shutdown(connections, closing.cancelled()).await?)
 }
 
-/// For workers and administrators. gRPC health says what `/readyz` says.
+/// The services for workers and administrators. gRPC health reports what `/readyz` does.
 pub(super) async fn public_routes(health: Health, supervisor: &Supervisor) -> anyhow::Result<Routes> {
     let (reporter, health_service) = tonic_health::server::health_reporter();
     let reflection = || {
@@ -41,8 +42,9 @@ pub(super) async fn public_routes(health: Health, supervisor: &Supervisor) -> an
     supervisor.spawn("grpc_health", async move {
         let mut reported = None;
         loop {
-            let status = health.unready().map_or(ServingStatus::Serving, |_| ServingStatus::NotServing);
-            if reported.replace(status) != Some(status) {
+            let status = if health.is_ready() { ServingStatus::Serving } else { ServingStatus::NotServing };
+            if reported != Some(status) {
+                reported = Some(status);
                 for service in SERVICES {
                     reporter.set_service_status(service, status).await;
                 }

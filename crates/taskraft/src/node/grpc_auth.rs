@@ -1,4 +1,7 @@
-//! Refuses a stranger's gRPC call by its headers. The services check again, but only once a whole message is in memory.
+//! Authenticates a gRPC call by its headers, before its body is read.
+//!
+//! The services check again, but only once a whole message is in memory. Without this first check, anybody could make
+//! a node buffer large messages.
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -10,27 +13,28 @@ use tonic::Status;
 use tonic::metadata::MetadataMap;
 use tonic::service::Routes;
 
-const MAX_OPEN_BYTES: usize = 1024;
+const MAX_ANONYMOUS_BODY_BYTES: usize = 1024;
 
-/// For the calls that anyone may make.
-fn limited(request: Request) -> Request {
-    request.map(|body| Body::new(http_body_util::Limited::new(body, MAX_OPEN_BYTES)))
+/// Bounds the body of a call that needs no credentials.
+fn limit_body(request: Request) -> Request {
+    request.map(|body| Body::new(http_body_util::Limited::new(body, MAX_ANONYMOUS_BODY_BYTES)))
 }
 
-pub(crate) fn by_token(routes: Routes, starting: CoordinatorHandle) -> Routes {
+/// Guards the public port. Health checks are open, workers need a worker's token, and all else an administrator's.
+pub(super) fn require_token(routes: Routes, coordinator: CoordinatorHandle) -> Routes {
     let check = move |request: Request, next: Next| {
-        let starting = starting.clone();
+        let coordinator = coordinator.clone();
         async move {
             if request.uri().path().starts_with("/grpc.health.") {
-                return next.run(limited(request)).await;
+                return next.run(limit_body(request)).await;
             }
             let role = if request.uri().path().starts_with("/taskraft.worker.") { Role::Worker } else { Role::Admin };
             let token = request.headers().get(http::header::AUTHORIZATION).cloned();
-            let checked = async {
+            let authenticate = async {
                 let token = token.as_ref().map(http::HeaderValue::as_bytes);
-                Ok::<_, Status>(starting.for_grpc()?.authenticate(token, role).await?)
+                Ok::<_, Status>(coordinator.for_grpc()?.authenticate(token, role).await?)
             };
-            match checked.await {
+            match authenticate.await {
                 Ok(_) => next.run(request).await,
                 Err(status) => status.into_http(),
             }
@@ -39,16 +43,17 @@ pub(crate) fn by_token(routes: Routes, starting: CoordinatorHandle) -> Routes {
     routes.into_axum_router().layer(from_fn(check)).into()
 }
 
-pub(crate) fn by_secret(routes: Routes, gate: PeerAuth) -> Routes {
+/// Guards the peer port.
+pub(super) fn require_peer(routes: Routes, peer_auth: PeerAuth) -> Routes {
     let check = move |request: Request, next: Next| {
-        let gate = gate.clone();
+        let peer_auth = peer_auth.clone();
         async move {
-            // It comes before there is a cluster to address, and has its proof inside.
+            // Greet is called before there is a cluster to name in the headers, and carries its proof in its body.
             if request.uri().path().ends_with("/Greet") {
-                return next.run(limited(request)).await;
+                return next.run(limit_body(request)).await;
             }
             let headers = MetadataMap::from_headers(request.headers().clone());
-            match gate.check(&tonic::Request::from_parts(headers, Default::default(), ())) {
+            match peer_auth.check(&tonic::Request::from_parts(headers, Default::default(), ())) {
                 Ok(()) => next.run(request).await,
                 Err(status) => status.into_http(),
             }

@@ -1,4 +1,7 @@
-//! A port, with or without TLS, as each of the servers wants it.
+//! Accepts connections on one port, with or without TLS, and hands them to its server over a channel.
+//!
+//! Each handshake runs in a task of its own, so that a slow client holds up no other. The trait implementations at the
+//! end let axum, tonic and the MCP server all use the same listener.
 
 use std::io;
 use std::net::SocketAddr;
@@ -16,23 +19,21 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-use crate::node::tls::ServerTls;
+use super::tls::ServerTls;
 
-const HANDSHAKES: usize = 1024;
+/// At most this many connections may be accepted but not yet handed to the server.
+const MAX_HANDSHAKES: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG: u32 = 4096;
 
-#[derive(Clone, Copy)]
-pub(super) struct Port {
-    flag: &'static str,
-    loop_name: &'static str,
-}
-
-impl Port {
-    pub(super) const MCP: Self = Self { flag: "--mcp-listen", loop_name: "mcp_listener" };
-    pub(super) const GRPC: Self = Self { flag: "--grpc-listen", loop_name: "grpc_listener" };
-    pub(super) const PEER: Self = Self { flag: "--peer-listen", loop_name: "peer_listener" };
-    pub(super) const OPS: Self = Self { flag: "--ops-listen", loop_name: "ops_listener" };
+pub(super) struct ListenerSettings {
+    /// The flag that gives the address, for error messages.
+    pub(super) flag: &'static str,
+    pub(super) loop_name: &'static str,
+    pub(super) address: String,
+    /// The name of the secret that should protect this port, if it is not set. Then only loopback may be bound.
+    pub(super) missing_secret: Option<&'static str>,
+    pub(super) tls: Option<ServerTls>,
 }
 
 pub(super) struct Listener {
@@ -50,63 +51,67 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 impl Listener {
-    /// `lacking` names the secret without which only loopback may be bound. The port is served on the current runtime.
-    pub(super) async fn open(
-        supervisor: &Supervisor,
-        port: Port,
-        address: &str,
-        lacking: Option<&str>,
-        tls: Option<ServerTls>,
-    ) -> anyhow::Result<Self> {
-        let Port { flag, loop_name } = port;
-        let cannot = || format!("cannot listen on {address} ({flag})");
-        let resolved = tokio::net::lookup_host(address)
-            .await
-            .with_context(cannot)?
-            .min_by_key(SocketAddr::is_ipv6)
-            .with_context(cannot)?;
-        if let Some(secret) = lacking.filter(|_| !resolved.ip().is_loopback()) {
+    /// Binds the port, and accepts its connections on the current runtime.
+    pub(super) async fn open(settings: ListenerSettings, supervisor: &Supervisor) -> anyhow::Result<Self> {
+        let ListenerSettings { flag, loop_name, address, missing_secret, tls } = settings;
+        let cannot_listen = || format!("cannot listen on {address} ({flag})");
+        let candidates = tokio::net::lookup_host(address.as_str()).await.with_context(cannot_listen)?;
+        // A name that has both kinds of address is bound on IPv4.
+        let resolved = candidates.min_by_key(SocketAddr::is_ipv6).with_context(cannot_listen)?;
+        if let Some(secret) = missing_secret
+            && !resolved.ip().is_loopback()
+        {
             anyhow::bail!(
                 "{flag} {address} is not a loopback address, and {secret} is not set. Set it, or if the network is trusted, add --insecure"
             );
         }
-        let (listener, (accepted, connections)) = (bind(resolved).with_context(cannot)?, mpsc::channel(16));
-        let address = listener.local_addr()?;
+        let socket = bind(resolved).with_context(cannot_listen)?;
+        let bound = socket.local_addr()?;
+        let (to_server, connections) = mpsc::channel(16);
         supervisor.spawn(loop_name, async move {
             tokio::select! {
-                () = accept(&listener, tls, &accepted) => return,
-                () = accepted.closed() => drop(listener),
+                () = accept_loop(&socket, tls, &to_server) => return,
+                () = to_server.closed() => {}
             }
-            // The server has closed. If it should not have, that is reported under its own name.
+            // The server has closed, so the port closes too. This loop must not end, because that would count as a
+            // failure. If the server should not have closed, its own loop reports that.
+            drop(socket);
             std::future::pending().await
         });
-        Ok(Self { address, connections })
+        Ok(Self { address: bound, connections })
     }
 }
 
-async fn accept(listener: &TcpListener, tls: Option<ServerTls>, accepted: &mpsc::Sender<Connection>) {
-    let room = Arc::new(Semaphore::new(HANDSHAKES));
-    while let Ok(permit) = room.clone().acquire_owned().await {
-        let stream = match listener.accept().await {
+async fn accept_loop(socket: &TcpListener, tls: Option<ServerTls>, to_server: &mpsc::Sender<Connection>) {
+    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+    while let Ok(permit) = handshakes.clone().acquire_owned().await {
+        let stream = match socket.accept().await {
             Ok((stream, _)) => stream,
             Err(error) => {
-                // Most likely out of file descriptors, which closing connections will free.
+                // The process is most likely out of file descriptors, and gets some back as connections close.
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(250)).await;
                 continue;
             }
         };
         let _ = stream.set_nodelay(true);
-        let (acceptor, accepted) = (tls.as_ref().map(|tls| TlsAcceptor::from(tls.borrow().clone())), accepted.clone());
+        let acceptor = tls.as_ref().map(|tls| TlsAcceptor::from(tls.borrow().clone()));
+        let to_server = to_server.clone();
         tokio::spawn(async move {
-            let connection = match acceptor {
-                Some(acceptor) => Either::Right(Box::new(
-                    tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await.ok()?.ok()?,
-                )),
-                None => Either::Left(stream),
-            };
-            accepted.send(Connection(connection)).await.ok().map(|()| drop(permit))
+            let _permit = permit;
+            if let Some(connection) = handshake(stream, acceptor).await {
+                let _ = to_server.send(connection).await;
+            }
         });
+    }
+}
+
+/// Returns `None` if the TLS handshake fails or times out.
+async fn handshake(stream: TcpStream, acceptor: Option<TlsAcceptor>) -> Option<Connection> {
+    let Some(acceptor) = acceptor else { return Some(Connection(Either::Left(stream))) };
+    match tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await {
+        Ok(Ok(secure)) => Some(Connection(Either::Right(Box::new(secure)))),
+        Ok(Err(_)) | Err(_) => None,
     }
 }
 
