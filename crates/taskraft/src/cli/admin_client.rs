@@ -45,7 +45,7 @@ impl Cluster {
 pub(crate) struct Admin {
     #[command(flatten)]
     cluster: Cluster,
-    /// Print JSON
+    /// Print JSON instead of text
     #[arg(long, global = true)]
     pub(super) json: bool,
 }

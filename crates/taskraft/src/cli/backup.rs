@@ -20,10 +20,10 @@ const SUFFIX: &str = "Z.backup";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The file to write, or a directory in which to make one that is named by the time
+    /// The file to write, or a directory in which to write a file that is named after the time
     #[arg(value_name = "FILE")]
     path: PathBuf,
-    /// Then delete all but this many of the newest backups that were made in the directory
+    /// After the backup, keep only this many of the newest backups in the directory, and delete the rest
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     keep: Option<u32>,
     #[command(flatten)]

@@ -27,13 +27,13 @@ pub(crate) struct Args {
     /// How many nodes to run
     #[arg(long, default_value = "3", value_parser = clap::value_parser!(u16).range(1..=9))]
     nodes: u16,
-    /// Keep the data here, for the next run. Without it, the data is removed at the end
+    /// Keep the data in this directory for the next run. Without it, the data is deleted at exit
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// The first node's MCP port. Each node takes four ports, and the next starts ten higher
+    /// The first node's MCP port. Each node uses four ports, and the next node's ports are ten higher
     #[arg(long, default_value = "7700", value_parser = clap::value_parser!(u16).range(1024..=65000))]
     port: u16,
-    /// An MCP server to make durable, in place of the demo tools
+    /// The command of an MCP server to make durable, instead of the demo tools
     #[arg(last = true)]
     command: Vec<OsString>,
 }

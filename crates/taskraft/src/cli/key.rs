@@ -25,27 +25,30 @@ enum Action {
     /// Create a key, and print its token, which is never shown again
     #[command(group = ArgGroup::new("role").required(true).multiple(true).args(["tenant", "worker", "admin"]))]
     Create {
-        /// For this tenant's MCP clients, or with --worker, for a worker that serves it alone
+        /// Make a key for this tenant's MCP clients or, with --worker, for a worker that serves only this tenant
         #[arg(long, value_name = "NAME")]
         tenant: Option<String>,
-        /// For a worker
+        /// Make a key for a worker
         #[arg(long)]
         worker: bool,
-        /// For an administrator
+        /// Make a key for an administrator
         #[arg(long, conflicts_with_all = ["tenant", "worker"])]
         admin: bool,
-        /// Gives the key tasks of its own. Without it, a tenant's keys share theirs
+        /// The subject that owns the key's tasks. A tenant's keys that have no subject share their tasks
         #[arg(long, requires = "tenant", conflicts_with = "worker")]
         subject: Option<String>,
-        /// What the key is for
+        /// A note that says what the key is for
         #[arg(long)]
         description: Option<String>,
-        /// Use the token in TASKRAFT_IMPORT_TOKEN, and print none. Doing so again changes nothing
+        /// Use the token in TASKRAFT_IMPORT_TOKEN, and print no token. Importing it again changes nothing
         #[arg(long)]
         import: bool,
     },
-    /// Revoke a key, and close what it holds open
-    Revoke { id: String },
+    /// Revoke a key, and close the streams that were opened with it
+    Revoke {
+        /// The key's id
+        id: String,
+    },
     /// Show the keys, without their tokens
     List,
 }

@@ -16,7 +16,7 @@ const TRIES: usize = 5;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {
-    /// Give a Secret in this pod's namespace a random token under each key that it lacks
+    /// Add a random token to a Secret in this pod's namespace under each of these keys that it lacks
     EnsureSecret { name: String, keys: Vec<String> },
     /// Copy this program with its loader and libraries, to run as DIR/loader --library-path DIR/lib DIR/taskraft
     CopySelf { dir: PathBuf },

@@ -20,20 +20,20 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the members. An empty node joins by itself
+    /// Show the members. There is no command to add one, because an empty node joins by itself
     List,
     /// Remove a member, unless that would lose the quorum
     Remove {
-        /// Its id or its peer address
+        /// The member's id or its peer address
         #[arg(required_unless_present = "all_but", conflicts_with = "all_but")]
         member: Option<String>,
-        /// Remove every member that has none of these peer addresses
+        /// Remove every member except those with these peer addresses
         #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = address)]
         all_but: Vec<String>,
     },
-    /// Have another member lead
+    /// Make another member the leader
     TransferLeader {
-        /// Its id or its peer address [default: any that is ready]
+        /// The new leader's id or its peer address [default: any member that is ready]
         member: Option<String>,
     },
 }

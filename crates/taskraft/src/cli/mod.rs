@@ -40,9 +40,9 @@ struct Cli {
 enum Command {
     /// Run a local cluster and a worker, until Ctrl-C
     Dev(dev::Args),
-    /// Run one node
+    /// Run one node of a cluster
     Serve(Box<NodeSettings>),
-    /// Run a worker
+    /// Run a worker that wraps MCP servers or offers the demo tools
     Worker(worker::Args),
     /// Call a tool and wait for its result
     Call(call::Args),
@@ -56,24 +56,27 @@ enum Command {
     Tenant(tenant::Args),
     /// Manage API keys
     Key(key::Args),
-    /// Serve a cluster on stdio, for hosts that only launch commands
+    /// Make a cluster available over stdio, for MCP hosts that can only launch commands
     Connect(connect::Args),
-    /// List and remove nodes, and move the lead
+    /// List and remove nodes, and transfer the leadership
     Member(member::Args),
-    /// Copy the cluster's data to a file, while it serves
+    /// Copy a running cluster's data to a file
     Backup(backup::Args),
     /// Make the first node of a new cluster from a backup
     Restore(restore::Restore),
-    /// Make the first node of a new cluster from a survivor's data, when the majority is lost for good
+    /// Make the first node of a new cluster from a surviving node's data, when the majority is lost for good
     Recover(restore::Recover),
     /// Put a steady load on a cluster, and measure its latency
     Bench(bench::Args),
-    /// Work with a node's settings
+    /// Check a node's settings
     #[command(subcommand)]
     Config(config::Action),
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
-    /// Steps that the Helm chart runs
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
+    /// Run the steps that the Helm chart needs
     #[command(subcommand, hide = true)]
     Kubernetes(kubernetes::Action),
 }

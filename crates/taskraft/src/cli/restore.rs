@@ -11,7 +11,7 @@ use crate::terminal::{say, say_json, time};
 
 #[derive(clap::Args)]
 pub(crate) struct Restore {
-    /// What `taskraft backup` wrote
+    /// The backup file, as `taskraft backup` wrote it
     file: PathBuf,
     #[command(flatten)]
     target: Recover,
@@ -22,7 +22,7 @@ pub(crate) struct Recover {
     /// The node's data directory
     #[arg(long, value_name = "DIR", env = "TASKRAFT_DATA_DIR")]
     data_dir: PathBuf,
-    /// Print JSON
+    /// Print JSON instead of text
     #[arg(long)]
     json: bool,
 }

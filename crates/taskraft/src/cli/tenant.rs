@@ -21,37 +21,41 @@ pub(crate) struct Args {
 enum Action {
     /// Create a tenant. Quotas that are not given follow the cluster's defaults
     Create(Settings),
-    /// Change the quotas that are given
+    /// Change a tenant's quotas. Those that are not given stay as they are
     Update(Settings),
     /// Delete a tenant that has no tasks, and revoke its keys
-    Delete { name: String },
-    /// Show each tenant's use against its quotas
+    Delete {
+        /// The tenant's name
+        name: String,
+    },
+    /// Show each tenant's usage against its quotas
     List,
 }
 
 /// Every quota is for the whole cluster, and 0 is no limit.
 #[derive(clap::Args)]
 struct Settings {
+    /// The tenant's name
     name: String,
-    /// Its share of contended slots
+    /// The tenant's relative share of the slots that tenants compete for
     #[arg(long)]
     weight: Option<u64>,
-    /// Tasks that run at once
+    /// The most tasks that the tenant may run at once. For every quota, 0 means no limit
     #[arg(long)]
     max_running: Option<u64>,
-    /// Tasks that have not ended
+    /// The most unfinished tasks that the tenant may have
     #[arg(long)]
     max_open: Option<u64>,
-    /// Of all its tasks, until they expire
+    /// The most storage that the tenant's tasks may use. A task counts until it expires
     #[arg(long, value_parser = size_or_zero)]
     max_stored_bytes: Option<u64>,
-    /// Calls a second
+    /// The most calls that the tenant may make per second
     #[arg(long)]
     create_rate: Option<u64>,
-    /// Polls a second
+    /// The most polls that the tenant may make per second
     #[arg(long)]
     poll_rate: Option<u64>,
-    /// The shared tools that it may use. A name may end in *
+    /// The shared tools that the tenant may use. A name that ends in * matches by prefix
     #[arg(long, value_name = "NAME,…", value_delimiter = ',', num_args = 0..=1)]
     tools: Option<Vec<String>>,
 }

@@ -20,10 +20,11 @@ pub(crate) struct Args {
 enum Action {
     /// Show each tool with its workers and its tasks
     List,
-    /// Unlist a tool that no worker offers. Its tasks stay
+    /// Remove a tool that no worker offers from the catalog. Its tasks are kept
     Remove {
+        /// The tool's name
         name: String,
-        /// For a tool of this tenant's own workers
+        /// The tenant that the tool belongs to, if it is not shared by all tenants
         #[arg(long, value_name = "NAME")]
         tenant: Option<String>,
     },

@@ -24,10 +24,10 @@ use crate::telemetry::traces::Traces;
 pub(crate) struct Args {
     #[command(flatten)]
     cluster: Cluster,
-    /// How many tasks may run at once, for each server [default: 16 children of an old stdio server, else 256]
+    /// How many tasks may run at once for each server [default: 16 children of an older stdio server, otherwise 256]
     #[arg(long, env = "TASKRAFT_SLOTS", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     slots: Option<u32>,
-    /// How long running tasks may go on after SIGTERM
+    /// How long running tasks may continue after SIGTERM
     #[arg(long, env = "TASKRAFT_DRAIN_TIMEOUT", default_value = "25s", value_parser = duration)]
     drain_timeout: Duration,
     /// Send traces to this OTLP collector, over gRPC
@@ -39,7 +39,7 @@ pub(crate) struct Args {
     /// Wrap the Streamable HTTP server at this URL
     #[arg(long)]
     url: Option<String>,
-    /// Wrap the servers in this file: TOML, or a host's JSON
+    /// Wrap the servers in this file, which is TOML or an MCP host's JSON configuration
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Wrap the stdio server that this command starts
@@ -49,30 +49,30 @@ pub(crate) struct Args {
     options: ServerOptions,
 }
 
-/// A file gives these for each of its servers.
+/// With `--config`, the file gives these options for each of its servers.
 #[derive(clap::Args)]
 #[command(next_help_heading = "For a URL or a command")]
 #[group(conflicts_with_all = ["demo", "config"], multiple = true)]
 struct ServerOptions {
-    /// Tells this server from others that are the same program, and not its replicas
+    /// A name that tells this server apart from other instances of the same program. Replicas have the same name
     #[arg(long, env = "TASKRAFT_NAME")]
     name: Option<String>,
-    /// Goes before the names of its tools and prompts
+    /// A prefix for the names of the server's tools and prompts
     #[arg(long, env = "TASKRAFT_PREFIX")]
     prefix: Option<String>,
-    /// Offer only the names and URIs that match
+    /// Offer only the names and URIs that match one of these patterns
     #[arg(long, env = "TASKRAFT_ALLOW", value_name = "PATTERN,…", value_delimiter = ',')]
     allow: Vec<String>,
-    /// Leave out the names and URIs that match
+    /// Do not offer the names and URIs that match one of these patterns
     #[arg(long, env = "TASKRAFT_DENY", value_name = "PATTERN,…", value_delimiter = ',')]
     deny: Vec<String>,
-    /// Tools that may run again although they do not say so
+    /// Treat the tools that match these patterns as safe to run again, although they do not say so
     #[arg(long, env = "TASKRAFT_RETRY_SAFE", value_name = "PATTERN,…", value_delimiter = ',')]
     retry_safe: Vec<String>,
-    /// Run all calls to an old server over one child or session, which then may not ask for input
+    /// Run all calls to an older server over one child process or session. The server then cannot ask for input
     #[arg(long, env = "TASKRAFT_SHARED")]
     shared: bool,
-    /// A header for the server at the URL. In the variable, one to a line
+    /// A header to send to the server at --url. The variable holds one header on each line
     #[arg(long, env = "TASKRAFT_HEADER", hide_env_values = true, value_name = "NAME: VALUE", value_delimiter = '\n')]
     header: Vec<String>,
 }

@@ -38,184 +38,184 @@ pub(crate) fn variable_for(key: &str) -> String {
 #[derive(Args, Debug)]
 #[command(mut_args = with_variable)]
 pub(crate) struct NodeSettings {
-    /// A TOML file of these settings. A flag beats a variable, which beats the file
+    /// A TOML file of these settings. A flag overrides a variable, which overrides the file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where the node keeps its log and state
+    /// The directory where the node keeps its log and state
     #[arg(long, value_name = "DIR")]
     pub(super) data_dir: PathBuf,
-    /// The peer address of every node, this one's included. Without it the node is a cluster of one
+    /// The peer address of every node, including this one. Without it, the node is a cluster of one
     #[arg(long, value_name = "HOST:PORT,…", value_delimiter = ',', value_parser = address)]
     pub(super) peers: Vec<String>,
-    /// This node's entry in --peers [default: --peer-listen]
+    /// This node's own address in --peers [default: --peer-listen]
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     pub(super) advertise: Option<String>,
-    /// For MCP clients
+    /// The address that MCP clients connect to
     #[arg(long, default_value = "127.0.0.1:7700", value_name = "HOST:PORT", value_parser = address)]
     pub(crate) mcp_listen: String,
-    /// For workers and administration
+    /// The address that workers and administration commands connect to
     #[arg(long, default_value = "127.0.0.1:7701", value_name = "HOST:PORT", value_parser = address)]
     pub(crate) grpc_listen: String,
-    /// For the other nodes
+    /// The address that the other nodes connect to
     #[arg(long, default_value = "127.0.0.1:7702", value_name = "HOST:PORT", value_parser = address)]
     pub(crate) peer_listen: String,
-    /// For the dashboard, /healthz, /readyz and /metrics
+    /// The address of the dashboard, /healthz, /readyz and /metrics
     #[arg(long, default_value = "127.0.0.1:7703", value_name = "HOST:PORT", value_parser = address)]
     pub(crate) ops_listen: String,
-    /// Listen beyond loopback although there is no authentication
+    /// Allow listening on addresses other than loopback without authentication
     #[arg(long, default_value = "false")]
     insecure: bool,
-    /// Web origins that may call, besides loopback ones. * allows any
+    /// The web origins that may call this node, besides loopback ones. * allows any origin
     #[arg(long, value_name = "ORIGIN,…", value_delimiter = ',')]
     pub(super) allowed_origins: Vec<String>,
-    /// How long the node goes on serving after SIGTERM, unready, so that load balancers notice
+    /// How long the node keeps serving after SIGTERM while it reports unready, so that load balancers notice
     #[arg(long, default_value = "2s", value_parser = duration)]
     pub(crate) shutdown_delay: Duration,
     /// Send traces to this OTLP collector, over gRPC
     #[arg(long, value_parser = http_url, value_name = "URL")]
     pub(crate) otlp_endpoint: Option<Url>,
 
-    /// How long a task is kept after its end
+    /// How long a task is kept after it ends
     #[arg(long, default_value = "24h", value_parser = positive_duration, help_heading = "Tasks")]
     pub(super) retention: Duration,
-    /// The most that a 2025 client's ttl can ask for
+    /// The longest retention that a 2025 client can ask for with ttl
     #[arg(long, default_value = "7d", value_parser = positive_duration, help_heading = "Tasks")]
     pub(super) max_retention: Duration,
-    /// How long a task may wait for a slot
+    /// How long a task may wait for a worker's slot
     #[arg(long, default_value = "24h", value_parser = positive_duration, help_heading = "Tasks")]
     pub(super) queue_timeout: Duration,
-    /// How long an attempt may run
+    /// How long one attempt at a task may run
     #[arg(long, default_value = "24h", value_parser = positive_duration, help_heading = "Tasks")]
     pub(super) run_timeout: Duration,
-    /// How long a question may go unanswered
+    /// How long a task's question may go unanswered
     #[arg(long, default_value = "7d", value_parser = positive_duration, help_heading = "Tasks")]
     pub(super) input_timeout: Duration,
-    /// How often a retry-safe tool may run for one task
+    /// How many times a retry-safe tool may run for one task
     #[arg(long, default_value = "3", value_parser = count_up_to(1000), help_heading = "Tasks")]
     pub(super) max_attempts: usize,
-    /// How long a worker may be silent before its retry-safe tasks move
+    /// How long a worker may be silent before its retry-safe tasks move to another worker
     #[arg(long, default_value = "5s", value_parser = positive_duration, help_heading = "Tasks")]
     pub(super) worker_move_after: Duration,
-    /// How long a worker may be silent before its other tasks fail
+    /// How long a worker may be silent before its tasks that are not retry-safe fail
     #[arg(long, default_value = "30s", value_parser = positive_duration, help_heading = "Tasks")]
     pub(super) worker_lost_after: Duration,
 
-    /// How long a call to an auto tool waits for its result before it gets a task
+    /// How long a call to a tool in auto mode waits for the result before the client gets a task instead
     #[arg(long, default_value = "250ms", value_parser = duration, help_heading = "Clients")]
     pub(super) inline_wait: Duration,
-    /// How long a call is held for a client that cannot take a task
+    /// How long a call is held open for a client that does not support tasks
     #[arg(long, default_value = "50s", value_parser = duration, help_heading = "Clients")]
     pub(super) blocking_wait: Duration,
-    /// Offer such clients wait_for_task, answer_task and cancel_task. Without them, calls are held to their end
+    /// Offer wait_for_task, answer_task and cancel_task to clients without tasks. If off, calls are held until they end
     #[arg(long, default_value = "true", help_heading = "Clients")]
     pub(super) helper_tools: bool,
-    /// Make tasks/result give up after this long. It departs from the specification
+    /// Make tasks/result give up after this long. This departs from the MCP specification
     #[arg(long, value_parser = positive_duration, help_heading = "Clients")]
     pub(super) result_timeout: Option<Duration>,
-    /// Make tasks/result answer "not ready" at once for a working task. It departs from the specification
+    /// Make tasks/result answer "not ready" at once for a working task. This departs from the MCP specification
     #[arg(long, default_value = "false", help_heading = "Clients")]
     pub(super) result_not_ready: bool,
-    /// Without a quorum, answer a poll with the last known state, marked stale
+    /// Without a quorum, answer a poll with the task's last known state, marked as stale
     #[arg(long, default_value = "true", help_heading = "Clients")]
     pub(super) stale_reads: bool,
 
-    /// Of a call's arguments, and of one update's answers
+    /// The largest size of a call's arguments, and of the answers in one update
     #[arg(long, default_value = "4MiB", value_parser = payload_size, help_heading = "Limits")]
     pub(super) max_argument_bytes: usize,
-    /// Of a result
+    /// The largest result that a tool may return
     #[arg(long, default_value = "16MiB", value_parser = payload_size, help_heading = "Limits")]
     pub(super) max_result_bytes: usize,
-    /// Of a checkpoint
+    /// The largest checkpoint that a tool may save
     #[arg(long, default_value = "1MiB", value_parser = payload_size, help_heading = "Limits")]
     pub(super) max_checkpoint_bytes: usize,
-    /// A longer status message is cut
+    /// The longest status message of a task. A longer one is truncated
     #[arg(long, default_value = "4KiB", value_parser = payload_size, help_heading = "Limits")]
     pub(super) max_status_bytes: usize,
-    /// How deeply a request or a result may nest
+    /// How deeply the JSON of a request or a result may nest
     #[arg(long, default_value = "128", value_parser = count_up_to(128), help_heading = "Limits")]
     pub(super) max_json_depth: usize,
-    /// Task ids in one subscription
+    /// The most task ids that one subscription may name
     #[arg(long, default_value = "1000", value_parser = count_up_to(100_000), help_heading = "Limits")]
     pub(super) max_subscription_ids: usize,
-    /// Items in one page of a list
+    /// The most items in one page of a list
     #[arg(long, default_value = "100", value_parser = count_up_to(10_000), help_heading = "Limits")]
     pub(super) max_page_items: usize,
-    /// MCP connections to this node. More wait their turn
+    /// The most MCP connections that this node serves at once. Further ones wait
     #[arg(long, default_value = "50000", value_parser = count_up_to(10_000_000), help_heading = "Limits")]
     pub(super) max_connections: usize,
-    /// Streams, held calls and direct calls on this node
+    /// The most streams, held calls and direct calls that this node has open at once
     #[arg(long, default_value = "20000", value_parser = count_up_to(10_000_000), help_heading = "Limits")]
     pub(super) max_streams: usize,
-    /// Of requests and responses in this node's memory
+    /// The most memory that this node uses for requests and responses
     #[arg(long, default_value = "512MiB", value_parser = size, help_heading = "Limits")]
     pub(super) max_buffered_bytes: u64,
-    /// Creates that this node is waiting to commit. More are refused
+    /// The most new tasks that this node may be waiting to commit. Further ones are refused
     #[arg(long, default_value = "1024", value_parser = count_up_to(1_000_000), help_heading = "Limits")]
     pub(super) max_pending_creates: usize,
-    /// Of one tenant, in the whole cluster. More get 429
+    /// The most polls that the cluster holds for one tenant that is over its rate. Further ones get 429
     #[arg(long, default_value = "4096", value_parser = count_up_to(1_000_000), help_heading = "Limits")]
     pub(super) max_held_polls: usize,
 
-    /// Tasks that a tenant may run at once. For each quota, 0 is no limit
+    /// The most tasks that a tenant may run at once. For every quota, 0 means no limit
     #[arg(long, default_value = "0", help_heading = "Quotas")]
     pub(super) default_max_running: u64,
-    /// Tasks of a tenant that have not ended
+    /// The most unfinished tasks that a tenant may have
     #[arg(long, default_value = "100000", help_heading = "Quotas")]
     pub(super) default_max_open: u64,
-    /// Of all a tenant's tasks, until they expire
+    /// The most storage that a tenant's tasks may use. A task counts until it expires
     #[arg(long, default_value = "10GiB", value_parser = size_or_zero, help_heading = "Quotas")]
     pub(super) default_max_stored_bytes: u64,
-    /// A tenant's calls a second
+    /// The most calls that a tenant may make per second
     #[arg(long, default_value = "500", help_heading = "Quotas")]
     pub(super) default_create_rate: u64,
-    /// A tenant's polls a second
+    /// The most polls that a tenant may make per second
     #[arg(long, default_value = "2000", help_heading = "Quotas")]
     pub(super) default_poll_rate: u64,
 
-    /// The certificate chain, in PEM, for all four ports
+    /// The PEM certificate chain that all four ports use
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     pub(super) tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The PEM private key of --tls-cert
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     pub(super) tls_key: Option<PathBuf>,
-    /// The authorities that the nodes' certificates come from
+    /// The PEM certificates of the authorities that issue the nodes' certificates
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     pub(super) tls_ca: Option<PathBuf>,
     /// Accept OAuth access tokens from this issuer
     #[arg(long, value_parser = secure_url, value_name = "URL", help_heading = "Security")]
     pub(super) oauth_issuer: Option<String>,
-    /// The MCP endpoint's URL, as clients know it
+    /// The URL at which clients reach the MCP endpoint
     #[arg(long, value_parser = secure_url, value_name = "URL", help_heading = "Security")]
     pub(super) public_url: Option<String>,
-    /// The audience that tokens must have, if it is not the public URL
+    /// The audience that access tokens must have, if it is not --public-url
     #[arg(long, help_heading = "Security")]
     pub(super) oauth_audience: Option<String>,
-    /// The issuer's keys, if its metadata does not name them
+    /// The URL of the issuer's signing keys, if its metadata does not give one
     #[arg(long, value_parser = secure_url, value_name = "URL", help_heading = "Security")]
     pub(super) oauth_jwks_url: Option<String>,
-    /// The claim that names the tenant: a name, or a JSON pointer
+    /// The token claim that names the tenant, as a name or a JSON pointer
     #[arg(long, default_value = "tenant", help_heading = "Security")]
     pub(super) oauth_tenant_claim: String,
-    /// The claim that names the subject
+    /// The token claim that names the subject
     #[arg(long, default_value = "sub", help_heading = "Security")]
     pub(super) oauth_subject_claim: String,
-    /// Scopes that clients are told to ask for
+    /// The OAuth scopes that clients are told to ask for
     #[arg(long, value_delimiter = ',', help_heading = "Security")]
     pub(super) oauth_scopes: Vec<String>,
-    /// Append the audit log to this file, and not to stderr
+    /// Append the audit log to this file instead of writing it to stderr
     #[arg(long, value_name = "FILE", help_heading = "Security")]
     audit_log: Option<PathBuf>,
 
-    /// Between the leader's heartbeats. A silent leader is replaced after 8 to 10 of them
+    /// The time between the leader's heartbeats. A leader that misses 8 to 10 of them is replaced
     #[arg(long, default_value = "100ms", value_parser = positive_duration, help_heading = "Replication")]
     pub(super) heartbeat_interval: Duration,
-    /// How much is logged between snapshots. The log holds up to twice this
+    /// How much the log grows between snapshots. The log holds up to twice this
     #[arg(long, default_value = "128MiB", value_parser = size, help_heading = "Replication")]
     pub(super) snapshot_after_bytes: u64,
     /// How often the nodes compare hashes of their whole state
     #[arg(long, default_value = "1h", value_parser = positive_duration, help_heading = "Replication")]
     pub(super) verify_interval: Duration,
-    /// While any node's disk has less free, new tasks are refused
+    /// The free disk space that every node must have for the cluster to accept new tasks
     #[arg(long, default_value = "512MiB", value_parser = size_or_zero, help_heading = "Replication")]
     pub(super) min_free_bytes: u64,
 }

@@ -12,50 +12,53 @@ const COUNTS: [f64; 6] = [1.0, 4.0, 16.0, 64.0, 256.0, 1024.0];
 
 const COUNTERS: [(&str, &str); 8] = [
     ("taskraft_tasks_created_total", "Tasks created in the cluster"),
-    ("taskraft_tasks_retried_total", "Attempts that were followed by another"),
-    ("taskraft_tasks_timed_out_total", "Tasks that a clock failed"),
-    ("taskraft_tasks_expired_total", "Ended tasks deleted after their retention"),
-    ("taskraft_workers_lost_total", "Workers that this node gave up on as the leader"),
-    ("taskraft_polls_held_total", "Reads that waited for their tenant's budget"),
-    ("taskraft_snapshots_installed_total", "Snapshots taken from the leader"),
-    ("taskraft_state_mismatches_total", "Comparisons in which another node's state differed"),
+    ("taskraft_tasks_retried_total", "Attempts at a task that were followed by another attempt"),
+    (
+        "taskraft_tasks_timed_out_total",
+        "Tasks that failed because they passed queue_timeout, run_timeout or input_timeout",
+    ),
+    ("taskraft_tasks_expired_total", "Ended tasks that were deleted after their retention"),
+    ("taskraft_workers_lost_total", "Workers that this node gave up on while it was the leader"),
+    ("taskraft_polls_held_total", "Reads that were delayed because their tenant was over its poll rate"),
+    ("taskraft_snapshots_installed_total", "Snapshots that this node received from the leader and installed"),
+    ("taskraft_state_mismatches_total", "Comparisons in which another node's state hash differed from this node's"),
 ];
 
 const HISTOGRAMS: [(&str, &str); 4] = [
-    ("taskraft_mcp_request_seconds", "MCP requests to this node"),
-    ("taskraft_task_seconds", "From a task's creation to its end"),
-    ("taskraft_log_sync_seconds", "Each fsync of the log"),
-    ("taskraft_log_entry_commands", "Commands in each entry that this node made as the leader"),
+    ("taskraft_mcp_request_seconds", "The duration of each MCP request to this node"),
+    ("taskraft_task_seconds", "The time from a task's creation to its end"),
+    ("taskraft_log_sync_seconds", "The duration of each fsync of the log"),
+    ("taskraft_log_entry_commands", "The number of commands in each log entry that this node made as the leader"),
 ];
 
 const GAUGES: [(&str, &str); 27] = [
     ("taskraft_ready", "1 while this node is a caught-up voter in touch with a leader"),
-    ("taskraft_format", "The format of what the cluster stores"),
-    ("taskraft_tasks", "Live tasks in the cluster"),
+    ("taskraft_format", "The version of the cluster's storage format"),
+    ("taskraft_tasks", "Unfinished tasks in the cluster"),
     ("taskraft_tasks_without_worker", "Queued tasks whose tool no worker offers"),
     ("taskraft_queue_wait_seconds", "The longest that a task at the head of a queue has waited"),
     ("taskraft_workers_active", "Workers that can take work"),
     ("taskraft_workers_silent", "Workers that have stopped renewing their lease"),
     ("taskraft_slots", "Slots of the active workers"),
-    ("taskraft_slots_busy", "Those that are taken"),
+    ("taskraft_slots_busy", "Slots of the active workers that are in use"),
     ("taskraft_sweep_lag_seconds", "How far past its deadline the most overdue task is"),
-    ("taskraft_pressure", "The cluster's load, from 0 to 1"),
-    ("taskraft_raft_is_leader", "1 on the leader"),
-    ("taskraft_raft_term", "It rises with each election"),
-    ("taskraft_raft_last_index", "The last entry in this node's log"),
-    ("taskraft_raft_last_term", "The term in which that entry was made"),
-    ("taskraft_raft_applied_index", "The last entry in this node's state"),
-    ("taskraft_raft_purged_index", "The last entry dropped from this node's log"),
+    ("taskraft_pressure", "How close the busiest node is to overload, from 0 to 1"),
+    ("taskraft_raft_is_leader", "1 while this node is the leader"),
+    ("taskraft_raft_term", "The Raft term, which rises with each election"),
+    ("taskraft_raft_last_index", "The index of the last entry in this node's log"),
+    ("taskraft_raft_last_term", "The term of the last entry in this node's log"),
+    ("taskraft_raft_applied_index", "The index of the last entry that this node has applied to its state"),
+    ("taskraft_raft_purged_index", "The index of the last entry that this node has purged from its log"),
     ("taskraft_raft_voters", "Members that vote"),
-    ("taskraft_raft_voters_ready", "Those that tell this node that they are ready"),
-    ("taskraft_raft_lag_entries", "How far this node is behind the furthest member"),
-    ("taskraft_state_verified_index", "The last entry at which a majority had this node's state hash"),
-    ("taskraft_disk_free_bytes", "On the data directory's file system"),
-    ("taskraft_disk_short", "1 while this node's disk keeps the cluster from taking tasks"),
-    ("taskraft_rocksdb_table_bytes", "RocksDB's table files"),
-    ("taskraft_rocksdb_memtable_bytes", "RocksDB's memtables"),
-    ("taskraft_rocksdb_pending_compaction_bytes", "What RocksDB has yet to compact"),
-    ("taskraft_rocksdb_writes_stopped", "1 while RocksDB holds writes back"),
+    ("taskraft_raft_voters_ready", "Voting members that report to this node that they are ready"),
+    ("taskraft_raft_lag_entries", "How many entries this node is behind the furthest member"),
+    ("taskraft_state_verified_index", "The last log index at which a majority had the same state hash as this node"),
+    ("taskraft_disk_free_bytes", "Free space on the data directory's file system"),
+    ("taskraft_disk_short", "1 while this node has too little free disk space, so that the cluster takes no new tasks"),
+    ("taskraft_rocksdb_table_bytes", "The size of RocksDB's table files"),
+    ("taskraft_rocksdb_memtable_bytes", "The size of RocksDB's memtables"),
+    ("taskraft_rocksdb_pending_compaction_bytes", "The amount of data that RocksDB has yet to compact"),
+    ("taskraft_rocksdb_writes_stopped", "1 while RocksDB has stopped accepting writes"),
 ];
 
 /// A series that first appears with its first event would hide that event from `rate` and `increase`.
@@ -68,7 +71,7 @@ fn declare() {
     for status in ["completed", "failed", "cancelled"] {
         metrics::counter!("taskraft_tasks_ended_total", "status" => status).absolute(0);
     }
-    metrics::describe_counter!("taskraft_refusals_total", "Requests refused for a token or a limit");
+    metrics::describe_counter!("taskraft_refusals_total", "Requests refused because of their token or a limit");
     HISTOGRAMS.into_iter().for_each(|(name, help)| metrics::describe_histogram!(name, help));
     GAUGES.into_iter().for_each(|(name, help)| metrics::describe_gauge!(name, help));
     metrics::gauge!("taskraft_raft_is_leader").set(0);

@@ -30,13 +30,25 @@ enum Action {
     /// Find tasks, newest first
     List(Filter),
     /// Show a task: why it waits, its history, its arguments and its result
-    Show { id: String },
-    /// Follow a task to its end. Exits with 1 unless it completes
-    Watch { id: String },
-    /// Cancel a task. Exits with 1 if it had ended
-    Cancel { id: String },
+    Show {
+        /// The task's id
+        id: String,
+    },
+    /// Follow a task until it ends. The exit status is 1 unless the task completes
+    Watch {
+        /// The task's id
+        id: String,
+    },
+    /// Cancel a task. The exit status is 1 if the task had already ended
+    Cancel {
+        /// The task's id
+        id: String,
+    },
     /// Make a new task with the owner, tool and arguments of one that has ended
-    Retry { id: String },
+    Retry {
+        /// The task's id
+        id: String,
+    },
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -55,22 +67,22 @@ enum Status {
 
 #[derive(clap::Args)]
 struct Filter {
-    /// Only this tenant's
+    /// List only this tenant's tasks
     #[arg(long, value_name = "NAME")]
     tenant: Option<String>,
-    /// Only this tool's
+    /// List only this tool's tasks
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
-    /// Only those with one of these
+    /// List only tasks that have one of these statuses
     #[arg(long, value_name = "STATUS,…", value_delimiter = ',')]
     status: Vec<Status>,
-    /// Only those created at least this long ago
+    /// List only tasks that were created at least this long ago
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     older_than: Option<Duration>,
-    /// Only those created at most this long ago
+    /// List only tasks that were created at most this long ago
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     newer_than: Option<Duration>,
-    /// The most to list
+    /// The most tasks to list
     #[arg(long, default_value = "50", value_parser = clap::value_parser!(u32).range(1..))]
     limit: u32,
 }
