@@ -1,14 +1,17 @@
+//! How a process learns that it should stop.
+
 use std::io;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Set by `taskraft dev` for its children, so that none outlives it however it ends.
+/// `taskraft dev` gives its children its process id in this variable, so that they end even if it is killed.
 pub(crate) const PARENT_VARIABLE: &str = "TASKRAFT_PARENT_PID";
 
-/// Returns on SIGTERM or Ctrl-C. The handlers are in place from this call on.
+/// Installs the signal handlers at once, and returns a future that completes on SIGTERM or Ctrl-C.
 pub(crate) fn requested() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -17,7 +20,7 @@ pub(crate) fn requested() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Sends this process SIGTERM once the parent named in the environment is gone.
+/// Sends this process SIGTERM once the parent that [`PARENT_VARIABLE`] names has ended.
 pub(crate) fn follow_parent() {
     let Some(parent) = std::env::var(PARENT_VARIABLE).ok().and_then(|id| id.parse::<u32>().ok()) else { return };
     tokio::spawn(async move {

@@ -14,7 +14,8 @@ use super::exit::Exit;
 use crate::shutdown;
 use crate::terminal::{bytes, time};
 
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the node may take to send each chunk.
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
 const PREFIX: &str = "taskraft-";
 const SUFFIX: &str = "Z.backup";
 
@@ -41,6 +42,7 @@ fn is_dated_name(name: &str) -> bool {
     })
 }
 
+/// Deletes dated backups until `keep` are left. `newest` always stays, even if the clock has gone back.
 fn prune(dir: &Path, keep: u32, newest: &Path) -> std::io::Result<()> {
     let mut older: Vec<_> = fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<_>>()?;
     older.retain(|path| path != newest && path.file_name().is_some_and(|name| is_dated_name(&name.to_string_lossy())));
@@ -51,7 +53,7 @@ fn prune(dir: &Path, keep: u32, newest: &Path) -> std::io::Result<()> {
 async fn download(admin: &Admin, file: &mut File) -> anyhow::Result<()> {
     let mut chunks = reply(admin.connect().await?.backup(BackupRequest {}).await)?;
     loop {
-        let next = tokio::time::timeout(SILENCE_TIMEOUT, chunks.message()).await.context("the node stopped sending")?;
+        let next = tokio::time::timeout(CHUNK_TIMEOUT, chunks.message()).await.context("the node stopped sending")?;
         match next.map_err(|status| status_error(&status))? {
             Some(chunk) => file.write_all(&chunk.data)?,
             None => return Ok(file.sync_all()?),
@@ -64,25 +66,46 @@ pub(crate) async fn run(Args { path, keep, admin }: Args) -> anyhow::Result<Exit
     ensure!(keep.is_none() || path.is_dir(), "--keep needs a directory, and {} is none", path.display());
     let path = if path.is_dir() { path.join(dated_name()) } else { path };
     let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let cannot = || format!("cannot write {}", path.display());
-    // A rename would put a file in the place of a device or a pipe.
-    ensure!(!path.exists() || path.is_file(), "{}: it is not a regular file", cannot());
-    // An earlier backup of that name stands until this one has been read back whole. Only its owner may read it.
-    let mut draft = tempfile::Builder::new().prefix(".taskraft-backup-").tempfile_in(dir).with_context(cannot)?;
+    let cannot_write = || format!("cannot write {}", path.display());
+    // The rename below would replace a device or a pipe with a file.
+    ensure!(!path.exists() || path.is_file(), "{}: it is not a regular file", cannot_write());
+    // The download goes to a temporary file, which only its owner may read. It replaces an earlier backup of the same
+    // name only after it has been checked.
+    let mut temporary =
+        tempfile::Builder::new().prefix(".taskraft-backup-").tempfile_in(dir).with_context(cannot_write)?;
     tokio::select! {
-        done = download(&admin, draft.as_file_mut()) => done.context("no backup was made")?,
+        done = download(&admin, temporary.as_file_mut()) => done.context("no backup was made")?,
         () = stop => return Ok(Exit::Interrupted),
     }
-    let header = taskraft_store::backup::check(draft.path())?;
-    let size = draft.persist(&path).with_context(cannot)?.metadata()?.len();
-    File::open(dir).and_then(|dir| dir.sync_all()).with_context(cannot)?;
-    keep.map(|keep| prune(dir, keep, &path))
-        .transpose()
-        .context("the backup was made, but older ones were not deleted")?;
-    let (file, cluster_id) = (path.display().to_string(), format!("{:016x}", header.cluster_id));
+    let header = taskraft_store::backup::check(temporary.path())?;
+    let size = temporary.persist(&path).with_context(cannot_write)?.metadata()?.len();
+    File::open(dir).and_then(|dir| dir.sync_all()).with_context(cannot_write)?;
+    if let Some(keep) = keep {
+        prune(dir, keep, &path).context("the backup was made, but older ones were not deleted")?;
+    }
+    let file = path.display().to_string();
+    let cluster_id = format!("{:016x}", header.cluster_id);
     admin.report(
         json!({"file": file, "bytes": size, "cluster_id": cluster_id, "index": header.index, "format": header.format}),
         || format!("Wrote and checked {file}: {}, cluster {cluster_id} at index {}.", bytes(size), header.index),
     );
     Ok(Exit::Success)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pruning_keeps_the_latest_backups_the_one_just_made_and_all_other_files() {
+        let dir = tempfile::tempdir().unwrap();
+        let dated = |year| dir.path().join(format!("taskraft-{year}0101T000000000Z.backup"));
+        let files = [dated(2020), dated(2021), dated(2022), dir.path().join("taskraft-manual.backup")];
+        for file in &files {
+            fs::write(file, "").unwrap();
+        }
+        prune(dir.path(), 2, &dated(2020)).unwrap();
+        assert_eq!(files.map(|file| file.exists()), [true, false, true, true]);
+        assert!(is_dated_name(&dated_name()));
+    }
 }

@@ -62,37 +62,44 @@ fn row(key: &Key) -> [String; 6] {
     [key.id.clone(), role(key), key.tenant.clone(), key.subject.clone(), state.to_owned(), key.description.clone()]
 }
 
-pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<Exit> {
-    let mut client = target.connect().await?;
+fn token_to_import() -> anyhow::Result<String> {
+    secrets::read(IMPORT_TOKEN).filter(|token| !token.is_empty()).with_context(|| format!("{IMPORT_TOKEN} is not set"))
+}
+
+pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
+    let mut client = admin.connect().await?;
     match action {
-        Action::Create { tenant, worker, admin, subject, description, import } => {
-            let role = if admin {
+        Action::Create { tenant, worker, admin: is_admin, subject, description, import } => {
+            let role = if is_admin {
                 Role::Admin
             } else if worker {
                 Role::Worker
             } else {
                 Role::Tenant
             };
-            let [tenant, subject, description] = [tenant, subject, description].map(Option::unwrap_or_default);
-            let imported = import.then(|| secrets::read(IMPORT_TOKEN).filter(|token| !token.is_empty()));
-            let token =
-                imported.unwrap_or(Some(String::new())).with_context(|| format!("{IMPORT_TOKEN} is not set"))?;
-            let request = admin::CreateKeyRequest { role: role.into(), tenant, subject, description, token };
-            let made = reply(client.create_key(request).await)?;
-            let mut key = views::to_json(&made.key.unwrap_or_default());
+            let request = admin::CreateKeyRequest {
+                role: role.into(),
+                tenant: tenant.unwrap_or_default(),
+                subject: subject.unwrap_or_default(),
+                description: description.unwrap_or_default(),
+                token: if import { token_to_import()? } else { String::new() },
+            };
+            let created = reply(client.create_key(request).await)?;
+            let mut key = views::to_json(&created.key.unwrap_or_default());
             if import {
-                target.report(&key, || format!("Imported the key {}.", key["id"]));
+                admin.report(&key, || format!("Imported the key {}.", key["id"]));
                 return Ok(Exit::Success);
             }
-            key["token"] = made.token.clone().into();
-            target.report(&key, || {
+            key["token"] = created.token.clone().into();
+            admin.report(&key, || {
+                // Only the token goes to stdout, so that a script can capture it.
                 eprintln!("Created the key {}. Its token is not shown again:", key["id"]);
-                made.token
+                created.token
             });
         }
         Action::Revoke { id } => {
             let key = reply(client.revoke_key(admin::RevokeKeyRequest { id }).await)?;
-            target.report(views::to_json(&key), || format!("Revoked the key {}.", key.id));
+            admin.report(views::to_json(&key), || format!("Revoked the key {}.", key.id));
         }
         Action::List => {
             let keys = all_pages(async |page_token| {
@@ -101,7 +108,7 @@ pub(crate) async fn run(Args { action, admin: target }: Args) -> anyhow::Result<
             })
             .await?;
             let as_table = || table(["KEY", "ROLE", "TENANT", "SUBJECT", "STATE", "DESCRIPTION"], keys.iter().map(row));
-            target.report(views::to_json(&keys), as_table);
+            admin.report(views::to_json(&keys), as_table);
         }
     }
     Ok(Exit::Success)

@@ -40,29 +40,30 @@ enum Action {
 
 pub(super) fn describe(members: &[Member]) -> String {
     let row = |member: &Member| {
-        let known = |text: String| if member.reachable && !text.is_empty() { text } else { "-".to_owned() };
+        let or_dash = |text: String| if member.reachable && !text.is_empty() { text } else { "-".to_owned() };
         let hash = member.digest.get(..8).map(|hash| format!("{hash}@{}", member.digest_index));
         [
             member.id.clone(),
             member.address.clone(),
             views::role(member).to_owned(),
             views::health(member).to_owned(),
-            known(member.applied_index.to_string()),
-            known(views::lag(member, members).unwrap_or_default().to_string()),
-            known(bytes(member.free_bytes) + if member.short_of_disk { " (SHORT)" } else { "" }),
-            known(member.version.clone()),
-            known(hash.unwrap_or_default()),
+            or_dash(member.applied_index.to_string()),
+            or_dash(views::lag(member, members).unwrap_or_default().to_string()),
+            or_dash(bytes(member.free_bytes) + if member.short_of_disk { " (SHORT)" } else { "" }),
+            or_dash(member.version.clone()),
+            or_dash(hash.unwrap_or_default()),
         ]
     };
     table(["NODE", "ADDRESS", "ROLE", "HEALTH", "APPLIED", "LAG", "FREE", "VERSION", "HASH"], members.iter().map(row))
 }
 
-/// Those that are away go first, as the quorum then only gains.
-fn surplus(members: &[Member], kept: &[String]) -> anyhow::Result<Vec<String>> {
-    let mut surplus: Vec<_> = members.iter().filter(|member| !kept.contains(&member.address)).collect();
-    ensure!(surplus.len() < members.len(), "no member has any of those addresses, so none would be left");
-    surplus.sort_by_key(|member| (member.ready, member.leader));
-    Ok(surplus.into_iter().map(|member| member.id.clone()).collect())
+/// The ids of the members that are not at a kept address, in the order in which to remove them. Those that are not
+/// ready come first, because removing them cannot weaken the quorum, and the leader comes last.
+fn members_other_than(members: &[Member], kept: &[String]) -> anyhow::Result<Vec<String>> {
+    let mut others: Vec<_> = members.iter().filter(|member| !kept.contains(&member.address)).collect();
+    ensure!(others.len() < members.len(), "no member has any of those addresses, so none would be left");
+    others.sort_by_key(|member| (member.ready, member.leader));
+    Ok(others.into_iter().map(|member| member.id.clone()).collect())
 }
 
 pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
@@ -74,13 +75,16 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
         }
         Action::Remove { member, all_but } => {
             ensure!(status.has_quorum, "the cluster has no quorum, and its members cannot change without one");
-            let mut doomed = member.map_or_else(|| surplus(&status.members, &all_but), |member| Ok(vec![member]))?;
-            // The node that is asked must not be removed before the last.
-            doomed.sort_by_key(|id| *id == status.node_id);
-            for member in &doomed {
+            let mut to_remove = match member {
+                Some(member) => vec![member],
+                None => members_other_than(&status.members, &all_but)?,
+            };
+            // The node that serves these calls must be the last to go.
+            to_remove.sort_by_key(|id| *id == status.node_id);
+            for member in &to_remove {
                 reply(client.remove_member(RemoveMemberRequest { member: member.clone() }).await)?;
             }
-            admin.report(json!({"removed": doomed}), || match &doomed[..] {
+            admin.report(json!({"removed": to_remove}), || match &to_remove[..] {
                 [] => "There is no member to remove.".to_owned(),
                 all => format!(
                     "Removed {}. A removed node must be stopped: if it starts again, it joins anew.",
@@ -97,4 +101,18 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
         }
     }
     Ok(Exit::Success)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unready_members_are_removed_first_and_the_leader_last_but_never_all() {
+        let unready = |id: &str| Member { id: id.to_owned(), address: format!("{id}:1"), ..Member::default() };
+        let ready = |id: &str| Member { ready: true, ..unready(id) };
+        let members = [Member { leader: true, ..ready("leader") }, ready("follower"), unready("down"), ready("kept")];
+        assert_eq!(members_other_than(&members, &["kept:1".to_owned()]).unwrap(), ["down", "follower", "leader"]);
+        assert!(members_other_than(&members, &["unknown:1".to_owned()]).is_err());
+    }
 }

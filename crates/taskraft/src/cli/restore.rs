@@ -39,7 +39,8 @@ impl Recover {
     }
 
     fn report(&self, Restored { cluster_id, as_of, continued, failed, set_aside }: Restored) -> Exit {
-        let (cluster_id, set_aside) = (format!("{cluster_id:016x}"), set_aside.map(|path| path.display().to_string()));
+        let cluster_id = format!("{cluster_id:016x}");
+        let set_aside = set_aside.map(|path| path.display().to_string());
         if self.json {
             say_json(&json!({
                 "cluster_id": cluster_id, "as_of_ms": as_of.0, "continued": continued, "failed": failed, "set_aside": set_aside,
@@ -52,7 +53,9 @@ impl Recover {
             time(as_of.0)
         ));
         say(format_args!("Of its unfinished tasks, {continued} go on, and {failed} failed as \"outcome unknown\"."));
-        set_aside.inspect(|path| say(format_args!("The survivor's own data is in {path}.")));
+        if let Some(path) = set_aside {
+            say(format_args!("The survivor's own data is in {path}."));
+        }
         say("Stop the old cluster's nodes. Then start this node, and the others with empty data directories.");
         Exit::Success
     }

@@ -8,15 +8,21 @@ use super::member;
 use crate::terminal::{one_line, table};
 use crate::views;
 
+fn worker_row(worker: &Worker) -> [String; 5] {
+    [
+        worker.name.clone(),
+        worker.node_id.clone(),
+        views::enum_name(worker.state()),
+        format!("{}/{}", worker.busy_slots, worker.slots),
+        worker.tools.len().to_string(),
+    ]
+}
+
 fn describe(status: &GetStatusResponse) -> String {
     let quorum = if status.has_quorum { "has a quorum" } else { "has NO QUORUM; these figures may be stale" };
-    let worker = |worker: &Worker| {
-        let (state, slots) = (views::enum_name(worker.state()), format!("{}/{}", worker.busy_slots, worker.slots));
-        [worker.name.clone(), worker.node_id.clone(), state, slots, worker.tools.len().to_string()]
-    };
     let workers = match &status.workers[..] {
         [] => "No workers. Start one with: taskraft worker --demo".to_owned(),
-        all => table(["WORKER", "NODE", "STATE", "SLOTS", "TOOLS"], all.iter().map(worker)),
+        all => table(["WORKER", "NODE", "STATE", "SLOTS", "TOOLS"], all.iter().map(worker_row)),
     };
     let tools = if status.tools.is_empty() { "none".to_owned() } else { one_line(&status.tools.join(", ")) };
     let TaskCounts { queued, running, suspended } = status.tasks.unwrap_or_default();

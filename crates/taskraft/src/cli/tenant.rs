@@ -32,7 +32,7 @@ enum Action {
     List,
 }
 
-/// Every quota is for the whole cluster, and 0 is no limit.
+/// Every quota applies to the whole cluster, and 0 means no limit.
 #[derive(clap::Args)]
 struct Settings {
     /// The tenant's name
@@ -61,16 +61,19 @@ struct Settings {
 }
 
 impl Settings {
-    fn parts(&self) -> (String, Option<admin::Quotas>, Option<ToolFilter>) {
+    fn quotas(&self) -> admin::Quotas {
         let Self { weight, max_running, max_open, max_stored_bytes, create_rate, poll_rate, .. } = *self;
-        let quotas = admin::Quotas { weight, max_running, max_open, max_stored_bytes, create_rate, poll_rate };
-        (self.name.clone(), Some(quotas), self.tools.clone().map(|patterns| ToolFilter { patterns }))
+        admin::Quotas { weight, max_running, max_open, max_stored_bytes, create_rate, poll_rate }
+    }
+
+    fn tool_filter(&self) -> Option<ToolFilter> {
+        self.tools.clone().map(|patterns| ToolFilter { patterns })
     }
 }
 
 fn row(tenant: &Tenant) -> [String; 8] {
-    let (quotas, limit) =
-        (tenant.quotas.unwrap_or_default(), |limit: u64| if limit == 0 { "-".to_owned() } else { limit.to_string() });
+    let quotas = tenant.quotas.unwrap_or_default();
+    let limit = |limit: u64| if limit == 0 { "-".to_owned() } else { limit.to_string() };
     [
         tenant.name.clone(),
         quotas.weight().to_string(),
@@ -83,40 +86,46 @@ fn row(tenant: &Tenant) -> [String; 8] {
     ]
 }
 
+fn describe(tenants: &[Tenant]) -> String {
+    if tenants.is_empty() {
+        return "No tenants. Create one with: taskraft tenant create NAME".to_owned();
+    }
+    table(["TENANT", "WEIGHT", "RUNNING", "OPEN", "BYTES", "CREATES/S", "POLLS/S", "TOOLS"], tenants.iter().map(row))
+}
+
 pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
     let mut client = admin.connect().await?;
-    let tenants = match &action {
+    match action {
         Action::Create(settings) => {
-            let (name, quotas, tools) = settings.parts();
-            vec![reply(client.create_tenant(admin::CreateTenantRequest { name, quotas, tools }).await)?]
+            let request = admin::CreateTenantRequest {
+                quotas: Some(settings.quotas()),
+                tools: settings.tool_filter(),
+                name: settings.name,
+            };
+            let tenant = reply(client.create_tenant(request).await)?;
+            admin.report(views::tenant(&tenant), || describe(&[tenant]));
         }
         Action::Update(settings) => {
-            let (name, quotas, tools) = settings.parts();
-            vec![reply(client.update_tenant(admin::UpdateTenantRequest { name, quotas, tools }).await)?]
+            let request = admin::UpdateTenantRequest {
+                quotas: Some(settings.quotas()),
+                tools: settings.tool_filter(),
+                name: settings.name,
+            };
+            let tenant = reply(client.update_tenant(request).await)?;
+            admin.report(views::tenant(&tenant), || describe(&[tenant]));
         }
         Action::Delete { name } => {
             reply(client.delete_tenant(admin::DeleteTenantRequest { name: name.clone() }).await)?;
             admin.report(json!({"deleted": name}), || format!("Deleted the tenant {name}."));
-            return Ok(Exit::Success);
         }
         Action::List => {
-            all_pages(async |page_token| {
+            let tenants = all_pages(async |page_token| {
                 let page = reply(client.list_tenants(admin::ListTenantsRequest { page_token }).await)?;
                 Ok(Page { items: page.tenants, next_token: page.next_page_token })
             })
-            .await?
+            .await?;
+            admin.report(tenants.iter().map(views::tenant).collect::<Value>(), || describe(&tenants));
         }
-    };
-    let json = match (&action, &tenants[..]) {
-        (Action::Create(_) | Action::Update(_), [one]) => views::tenant(one),
-        (_, all) => all.iter().map(views::tenant).collect::<Value>(),
-    };
-    admin.report(json, || match &tenants[..] {
-        [] => "No tenants. Create one with: taskraft tenant create NAME".to_owned(),
-        all => table(
-            ["TENANT", "WEIGHT", "RUNNING", "OPEN", "BYTES", "CREATES/S", "POLLS/S", "TOOLS"],
-            all.iter().map(row),
-        ),
-    });
+    }
     Ok(Exit::Success)
 }

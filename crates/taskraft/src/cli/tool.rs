@@ -59,9 +59,8 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
             });
         }
         Action::Remove { name, tenant } => {
-            reply(
-                client.remove_tool(RemoveToolRequest { name: name.clone(), tenant: tenant.unwrap_or_default() }).await,
-            )?;
+            let request = RemoveToolRequest { name: name.clone(), tenant: tenant.unwrap_or_default() };
+            reply(client.remove_tool(request).await)?;
             admin.report(json!({"removed": name}), || format!("Removed the tool {name}."));
         }
     }

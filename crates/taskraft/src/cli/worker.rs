@@ -1,4 +1,4 @@
-//! `taskraft worker`: the demo tools, or a bridge around each of some MCP servers.
+//! `taskraft worker`: offers the demo tools, or runs a bridge around each of the given MCP servers.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -109,27 +109,29 @@ impl Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
     shutdown::follow_parent();
     let traces = Traces::start(args.otlp_endpoint.as_ref(), "taskraft-bridge")?;
-    let ended = work(args).await;
+    let outcome = if args.demo { run_demo(&args).await } else { run_bridges(&args).await };
     traces.flush().await;
-    ended
+    outcome.map(|()| Exit::Success)
 }
 
-async fn work(args: Args) -> anyhow::Result<Exit> {
-    if args.demo {
-        let worker = args.worker().slots(args.slots.unwrap_or(demo::SLOTS));
-        demo::tools().map_err(|error| anyhow!("{error}"))?.into_iter().fold(worker, Worker::offer).run().await?;
-        return Ok(Exit::Success);
+async fn run_demo(args: &Args) -> anyhow::Result<()> {
+    let mut worker = args.worker().slots(args.slots.unwrap_or(demo::SLOTS));
+    for tool in demo::tools().map_err(|error| anyhow!("{error}"))? {
+        worker = worker.offer(tool);
     }
-    let starts = args
-        .servers()?
-        .into_iter()
-        .map(|server| Bridge::start(Server { slots: server.slots.or(args.slots), ..server }));
-    // Each server is a worker of its own, with its own slots.
+    worker.run().await?;
+    Ok(())
+}
+
+/// Each server gets a worker of its own, with its own slots. No worker attaches until every server has started.
+async fn run_bridges(args: &Args) -> anyhow::Result<()> {
+    let start = |server: Server| Bridge::start(Server { slots: server.slots.or(args.slots), ..server });
+    let bridges = try_join_all(args.servers()?.into_iter().map(start)).await?;
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "worker".to_owned());
     let run = |bridge: Bridge| {
         let name = format!("{} on {host}/{}", bridge.provider(), std::process::id());
         bridge.run(args.worker().name(name))
     };
-    try_join_all(try_join_all(starts).await?.into_iter().map(run)).await?;
-    Ok(Exit::Success)
+    try_join_all(bridges.into_iter().map(run)).await?;
+    Ok(())
 }

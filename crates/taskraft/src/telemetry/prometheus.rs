@@ -1,14 +1,15 @@
-//! The metrics that a node serves. None has a label that a tenant or a tool can choose.
+//! The metrics that a node serves. No label takes a value that a tenant or a tool can choose.
 
 use std::time::Duration;
 
 use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use taskraft_raft::Supervisor;
 
-const SECONDS: [f64; 14] = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
-const TASK_SECONDS: [f64; 14] =
+const LATENCY_BUCKETS: [f64; 14] =
+    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+const TASK_DURATION_BUCKETS: [f64; 14] =
     [0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0, 86400.0];
-const COUNTS: [f64; 6] = [1.0, 4.0, 16.0, 64.0, 256.0, 1024.0];
+const COUNT_BUCKETS: [f64; 6] = [1.0, 4.0, 16.0, 64.0, 256.0, 1024.0];
 
 const COUNTERS: [(&str, &str); 8] = [
     ("taskraft_tasks_created_total", "Tasks created in the cluster"),
@@ -61,7 +62,8 @@ const GAUGES: [(&str, &str); 27] = [
     ("taskraft_rocksdb_writes_stopped", "1 while RocksDB has stopped accepting writes"),
 ];
 
-/// A series that first appears with its first event would hide that event from `rate` and `increase`.
+/// Describes every metric, and starts the counters at zero. If a series first appeared with its first event,
+/// Prometheus's `rate` and `increase` would miss that event.
 fn declare() {
     for (name, help) in COUNTERS {
         metrics::describe_counter!(name, help);
@@ -72,25 +74,29 @@ fn declare() {
         metrics::counter!("taskraft_tasks_ended_total", "status" => status).absolute(0);
     }
     metrics::describe_counter!("taskraft_refusals_total", "Requests refused because of their token or a limit");
-    HISTOGRAMS.into_iter().for_each(|(name, help)| metrics::describe_histogram!(name, help));
-    GAUGES.into_iter().for_each(|(name, help)| metrics::describe_gauge!(name, help));
+    for (name, help) in HISTOGRAMS {
+        metrics::describe_histogram!(name, help);
+    }
+    for (name, help) in GAUGES {
+        metrics::describe_gauge!(name, help);
+    }
     metrics::gauge!("taskraft_raft_is_leader").set(0);
     metrics::gauge!("taskraft_ready").set(0);
 }
 
 pub(crate) fn install(supervisor: &Supervisor) -> anyhow::Result<PrometheusHandle> {
     let builder = PrometheusBuilder::new()
-        .set_buckets(&COUNTS)?
-        .set_buckets_for_metric(Matcher::Suffix("_seconds".to_owned()), &SECONDS)?
-        .set_buckets_for_metric(Matcher::Full("taskraft_task_seconds".to_owned()), &TASK_SECONDS)?;
+        .set_buckets(&COUNT_BUCKETS)?
+        .set_buckets_for_metric(Matcher::Suffix("_seconds".to_owned()), &LATENCY_BUCKETS)?
+        .set_buckets_for_metric(Matcher::Full("taskraft_task_seconds".to_owned()), &TASK_DURATION_BUCKETS)?;
     let handle = builder.install_recorder()?;
     declare();
-    let upkept = handle.clone();
-    // Samples pile up until they are folded into their buckets, whether or not anyone scrapes.
+    let for_upkeep = handle.clone();
+    // The exporter keeps every sample until its upkeep puts it in a bucket, so that must run even if nobody scrapes.
     supervisor.spawn("metrics_upkeep", async move {
         loop {
             taskraft_raft::next_tick(Duration::from_secs(1)).await;
-            upkept.run_upkeep();
+            for_upkeep.run_upkeep();
         }
     });
     Ok(handle)

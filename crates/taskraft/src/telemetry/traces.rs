@@ -14,7 +14,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Traces(Option<SdkTracerProvider>);
 
 impl Traces {
-    /// Without an endpoint, traces stay off.
+    /// Without an endpoint, tracing stays off. `OTEL_SERVICE_NAME` overrides `service`.
     pub(crate) fn start(endpoint: Option<&Url>, service: &'static str) -> anyhow::Result<Self> {
         let Some(endpoint) = endpoint else { return Ok(Self(None)) };
         let mut exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint.as_str());

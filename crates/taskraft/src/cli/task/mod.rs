@@ -13,8 +13,9 @@ use super::exit::Exit;
 use crate::config::values::duration;
 use crate::views;
 
-/// People get the start of a large argument or result, and scripts all of it.
-const SHOWN_BYTES: u64 = 8 << 10;
+/// Text output shows only this much of an argument or a result. `--json` has all of it.
+const MAX_PAYLOAD_BYTES: u64 = 8 << 10;
+/// How long `watch` keeps trying to reconnect after it last got an update.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
@@ -102,7 +103,9 @@ impl Status {
 }
 
 async fn list(admin: &Admin, filter: Filter) -> anyhow::Result<Exit> {
-    let (mut client, mut tasks, mut stale) = (admin.connect().await?, Vec::new(), false);
+    let mut client = admin.connect().await?;
+    let mut tasks = Vec::new();
+    let mut stale = false;
     let mut request = ListTasksRequest {
         tenant: filter.tenant,
         tool: filter.tool,
@@ -115,7 +118,8 @@ async fn list(admin: &Admin, filter: Filter) -> anyhow::Result<Exit> {
     loop {
         let page = reply(client.list_tasks(request.clone()).await)?;
         request.page_size = request.page_size.saturating_sub(page.tasks.len() as u32);
-        (request.page_token, stale) = (page.next_page_token, stale || page.stale);
+        request.page_token = page.next_page_token;
+        stale |= page.stale;
         tasks.extend(page.tasks);
         if request.page_token.is_empty() || request.page_size == 0 {
             break;
@@ -129,15 +133,22 @@ async fn list(admin: &Admin, filter: Filter) -> anyhow::Result<Exit> {
     Ok(Exit::Success)
 }
 
-/// Goes on through another node if its own is lost.
+/// Whether another node would give the same error.
+fn is_final(code: Code) -> bool {
+    matches!(code, Code::NotFound | Code::Unauthenticated | Code::PermissionDenied)
+}
+
+/// Prints each change of a task. If the node is lost, it continues through another one.
 async fn watch(admin: &Admin, request: GetTaskRequest) -> anyhow::Result<Exit> {
-    let (mut client, mut last, mut heard_at) = (admin.connect().await?, TaskDetail::default(), Instant::now());
+    let mut client = admin.connect().await?;
+    let mut last = TaskDetail::default();
+    let mut last_contact = Instant::now();
     loop {
-        let mut has_heard = false;
-        let followed = async {
+        let mut got_update = false;
+        let follow = async {
             let mut changes = client.watch_task(request.clone()).await?.into_inner();
             while let Some(detail) = changes.message().await? {
-                has_heard = true;
+                got_update = true;
                 if detail != last {
                     admin.report(views::task_detail_with_raw_payloads(&detail), || show::change(&last, &detail));
                 }
@@ -145,17 +156,16 @@ async fn watch(admin: &Admin, request: GetTaskRequest) -> anyhow::Result<Exit> {
             }
             Ok::<_, tonic::Status>(())
         };
-        let is_final = |code| matches!(code, Code::NotFound | Code::Unauthenticated | Code::PermissionDenied);
-        let followed = followed.await;
-        if has_heard {
-            heard_at = Instant::now();
+        let outcome = follow.await;
+        if got_update {
+            last_contact = Instant::now();
         }
-        match followed {
+        match outcome {
             Ok(()) if last.task.as_ref().is_some_and(|task| task.state() == State::Completed) => {
                 return Ok(Exit::Success);
             }
             Ok(()) => return Ok(Exit::Failure),
-            Err(status) if is_final(status.code()) || heard_at.elapsed() > RECONNECT_TIMEOUT => {
+            Err(status) if is_final(status.code()) || last_contact.elapsed() > RECONNECT_TIMEOUT => {
                 return Err(status_error(&status));
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(250)).await,
@@ -165,7 +175,7 @@ async fn watch(admin: &Admin, request: GetTaskRequest) -> anyhow::Result<Exit> {
 }
 
 pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
-    let request = |id| GetTaskRequest { id, max_json_bytes: (!admin.json).then_some(SHOWN_BYTES) };
+    let request = |id| GetTaskRequest { id, max_json_bytes: (!admin.json).then_some(MAX_PAYLOAD_BYTES) };
     match action {
         Action::List(filter) => return list(&admin, filter).await,
         Action::Watch { id } => return watch(&admin, request(id)).await,
