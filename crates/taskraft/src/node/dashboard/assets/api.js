@@ -1,4 +1,4 @@
-// The node's API: its shapes, its token, and polling.
+// The node's API: the types of its replies, the admin token, and polling.
 
 import { redraw } from "./dom.js";
 
@@ -47,13 +47,13 @@ import { redraw } from "./dom.js";
  *   tenants: {tenants: Tenant[], next_page_token: string}, tasks: TaskList, task: TaskDetail, cancel: Task,
  *   retry: Task}} Replies
  */
-/** @template T @typedef {{items: T[], isWhole: boolean}} Listing */
+/** @template T @typedef {{items: T[], isComplete: boolean}} Listing */
 
 const TOKEN_KEY = "taskraft.token";
-/** A little more than a node waits for a quorum. */
+/** This is a little longer than a node waits for a quorum. */
 const TIMEOUT_MS = 25_000;
 const MAX_PAGES = 10;
-/** The Date header has whole seconds, and the node caches it. */
+/** A smaller offset is noise, because the Date header has only whole seconds and the node caches it. */
 const DATE_HEADER_ERROR_MS = 3000;
 
 let clockOffsetMs = 0;
@@ -119,21 +119,21 @@ export async function call(name, body, signal) {
  * @param {(page_token: string) => Promise<[T[], string]>} loadPage
  * @returns {Promise<Listing<T>>}
  */
-async function gather(loadPage) {
+async function loadAllPages(loadPage) {
   const items = [];
   let pageToken = "";
   for (let pages = 0; pages < MAX_PAGES; pages++) {
     const [more, next] = await loadPage(pageToken);
     items.push(...more);
-    if (!next) return { items, isWhole: true };
+    if (!next) return { items, isComplete: true };
     pageToken = next;
   }
-  return { items, isWhole: false };
+  return { items, isComplete: false };
 }
 
 /** @param {AbortSignal} signal */
 export function listTools(signal) {
-  return gather(async (page_token) => {
+  return loadAllPages(async (page_token) => {
     const page = await call("tools", { page_token }, signal);
     return [page.tools, page.next_page_token];
   });
@@ -141,17 +141,17 @@ export function listTools(signal) {
 
 /** @param {AbortSignal} signal */
 export function listTenants(signal) {
-  return gather(async (page_token) => {
+  return loadAllPages(async (page_token) => {
     const page = await call("tenants", { page_token }, signal);
     return [page.tenants, page.next_page_token];
   });
 }
 
 /**
- * A value that is polled while the page is visible. After an error it keeps the last one.
+ * Polls for a value while the page is visible. After an error it keeps the last value that it got.
  * @template T
  */
-export class Feed {
+export class Poller {
   /** @type {T | undefined} */
   value;
   /** @type {ApiError | undefined} */
@@ -167,7 +167,7 @@ export class Feed {
     this.#intervalMs = intervalMs;
   }
 
-  /** Loads at once, and drops any answer that was on its way. */
+  /** Loads the value at once, and ignores the reply to any earlier request. */
   restart() {
     this.stop();
     this.#running = new AbortController();

@@ -1,7 +1,7 @@
-// Line charts of the cluster's activity. The charts of a page share one cursor, so that a moment reads across them.
+// Line charts of the cluster's activity. A page's charts share one cursor, so that they all show the same moment.
 
 import { h, redraw } from "./dom.js";
-import { clock } from "./format.js";
+import { timeOfDay } from "./format.js";
 import { card } from "./widgets.js";
 
 /** @import { Sample } from "./api.js" */
@@ -14,49 +14,50 @@ import { card } from "./widgets.js";
  * @property {string} unit
  * @property {Series[]} series
  * @property {(value: number) => string} format
- * @property {number} leastTop Keeps a quiet chart from magnifying noise.
- * @property {number[]} [tops] Round heights, for a unit that is not decimal.
+ * @property {number} minAxisMax The y axis reaches at least this high, so that a quiet chart does not magnify noise.
+ * @property {number[]} [axisMaxChoices] Round values for the top of the y axis, if the unit is not decimal.
  */
-/** @typedef {{samples: Sample[], fromMs: number, toMs: number}} Window */
+/** @typedef {{samples: Sample[], fromMs: number, toMs: number}} TimeRange */
 
-const [WIDTH, HEIGHT] = [1000, 100];
-const LEAST_SPAN_MS = 60_000;
-/** A node takes no samples while it is out of touch, and a line must not bridge that. */
+const WIDTH = 1000;
+const HEIGHT = 100;
+const MIN_SPAN_MS = 60_000;
+/** A node takes no samples while it is cut off from the cluster, so the line breaks at a gap that is this long. */
 const GAP_MS = 7000;
 
 /** @type {number | undefined} */
 let cursorMs;
 
-/** @param {Sample[]} all @param {number} spanMs @returns {Window} */
+/** @param {Sample[]} all @param {number} spanMs @returns {TimeRange} */
 export function latest(all, spanMs) {
   const toMs = all.at(-1)?.at_ms ?? 0;
   const samples = all.filter((sample) => sample.at_ms >= toMs - spanMs);
-  return { samples, fromMs: Math.min(samples[0]?.at_ms ?? 0, toMs - LEAST_SPAN_MS), toMs };
+  return { samples, fromMs: Math.min(samples[0]?.at_ms ?? 0, toMs - MIN_SPAN_MS), toMs };
 }
 
 /** @param {Chart} chart @param {Sample[]} samples */
-function topOf({ series, leastTop, tops = [] }, samples) {
-  const highest = Math.max(leastTop, ...series.flatMap(({ of }) => samples.map((sample) => of(sample) ?? 0)));
+function axisMaxOf({ series, minAxisMax, axisMaxChoices = [] }, samples) {
+  const highest = Math.max(minAxisMax, ...series.flatMap(({ of }) => samples.map((sample) => of(sample) ?? 0)));
   const magnitude = 10 ** Math.floor(Math.log10(highest));
   const decimal = [1, 2, 4, 6, 8, 10].map((step) => step * magnitude);
-  return [...tops, ...decimal].find((top) => top >= highest) ?? highest;
+  return [...axisMaxChoices, ...decimal].find((top) => top >= highest) ?? highest;
 }
 
-/** @param {Window} window @param {number} atMs */
+/** @param {TimeRange} range @param {number} atMs */
 function xOf({ fromMs, toMs }, atMs) {
   return (((atMs - fromMs) / (toMs - fromMs)) * WIDTH).toFixed(1);
 }
 
-/** @param {Series} series @param {Window} window @param {number} top */
-function plot({ tone, of }, window, top) {
+/** @param {Series} series @param {TimeRange} range @param {number} top */
+function plot({ tone, of }, range, top) {
   /** @type {{x: string, y: string}[][]} */
   const runs = [];
   let lastMs = -Infinity;
-  for (const sample of window.samples) {
+  for (const sample of range.samples) {
     const value = of(sample);
     if (value === null) continue;
     if (sample.at_ms - lastMs > GAP_MS) runs.push([]);
-    runs[runs.length - 1].push({ x: xOf(window, sample.at_ms), y: (HEIGHT * (1 - value / top)).toFixed(1) });
+    runs[runs.length - 1].push({ x: xOf(range, sample.at_ms), y: (HEIGHT * (1 - value / top)).toFixed(1) });
     lastMs = sample.at_ms;
   }
   const lines = runs.map((run) => `M${run.map(({ x, y }) => `${x} ${y}`).join("L")}`);
@@ -72,7 +73,7 @@ function moveCursor(atMs) {
   redraw();
 }
 
-/** @param {Window} window @param {number} shownIndex */
+/** @param {TimeRange} range @param {number} shownIndex */
 function cursorControls({ samples, fromMs, toMs }, shownIndex) {
   return {
     tabindex: 0,
@@ -91,11 +92,11 @@ function cursorControls({ samples, fromMs, toMs }, shownIndex) {
   };
 }
 
-/** @param {Chart} described @param {Window} window */
-export function chart(described, window) {
-  const { title, unit, series, format } = described;
-  const { samples, fromMs, toMs } = window;
-  const top = topOf(described, samples);
+/** @param {Chart} spec @param {TimeRange} range */
+export function chart(spec, range) {
+  const { title, unit, series, format } = spec;
+  const { samples, fromMs, toMs } = range;
+  const top = axisMaxOf(spec, samples);
   const pointedIndex = samples.findIndex((sample) => sample.at_ms >= (cursorMs ?? Infinity));
   const shownIndex = pointedIndex < 0 ? samples.length - 1 : pointedIndex;
   const shown = samples.at(shownIndex);
@@ -103,25 +104,25 @@ export function chart(described, window) {
     const value = shown ? of(shown) : null;
     return h(`li.${tone}`, {}, `${name} `, h("b", {}, value === null ? "–" : format(value)));
   });
-  const x = shown && pointedIndex >= 0 && xOf(window, shown.at_ms);
+  const x = shown && pointedIndex >= 0 && xOf(range, shown.at_ms);
   const drawing = h(
     "svg",
     { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
     [0, HEIGHT / 2, HEIGHT].map((y) => h("line.rule", { x1: 0, x2: WIDTH, y1: y, y2: y })),
-    series.map((one) => plot(one, window, top)).reverse(),
+    series.map((one) => plot(one, range, top)).reverse(),
     x && h("line.cursor", { x1: x, x2: x, y1: 0, y2: HEIGHT }),
   );
   const label = `${title}, ${unit}. The arrow keys move through time.`;
-  const times = shown ? [fromMs, (fromMs + toMs) / 2, toMs].map(clock) : ["Waiting for the first sample…"];
+  const times = shown ? [fromMs, (fromMs + toMs) / 2, toMs].map(timeOfDay) : ["Waiting for the first sample…"];
   return card(
     title,
-    h("span.muted", {}, x ? `at ${clock(shown.at_ms)}` : unit),
+    h("span.muted", {}, x ? `at ${timeOfDay(shown.at_ms)}` : unit),
     h("ul.legend", {}, legend),
     h(
       "div.chart",
       {},
       h("div.y-axis", {}, [format(top), format(top / 2), "0"].map((text) => h("span", {}, text))),
-      h("div.plot", { role: "img", "aria-label": label, ...cursorControls(window, shownIndex) }, drawing),
+      h("div.plot", { role: "img", "aria-label": label, ...cursorControls(range, shownIndex) }, drawing),
       h("div.x-axis", {}, times.map((text) => h("span", {}, text))),
     ),
   );

@@ -1,6 +1,6 @@
 // The pages that list what a cluster has: nodes, workers, tools and tenants.
 
-import { Feed, listTenants, listTools, token } from "./api.js";
+import { Poller, listTenants, listTools, token } from "./api.js";
 import { h, redraw } from "./dom.js";
 import { bytes, capitalised, count } from "./format.js";
 import { badge, card, code, empty, heading, href, link, loaded, muted, table, usage } from "./widgets.js";
@@ -78,7 +78,7 @@ export function nodesPage() {
       card("Members", null, members),
     ];
   };
-  return { title: "Nodes", feeds: [], view };
+  return { title: "Nodes", pollers: [], view };
 }
 
 /**
@@ -86,21 +86,21 @@ export function nodesPage() {
  * @template Row
  * @param {string} noun
  * @param {(row: Row) => string} keyOf
- * @param {(row: Row) => string} wordsOf
+ * @param {(row: Row) => string} searchTextOf
  */
-function filteredList(noun, keyOf, wordsOf) {
-  let wanted = "";
+function filteredList(noun, keyOf, searchTextOf) {
+  let query = "";
   const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) => {
-    wanted = target.value.trim().toLowerCase();
+    query = target.value.trim().toLowerCase();
     redraw();
   };
   /** @type {(listing: Listing<Row>, columns: Column<Row>[], whenEmpty: Child) => Child} */
-  return ({ items, isWhole }, columns, whenEmpty) => {
+  return ({ items, isComplete }, columns, whenEmpty) => {
     if (items.length === 0) return h("section.card", {}, whenEmpty);
-    const matches = items.filter((row) => wordsOf(row).toLowerCase().includes(wanted));
+    const matches = items.filter((row) => searchTextOf(row).toLowerCase().includes(query));
     const rows = matches.slice(0, MAX_ROWS);
     const filter = h("input", { type: "search", placeholder: "Filter", "aria-label": `Filter ${noun}`, oninput });
-    const shown = `${count(rows.length)} of ${isWhole ? "" : "the first "}${count(items.length)}`;
+    const shown = `${count(rows.length)} of ${isComplete ? "" : "the first "}${count(items.length)}`;
     return h(
       "section.card",
       {},
@@ -112,8 +112,8 @@ function filteredList(noun, keyOf, wordsOf) {
 
 /** @returns {Page} */
 export function workersPage() {
-  const wordsOf = (/** @type {Worker} */ { name, state, tools }) => [name, state, ...tools].join(" ");
-  const list = filteredList("workers", (worker) => worker.id, wordsOf);
+  const searchTextOf = (/** @type {Worker} */ { name, state, tools }) => [name, state, ...tools].join(" ");
+  const list = filteredList("workers", (worker) => worker.id, searchTextOf);
   const advice = "A worker wraps an MCP server, or is written with the Rust SDK. To try one with the demo tools:";
   const whenEmpty = () => empty("workers", "No workers yet", advice, "taskraft worker --demo");
   const slots = (/** @type {Worker} */ { busy_slots, slots }) =>
@@ -131,10 +131,10 @@ export function workersPage() {
     const items = workers.toSorted((a, b) => a.name.localeCompare(b.name));
     return [
       heading("Workers", "They dial in to any node, and run the tools."),
-      list({ items, isWhole: true }, columns, whenEmpty()),
+      list({ items, isComplete: true }, columns, whenEmpty()),
     ];
   };
-  return { title: "Workers", feeds: [], view };
+  return { title: "Workers", pollers: [], view };
 }
 
 /** @param {number} tasks @param {Record<string, string>} query */
@@ -165,16 +165,16 @@ const TOOL_COLUMNS = [
 
 /** @returns {Page} */
 export function toolsPage() {
-  const feed = new Feed(listTools, SLOW_POLL_MS);
+  const poller = new Poller(listTools, SLOW_POLL_MS);
   const keyOf = (/** @type {Tool} */ { tenant, name }) => `${tenant}\n${name}`;
   const list = filteredList("tools", keyOf, keyOf);
   const advice = "A tool is listed once a worker offers it. Wrap an MCP server that you already have:";
   const whenEmpty = () => empty("tools", "No tools yet", advice, "taskraft worker -- python server.py");
   const view = () => [
     heading("Tools", "A tool stays listed when its workers leave, and its tasks wait for the next one."),
-    loaded(feed, (tools) => list(tools, TOOL_COLUMNS, whenEmpty())),
+    loaded(poller, (tools) => list(tools, TOOL_COLUMNS, whenEmpty())),
   ];
-  return { title: "Tools", feeds: [feed], view };
+  return { title: "Tools", pollers: [poller], view };
 }
 
 /** @param {number} limit */
@@ -194,7 +194,7 @@ const TENANT_COLUMNS = [
 
 /** @returns {Page} */
 export function tenantsPage() {
-  const feed = new Feed(listTenants, SLOW_POLL_MS);
+  const poller = new Poller(listTenants, SLOW_POLL_MS);
   const nameOf = (/** @type {Tenant} */ tenant) => tenant.name;
   const list = filteredList("tenants", nameOf, nameOf);
   const advice = () =>
@@ -204,9 +204,9 @@ export function tenantsPage() {
   const whenEmpty = () => empty("tenants", "No tenants yet", advice(), "taskraft tenant create acme");
   const view = (/** @type {Status} */ status) => [
     heading("Tenants", "What each one uses, against its quotas."),
-    status.has_quorum || feed.value
-      ? loaded(feed, (tenants) => list(tenants, TENANT_COLUMNS, whenEmpty()))
+    status.has_quorum || poller.value
+      ? loaded(poller, (tenants) => list(tenants, TENANT_COLUMNS, whenEmpty()))
       : h("section.card", {}, empty("tenants", "Tenants need a quorum", "They show when a majority is back.")),
   ];
-  return { title: "Tenants", feeds: [feed], view };
+  return { title: "Tenants", pollers: [poller], view };
 }

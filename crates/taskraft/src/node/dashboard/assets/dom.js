@@ -1,4 +1,4 @@
-// Turns descriptions of elements into the page. It changes only what differs, so focus, selection and scroll stay.
+// A small virtual DOM. It changes only what differs from the last render, so focus, selection and scrolling are kept.
 
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => void)>} Attributes */
 /** @typedef {{tag: string, attributes: Attributes, children: Child[]}} View */
@@ -6,16 +6,16 @@
 /** @typedef {Child[]} Children */
 
 const SVG_TAGS = new Set(["svg", "path", "line", "rect"]);
-const SHOWN_ATTRIBUTES = new Set(["title", "aria-label"]);
-/** As attributes these would give only the first value. */
+const VISIBLE_ATTRIBUTES = new Set(["title", "aria-label"]);
+/** These are set as properties, because the attributes of the same names give only the initial value. */
 const PROPERTIES = new Set(["value", "checked", "selected"]);
-const DECEPTIVE = /(?![\n\t])[\p{Cc}\p{Bidi_Control}\u2028\u2029\u200b\ufeff]/gu;
+const UNSAFE_CHARACTERS = /(?![\n\t])[\p{Cc}\p{Bidi_Control}\u2028\u2029\u200b\ufeff]/gu;
 
-/** @type {WeakMap<Node, {place: string, view: View | string}>} */
-const drawn = new WeakMap();
+/** @type {WeakMap<Node, {position: string, view: View | string}>} */
+const rendered = new WeakMap();
 
 /**
- * Describes an element. A `key` keeps it the same element when its place in a list changes.
+ * Describes an element. A `key` keeps it the same element when its position in a list changes.
  * @param {string} tagAndClasses Such as "td.number.muted".
  * @param {Attributes} attributes
  * @param {Children} children
@@ -27,23 +27,24 @@ export function h(tagAndClasses, attributes = {}, ...children) {
 }
 
 /**
- * Spells out the characters that could hide or reorder text. In a JSON string the escape means the same.
+ * Escapes the characters that could hide or reorder text. Inside a JSON string, the escape has the same meaning.
  * @param {string} text
  */
-export function inert(text) {
-  return text.replace(DECEPTIVE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
+export function sanitize(text) {
+  return text.replace(UNSAFE_CHARACTERS, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
 /**
- * An absent child keeps its place, so that its coming and going leaves its siblings alone.
+ * Flattens the children, and names the position of each. An absent child still takes up a position, so that its
+ * siblings keep theirs when it appears or disappears.
  * @param {Children} children
  * @param {string} prefix
  * @returns {[string, View | string][]}
  */
-function placed(children, prefix = "") {
+function withPositions(children, prefix = "") {
   return children.flatMap((child, index) => {
     if (!child) return [];
-    if (Array.isArray(child)) return placed(child, `${prefix}${index}.`);
+    if (Array.isArray(child)) return withPositions(child, `${prefix}${index}.`);
     const name = typeof child === "string" ? index : `${child.attributes.key ?? index} ${child.tag}`;
     return [[prefix + name, child]];
   });
@@ -60,15 +61,15 @@ function create(view) {
 function setAttribute(element, name, value) {
   if (name.startsWith("on") || PROPERTIES.has(name)) Reflect.set(element, name, value ?? null);
   else if (value === false || value === null || value === undefined) element.removeAttribute(name);
-  else element.setAttribute(name, SHOWN_ATTRIBUTES.has(name) ? inert(String(value)) : String(value));
+  else element.setAttribute(name, VISIBLE_ATTRIBUTES.has(name) ? sanitize(String(value)) : String(value));
 }
 
 /** @param {Node} node @param {View | string} view */
 function update(node, view) {
-  const before = drawn.get(node)?.view;
+  const before = rendered.get(node)?.view;
   if (before === view) return;
   if (typeof view === "string") {
-    node.nodeValue = inert(view);
+    node.nodeValue = sanitize(view);
     return;
   }
   const element = /** @type {Element} */ (node);
@@ -81,19 +82,19 @@ function update(node, view) {
 
 /** @param {Element} parent @param {Children} children */
 export function draw(parent, children) {
-  const wanted = new Map(placed(children));
+  const wanted = new Map(withPositions(children));
   /** @type {Map<string, Node>} */
   const kept = new Map();
   for (const node of [...parent.childNodes]) {
-    const place = drawn.get(node)?.place;
-    if (place !== undefined && wanted.has(place)) kept.set(place, node);
+    const position = rendered.get(node)?.position;
+    if (position !== undefined && wanted.has(position)) kept.set(position, node);
     else node.remove();
   }
   let next = parent.firstChild;
-  for (const [place, view] of wanted) {
-    const node = kept.get(place) ?? create(view);
+  for (const [position, view] of wanted) {
+    const node = kept.get(position) ?? create(view);
     update(node, view);
-    drawn.set(node, { place, view });
+    rendered.set(node, { position, view });
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
@@ -112,7 +113,7 @@ export function isInUse(element) {
   return isSelected || isPointedAt || element.matches(":focus-within");
 }
 
-/** Asks for the page to be drawn again from the present state. */
+/** Asks for the page to be rendered again from the current state. */
 export function redraw() {
   dispatchEvent(new Event("redraw"));
 }

@@ -1,25 +1,25 @@
-// Numbers and times, for people.
+// Formats numbers, sizes and times for display.
 
-const WHOLE = new Intl.NumberFormat("en");
-const BRIEF = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const CLOCK = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
-const MOMENT = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
+const FULL_NUMBER = new Intl.NumberFormat("en");
+const COMPACT_NUMBER = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const TIME_OF_DAY = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+const DATE_TIME = new Intl.DateTimeFormat("en", { dateStyle: "medium", timeStyle: "long", hourCycle: "h23" });
 const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
 /** @param {number} value */
-export const count = (value) => WHOLE.format(value);
+export const count = (value) => FULL_NUMBER.format(value);
 
 /** @param {number} value */
-export const brief = (value) => BRIEF.format(Number(value.toFixed(value < 1 ? 2 : 1)));
+export const compact = (value) => COMPACT_NUMBER.format(Number(value.toFixed(value < 1 ? 2 : 1)));
 
 /** @param {number} share From 0 to 1. */
 export const percent = (share) => `${Math.round(share * 100)}%`;
 
 /** @param {number} atMs */
-export const clock = (atMs) => CLOCK.format(atMs);
+export const timeOfDay = (atMs) => TIME_OF_DAY.format(atMs);
 
 /** @param {number} atMs */
-export const moment = (atMs) => MOMENT.format(atMs);
+export const dateTime = (atMs) => DATE_TIME.format(atMs);
 
 /** @param {number} value @param {string} noun */
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -45,8 +45,8 @@ export function duration(ms) {
     `${Math.floor(seconds / 60) % 60} min`,
     `${seconds % 60} s`,
   ];
-  const isSome = (/** @type {string} */ part) => !part.startsWith("0");
-  return parts.slice(parts.findIndex(isSome)).slice(0, 2).filter(isSome).join(" ");
+  const isNonZero = (/** @type {string} */ part) => !part.startsWith("0");
+  return parts.slice(parts.findIndex(isNonZero)).slice(0, 2).filter(isNonZero).join(" ");
 }
 
 /** @param {number} ms */

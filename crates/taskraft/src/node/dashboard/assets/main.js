@@ -1,8 +1,8 @@
 // The frame around the pages: routes, navigation, theme and signing in.
 
-import { Feed, call, token } from "./api.js";
+import { Poller, call, token } from "./api.js";
 import { nodesPage, tenantsPage, toolsPage, workersPage } from "./cluster.js";
-import { draw, h, inert } from "./dom.js";
+import { draw, h, sanitize } from "./dom.js";
 import { capitalised } from "./format.js";
 import { overviewPage } from "./overview.js";
 import { taskPage } from "./task.js";
@@ -23,11 +23,11 @@ const SECTIONS = [
 const THEME_KEY = "taskraft.theme";
 
 const root = /** @type {HTMLElement} */ (document.getElementById("app"));
-const status = new Feed((signal) => call("status", {}, signal));
+const status = new Poller((signal) => call("status", {}, signal));
 let route = readRoute();
-/** A page polls only once the node has let us in, so that a missing token is refused once and not by every feed. */
+/** A page polls only after the status call has succeeded, so that a missing token is refused just once. */
 let isPagePolling = false;
-/** Set while the sign-in form shows. @type {{problem: string} | undefined} */
+/** This is set while the sign-in form is shown. @type {{problem: string} | undefined} */
 let signIn;
 
 /** @param {string} selector */
@@ -38,7 +38,7 @@ function focus(selector) {
 /** @returns {Page} */
 function missingPage() {
   const view = () => h("section.card", {}, empty("search", "No such page", link(href(""), "Go to the overview")));
-  return { title: "No such page", feeds: [], view };
+  return { title: "No such page", pollers: [], view };
 }
 
 function readRoute() {
@@ -50,7 +50,7 @@ function readRoute() {
 }
 
 function stopPage() {
-  route.page.feeds.forEach((feed) => feed.stop());
+  route.page.pollers.forEach((poller) => poller.stop());
   isPagePolling = false;
 }
 
@@ -82,7 +82,7 @@ function signInForm() {
   const onsubmit = (/** @type {Event & {target: HTMLFormElement}} */ event) => {
     event.preventDefault();
     const given = String(new FormData(event.target).get("token")).trim();
-    // Anything else cannot go in a header, and would look like a node that does not answer.
+    // Other characters cannot go in a header, and the failure would look like a node that does not answer.
     if (!/^[ -~]+$/.test(given)) return signOut("A token has only printable ASCII characters");
     token.set(given);
     status.restart();
@@ -109,7 +109,7 @@ function signInForm() {
 function toggleTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const next = (localStorage.getItem(THEME_KEY) ?? system) === "dark" ? "light" : "dark";
-  // Going back to the system's theme follows the system again.
+  // Choosing the system's theme clears the choice, so that the page follows the system again.
   if (next === system) localStorage.removeItem(THEME_KEY);
   else localStorage.setItem(THEME_KEY, next);
   render();
@@ -127,7 +127,7 @@ function idSearch() {
   return h("form.id-search", { onsubmit }, icon("search"), field, h("kbd", { "aria-hidden": "true" }, "/"));
 }
 
-function connection() {
+function connectionBadge() {
   if (status.error) return badge("bad", "offline");
   if (!status.value) return badge("plain", "connecting");
   return status.value.has_quorum ? badge("good", "live") : badge("bad", "no quorum");
@@ -150,15 +150,15 @@ function sidebar() {
     h(
       "footer",
       {},
-      h("span", { role: "status" }, connection()),
+      h("span", { role: "status" }, connectionBadge()),
       control("Switch theme", "theme", toggleTheme),
       token.get() && control("Sign out", "leave", () => signOut("")),
     ),
   );
 }
 
-/** Says on every page why what it shows may be old. */
-function outage() {
+/** The notice on every page that says why its data may be out of date. */
+function outageNotice() {
   const { value, error } = status;
   if (error) {
     const advice = `${value ? "This is what it last said. " : ""}Every node has this dashboard, so try another.`;
@@ -175,24 +175,25 @@ function frame() {
   return [
     h("button.skip", { type: "button", onclick: () => focus("main") }, "Skip to the content"),
     sidebar(),
-    h("main", { tabindex: -1 }, outage(), h("div.stack", { key: route.path }, content)),
+    h("main", { tabindex: -1 }, outageNotice(), h("div.stack", { key: route.path }, content)),
   ];
 }
 
 function render() {
   document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "system";
-  const refusal = [status, ...route.page.feeds].find((feed) => feed.error?.needsSignIn)?.error;
-  // Someone who has given no token yet has made no mistake.
-  if (refusal) return signOut(token.get() || refusal.status === 403 ? refusal.message : "");
+  const authError = [status, ...route.page.pollers].find((poller) => poller.error?.needsSignIn)?.error;
+  // A user who has not entered a token yet gets the form without an error message.
+  if (authError) return signOut(token.get() || authError.status === 403 ? authError.message : "");
   if (status.value && !isPagePolling) {
-    [signIn, isPagePolling] = [undefined, true];
-    route.page.feeds.forEach((feed) => feed.restart());
+    signIn = undefined;
+    isPagePolling = true;
+    route.page.pollers.forEach((poller) => poller.restart());
   }
-  document.title = `${signIn ? "Sign in" : inert(route.page.title)} · Taskraft`;
+  document.title = `${signIn ? "Sign in" : sanitize(route.page.title)} · Taskraft`;
   draw(root, signIn ? [signInForm()] : frame());
 }
 
-// Drawing can blur an element, whose handler may ask for a redraw in the middle of this one.
+// The render is deferred, because drawing can blur an element whose handler asks for another redraw.
 addEventListener("redraw", () => queueMicrotask(render));
 addEventListener("hashchange", navigate);
 addEventListener("keydown", (event) => {

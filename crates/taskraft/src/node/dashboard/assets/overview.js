@@ -1,10 +1,10 @@
 // The first page: is the cluster healthy, and what is it doing?
 
-import { Feed, call, listTools } from "./api.js";
+import { Poller, call, listTools } from "./api.js";
 import { chart, latest } from "./chart.js";
 import { memberTable } from "./cluster.js";
 import { h, redraw } from "./dom.js";
-import { brief, count, duration, percent, plural } from "./format.js";
+import { compact, count, duration, percent, plural } from "./format.js";
 import { TaskSearch, briefTaskTable } from "./tasks.js";
 import { card, code, empty, heading, href, link, loaded, notice } from "./widgets.js";
 
@@ -24,8 +24,8 @@ const CHARTS = [
   {
     title: "Throughput",
     unit: "tasks a second",
-    format: brief,
-    leastTop: 2,
+    format: compact,
+    minAxisMax: 2,
     series: [
       { name: "Created", tone: "busy", of: (sample) => sample.created },
       { name: "Ended", tone: "good", of: (sample) => sample.ended },
@@ -35,8 +35,8 @@ const CHARTS = [
   {
     title: "Queue depth",
     unit: "live tasks",
-    format: brief,
-    leastTop: 4,
+    format: compact,
+    minAxisMax: 4,
     series: [
       { name: "Queued", tone: "warn", of: (sample) => sample.tasks.queued },
       { name: "Running", tone: "busy", of: (sample) => sample.tasks.running },
@@ -47,8 +47,8 @@ const CHARTS = [
     title: "Latency",
     unit: "from creation to end",
     format: duration,
-    leastTop: 10,
-    tops: [
+    minAxisMax: 10,
+    axisMaxChoices: [
       ...[10, 20, 50, 100, 200, 500],
       ...[1, 2, 4, 6, 10, 20, 40, 60].map((seconds) => seconds * SECOND_MS),
       ...[2, 4, 10, 20, 40, 60, 120, 240, 720, 1440, 2880].map((minutes) => minutes * 60 * SECOND_MS),
@@ -62,7 +62,7 @@ const CHARTS = [
     title: "Pressure",
     unit: "how near overload",
     format: percent,
-    leastTop: 1,
+    minAxisMax: 1,
     series: [{ name: "Busiest node", tone: "warn", of: (sample) => sample.pressure }],
   },
 ];
@@ -81,7 +81,11 @@ function memberProblems({ address, health, short_of_disk, digest, digest_index }
   ].filter((problem) => problem !== false);
 }
 
-/** What needs an operator, each with a link to where it shows. @param {Status} status @param {Tool[]} tools */
+/**
+ * The problems that need an operator, each with a link to its details.
+ * @param {Status} status
+ * @param {Tool[]} tools
+ */
 function problems({ members, workers, tasks, pressure }, tools) {
   /** @type {(text: string, target: string, label: string) => Child} */
   const problem = (text, target, label) => h("li", { key: text }, `${text} `, link(target, label));
@@ -105,7 +109,7 @@ function problems({ members, workers, tasks, pressure }, tools) {
 }
 
 /** @param {Status} status @param {Tool[]} tools */
-function verdict(status, tools) {
+function healthNotice(status, tools) {
   const found = problems(status, tools);
   if (found.length > 0) return notice("warn", "The cluster needs attention", h("ul", {}, found));
   if (!status.has_quorum) return null;
@@ -135,7 +139,7 @@ function figures({ members, workers, tasks, has_quorum }, lastMinute) {
     {},
     figure("Running", href("tasks", { state: "running" }), count(tasks.running), `${count(tasks.suspended)} suspended`),
     figure("Queued", href("tasks", { state: "queued" }), count(tasks.queued), "waiting to run"),
-    figure("Ended", href("tasks"), `${brief(mean("ended"))}/s`, `${failedShare} failed, last minute`),
+    figure("Ended", href("tasks"), `${compact(mean("ended"))}/s`, `${failedShare} failed, last minute`),
     figure("Workers", href("workers"), count(active.length), slots),
     figure("Nodes ready", href("nodes"), `${ready} of ${members.length}`, leadership),
   );
@@ -154,36 +158,36 @@ function spanPicker() {
 
 /** @param {string} title @param {TaskSearch} search @param {string} state @param {Child} whenEmpty */
 function taskCard(title, search, state, whenEmpty) {
-  const content = loaded(search.feed, ({ tasks }) => (tasks.length > 0 ? briefTaskTable(search) : whenEmpty));
+  const content = loaded(search.poller, ({ tasks }) => (tasks.length > 0 ? briefTaskTable(search) : whenEmpty));
   return card(title, link(href("tasks", { state }), "See all"), content);
 }
 
 /** @returns {Page} */
 export function overviewPage() {
-  const activity = new Feed((signal) => call("activity", {}, signal), 2000);
-  const tools = new Feed(listTools, 2000);
+  const activity = new Poller((signal) => call("activity", {}, signal), 2000);
+  const tools = new Poller(listTools, 2000);
   const waiting = new TaskSearch("waiting", { states: ["queued", "input_required"], page_size: BRIEF_ROWS });
   const failed = new TaskSearch("failed", { states: ["failed"], page_size: BRIEF_ROWS });
-  const noneWaits = empty("check", "Nothing is waiting", "A task that is queued or needs an answer shows here.");
-  const noneFailed = empty("check", "Nothing has failed", "A failed task shows here until it expires.");
+  const nothingWaiting = empty("check", "Nothing is waiting", "A task that is queued or needs an answer shows here.");
+  const nothingFailed = empty("check", "Nothing has failed", "A failed task shows here until it expires.");
   /** @type {Page["view"]} */
   const view = (status, isOffline) => {
     const samples = activity.value?.samples ?? [];
     const shown = latest(samples, spanMinutes * 60 * SECOND_MS);
     return [
       heading("Overview", `Cluster ${status.cluster_id}`, spanPicker()),
-      // Old figures must not pass for health.
-      !isOffline && loaded(tools, ({ items }) => verdict(status, items)),
+      // While the node does not answer, its old figures must not be reported as healthy.
+      !isOffline && loaded(tools, ({ items }) => healthNotice(status, items)),
       figures(status, latest(samples, 60 * SECOND_MS).samples),
-      h("div.pairs", {}, CHARTS.map((described) => chart(described, shown))),
+      h("div.pairs", {}, CHARTS.map((spec) => chart(spec, shown))),
       h(
         "div.pairs",
         {},
-        taskCard("Waiting", waiting, "queued,input_required", noneWaits),
-        taskCard("Latest failures", failed, "failed", noneFailed),
+        taskCard("Waiting", waiting, "queued,input_required", nothingWaiting),
+        taskCard("Latest failures", failed, "failed", nothingFailed),
       ),
       card("Nodes", link(href("nodes"), "Details"), memberTable(status)),
     ];
   };
-  return { title: "Overview", feeds: [activity, tools, waiting.feed, failed.feed], view };
+  return { title: "Overview", pollers: [activity, tools, waiting.poller, failed.poller], view };
 }

@@ -1,10 +1,10 @@
 // One task: what it is doing or why it waits, how it got there, and what went in and came out.
 
-import { ApiError, Feed, call, hasEnded } from "./api.js";
+import { ApiError, Poller, call, hasEnded } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { bytes, capitalised, clock, count, duration, moment, percent } from "./format.js";
-import { layOut } from "./json.js";
-import { STATE_TONES, lifetime, shareDone, stateBadge, taskHref, taskLink } from "./tasks.js";
+import { bytes, capitalised, count, dateTime, duration, percent, timeOfDay } from "./format.js";
+import { highlightJson } from "./json.js";
+import { STATE_TONES, lifetime, progressFraction, stateBadge, taskHref, taskLink } from "./tasks.js";
 import { badge, bar, card, code, copyButton, empty, heading, href, link, loaded, muted, notice } from "./widgets.js";
 
 /** @import { Json, TaskDetail, TaskEvent } from "./api.js" */
@@ -12,7 +12,7 @@ import { badge, bar, card, code, copyButton, empty, heading, href, link, loaded,
 /** @import { Page, Tone } from "./widgets.js" */
 
 /** @type {Record<string, [Tone, string]>} */
-const STEPS = {
+const EVENTS = {
   created: ["plain", "Created"],
   assigned: ["busy", "Assigned to a worker"],
   asked: ["ask", "Asked a question"],
@@ -26,18 +26,18 @@ const STEPS = {
   restored: ["warn", "Restored from a backup"],
   omitted: ["plain", "Some steps were not kept"],
 };
-const ACTS = {
+const ACTIONS = {
   cancel: {
     label: "Cancel task",
     question: "Cancel this task?",
     effect: "It ends at once, and its worker is told to stop. What the tool has already done is not undone.",
-    refusal: "Keep it",
+    dismissLabel: "Keep it",
   },
   retry: {
     label: "Retry task",
     question: "Run this task again?",
     effect: "This makes a new task with the same owner, tool and arguments, even if the tool is not retry-safe.",
-    refusal: "Leave it",
+    dismissLabel: "Leave it",
   },
 };
 
@@ -61,7 +61,8 @@ function summary(task) {
     // A completed task has a message only if its result has `isError`.
     return task.message && notice("warn", "The tool returned an error as its result", h("p", {}, task.message));
   }
-  const [share, next] = [shareDone(task), advice(task)];
+  const share = progressFraction(task);
+  const next = advice(task);
   const attributes = { role: "progressbar", "aria-label": "Progress", "aria-valuenow": Math.round((share ?? 0) * 100) };
   return notice(
     STATE_TONES[task.state],
@@ -81,7 +82,7 @@ function facts(task) {
     Worker: task.worker,
     Attempt: attempt > 0 ? `${attempt} of ${task.max_attempts}` : muted("not started"),
     Progress: progress !== null && (total === null ? count(progress) : `${count(progress)} of ${count(total)}`),
-    Created: moment(task.created_at_ms),
+    Created: dateTime(task.created_at_ms),
     Duration: lifetime(task),
     "Retry of": task.retry_of && taskLink(task.retry_of),
   };
@@ -93,30 +94,30 @@ function facts(task) {
 /** @param {TaskDetail} task */
 function timeline({ history, created_at_ms }) {
   const step = (/** @type {TaskEvent} */ { at_ms, kind, detail }) => {
-    const [tone, title] = STEPS[kind] ?? ["plain", capitalised(kind)];
-    const when = kind === "created" ? clock(at_ms) : `+${duration(at_ms - created_at_ms)}`;
-    const time = h("time.muted", { title: moment(at_ms) }, when);
+    const [tone, title] = EVENTS[kind] ?? ["plain", capitalised(kind)];
+    const when = kind === "created" ? timeOfDay(at_ms) : `+${duration(at_ms - created_at_ms)}`;
+    const time = h("time.muted", { title: dateTime(at_ms) }, when);
     return h(`li.${tone}`, {}, h("b", {}, title), time, detail && detail !== title && h("p.muted", {}, detail));
   };
   return card("Timeline", null, h("ol.timeline", {}, history.map(step)));
 }
 
-/** Lays each payload out once, and not at every poll. */
+/** Returns a view of payloads that highlights each one once, and not at every poll. */
 function payloadViewer() {
   /** @type {Map<string, View>} */
-  const laidOut = new Map();
+  const highlighted = new Map();
   /** @type {(name: string, json: Json) => Child} */
   return (name, { text, whole_bytes }) => {
-    const content = laidOut.get(text) ?? h("code", {}, layOut(text));
-    laidOut.set(text, content);
-    const isCut = new Blob([text]).size < whole_bytes;
-    const cut = [`This is the start of ${bytes(whole_bytes)}. `, code("taskraft task show --json"), " has it all."];
+    const content = highlighted.get(text) ?? h("code", {}, highlightJson(text));
+    highlighted.set(text, content);
+    const isTruncated = new Blob([text]).size < whole_bytes;
+    const note = [`This is the start of ${bytes(whole_bytes)}. `, code("taskraft task show --json"), " has it all."];
     return h(
       "div.payload",
       {},
       h("pre", { tabindex: 0, role: "group", "aria-label": name }, content),
       copyButton(name.toLowerCase(), text),
-      isCut && h("p.muted", {}, cut),
+      isTruncated && h("p.muted", {}, note),
     );
   };
 }
@@ -124,7 +125,7 @@ function payloadViewer() {
 /** @param {TaskDetail} task @param {ReturnType<typeof payloadViewer>} payload */
 function payloads(task, payload) {
   /** @type {(title: string, json: Json | null) => Child} */
-  const whole = (title, json) => json && card(title, muted(bytes(json.whole_bytes)), payload(title, json));
+  const payloadCard = (title, json) => json && card(title, muted(bytes(json.whole_bytes)), payload(title, json));
   const unanswered = hasEnded(task) ? badge("plain", "never answered") : badge("ask", "open");
   const questions = task.questions.map(({ key, request, answer }) =>
     card(
@@ -134,32 +135,34 @@ function payloads(task, payload) {
       answer && [h("p.caption", {}, "Answer"), payload("Answer", answer)],
     ),
   );
-  const outcome = [whole("Result", task.result), whole("Error", task.error)];
-  return h("div.stack", {}, outcome, questions, whole("Call", task.params));
+  const outcome = [payloadCard("Result", task.result), payloadCard("Error", task.error)];
+  return h("div.stack", {}, outcome, questions, payloadCard("Call", task.params));
 }
 
-/** @param {keyof typeof ACTS} act @param {boolean} isBusy @param {() => void} confirmed */
-function confirmedButton(act, isBusy, confirmed) {
-  const { label, question, effect, refusal } = ACTS[act];
+/** @param {keyof typeof ACTIONS} action @param {boolean} isBusy @param {() => void} onConfirm */
+function buttonWithConfirmation(action, isBusy, onConfirm) {
+  const { label, question, effect, dismissLabel } = ACTIONS[action];
   const dialog = () => /** @type {HTMLDialogElement} */ (document.querySelector("dialog"));
-  const style = act === "cancel" ? ".danger" : "";
+  const style = action === "cancel" ? ".danger" : "";
   const confirm = () => {
     dialog().close();
-    confirmed();
+    onConfirm();
   };
-  const open = () => isBusy || dialog().showModal();
+  const open = () => {
+    if (!isBusy) dialog().showModal();
+  };
   return [
     h(`button${style}`, { type: "button", "aria-disabled": String(isBusy), onclick: open }, label),
     h(
       "dialog",
-      // If the task ends meanwhile, the dialog must go, and not turn into the other act's.
-      { key: act, "aria-label": question },
+      // The key closes an open cancel dialog if the task ends, so that it does not turn into the retry dialog.
+      { key: action, "aria-label": question },
       h("h2", {}, question),
       h("p", {}, effect),
       h(
         "div.actions",
         {},
-        h("button", { type: "button", onclick: () => dialog().close() }, refusal),
+        h("button", { type: "button", onclick: () => dialog().close() }, dismissLabel),
         h(`button.primary${style}`, { type: "button", onclick: confirm }, label),
       ),
     ),
@@ -168,19 +171,21 @@ function confirmedButton(act, isBusy, confirmed) {
 
 /** @param {string} id @returns {Page} */
 export function taskPage(id) {
-  const feed = new Feed((signal) => call("task", { id }, signal));
+  const poller = new Poller((signal) => call("task", { id }, signal));
   const payload = payloadViewer();
-  let [isBusy, failure] = [false, ""];
+  let isBusy = false;
+  let failure = "";
 
-  const perform = async (/** @type {keyof typeof ACTS} */ act) => {
-    const startedAt = location.hash;
-    [isBusy, failure] = [true, ""];
+  const perform = async (/** @type {keyof typeof ACTIONS} */ action) => {
+    const hashAtStart = location.hash;
+    isBusy = true;
+    failure = "";
     redraw();
     try {
-      const task = await call(act, { id });
-      if (location.hash !== startedAt) return;
-      if (act === "retry") location.hash = taskHref(task.id);
-      else feed.restart();
+      const task = await call(action, { id });
+      if (location.hash !== hashAtStart) return;
+      if (action === "retry") location.hash = taskHref(task.id);
+      else poller.restart();
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       failure = capitalised(error.message);
@@ -191,12 +196,12 @@ export function taskPage(id) {
   };
 
   const details = (/** @type {TaskDetail} */ task) => {
-    const act = hasEnded(task) ? "retry" : "cancel";
+    const action = hasEnded(task) ? "retry" : "cancel";
     return [
       heading(
         [task.tool, " ", stateBadge(task), task.stale && [" ", badge("warn", "stale")]],
         [code(task.id), copyButton("the id", task.id)],
-        confirmedButton(act, isBusy, () => perform(act)),
+        buttonWithConfirmation(action, isBusy, () => perform(action)),
       ),
       failure && notice("bad", "The node did not confirm that", h("p", {}, failure)),
       summary(task),
@@ -209,6 +214,6 @@ export function taskPage(id) {
     const advice = ["The id is wrong, or the task has ended and expired. ", link(href("tasks"), "Search the tasks")];
     return [heading("Task", code(id)), h("section.card", {}, empty("search", "No such task", advice))];
   };
-  const view = () => (feed.error?.status === 404 ? unknown() : loaded(feed, details));
-  return { title: `Task ${id}`, feeds: [feed], view };
+  const view = () => (poller.error?.status === 404 ? unknown() : loaded(poller, details));
+  return { title: `Task ${id}`, pollers: [poller], view };
 }

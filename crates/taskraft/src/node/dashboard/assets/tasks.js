@@ -1,8 +1,8 @@
 // Searching for tasks, and the tables that list them.
 
-import { Feed, call, hasEnded, now } from "./api.js";
+import { Poller, call, hasEnded, now } from "./api.js";
 import { h, isInUse } from "./dom.js";
-import { ago, duration, moment, percent } from "./format.js";
+import { ago, dateTime, duration, percent } from "./format.js";
 import { badge, bar, empty, heading, href, link, loaded, muted, table } from "./widgets.js";
 
 /** @import { State, Status, Task, TaskList } from "./api.js" */
@@ -28,31 +28,31 @@ const AGES = [
   { name: "over-1h", label: "Over an hour", filter: { min_age_ms: 60 * MINUTE_MS } },
   { name: "over-1d", label: "Over a day", filter: { min_age_ms: 1440 * MINUTE_MS } },
 ];
-/** An id starts with its time, so it is the end that tells tasks apart. */
+/** An id starts with a timestamp, so only its last characters tell tasks apart. */
 const SHORT_ID_LENGTH = 8;
 
-/** A live search whose rows stay put while someone is about to click, copy or tab through them. */
+/** A live search whose rows keep their places while the user points at them, selects text or tabs through them. */
 export class TaskSearch {
-  isHeld = false;
+  isFrozen = false;
 
   /** @param {string} name @param {object} filter */
   constructor(name, filter) {
     this.elementId = `${name}-tasks`;
-    /** @type {Feed<TaskList>} */
-    this.feed = new Feed(async (signal) => this.#steadied(await call("tasks", filter, signal)));
+    /** @type {Poller<TaskList>} */
+    this.poller = new Poller(async (signal) => this.#keepRowsInPlace(await call("tasks", filter, signal)));
   }
 
   /** @param {TaskList} found */
-  #steadied(found) {
-    const shown = this.feed.value;
-    this.isHeld = isInUse(document.querySelector(`#${this.elementId} tbody`));
-    if (!shown || !this.isHeld) return found;
+  #keepRowsInPlace(found) {
+    const shown = this.poller.value;
+    this.isFrozen = isInUse(document.querySelector(`#${this.elementId} tbody`));
+    if (!shown || !this.isFrozen) return found;
     return { ...shown, tasks: shown.tasks.map((old) => found.tasks.find((task) => task.id === old.id) ?? old) };
   }
 
   /** @param {Column<Task>[]} columns */
   table(columns) {
-    return h("div", { id: this.elementId }, table(columns, this.feed.value?.tasks ?? [], (task) => task.id));
+    return h("div", { id: this.elementId }, table(columns, this.poller.value?.tasks ?? [], (task) => task.id));
   }
 }
 
@@ -67,8 +67,8 @@ export function taskLink(id) {
 /** @param {Task} task */
 export const stateBadge = ({ state }) => badge(STATE_TONES[state], state);
 
-/** How far a live task has come, from 0 to 1, if its tool says. @param {Task} task */
-export function shareDone(task) {
+/** How far a live task has come, from 0 to 1, if its tool reports that. @param {Task} task */
+export function progressFraction(task) {
   return hasEnded(task) || task.progress === null || !task.total ? null : task.progress / task.total;
 }
 
@@ -81,7 +81,7 @@ export function lifetime(task) {
 
 /** @param {Task} task */
 function status(task) {
-  const share = shareDone(task);
+  const share = progressFraction(task);
   const progress = share !== null && h("span.progress", { title: percent(share) }, bar("busy", share));
   return [progress, h("span", { title: task.message }, task.message)];
 }
@@ -97,7 +97,7 @@ const COLUMNS = {
   created: {
     title: "Created",
     style: ".number",
-    cell: ({ created_at_ms }) => h("span.muted", { title: moment(created_at_ms) }, ago(now() - created_at_ms)),
+    cell: ({ created_at_ms }) => h("span.muted", { title: dateTime(created_at_ms) }, ago(now() - created_at_ms)),
   },
 };
 
@@ -167,8 +167,8 @@ export function tasksPage(query) {
     (before || next_page_token) && footer(next_page_token),
   ];
   const view = (/** @type {Status} */ { tools }) => [
-    heading("Tasks", search.isHeld ? "Newest first. Held still while you use it." : "Newest first."),
-    h("section.card", {}, filterForm(chosen, tools), loaded(search.feed, results)),
+    heading("Tasks", search.isFrozen ? "Newest first. Held still while you use it." : "Newest first."),
+    h("section.card", {}, filterForm(chosen, tools), loaded(search.poller, results)),
   ];
-  return { title: "Tasks", feeds: [search.feed], view };
+  return { title: "Tasks", pollers: [search.poller], view };
 }

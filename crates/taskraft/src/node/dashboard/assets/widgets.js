@@ -3,10 +3,10 @@
 import { h, redraw } from "./dom.js";
 import { capitalised, count } from "./format.js";
 
-/** @import { Feed, Status } from "./api.js" */
+/** @import { Poller, Status } from "./api.js" */
 /** @import { Child, Children } from "./dom.js" */
 
-/** @typedef {{title: string, feeds: Feed<unknown>[], view: (status: Status, isOffline: boolean) => Child}} Page */
+/** @typedef {{title: string, pollers: Poller<unknown>[], view: (status: Status, isOffline: boolean) => Child}} Page */
 /** @typedef {"good" | "warn" | "bad" | "busy" | "ask" | "plain"} Tone */
 /** @template Row @typedef {{title: string, style?: string, cell: (row: Row) => Child}} Column */
 
@@ -85,14 +85,14 @@ export function empty(picture, title, advice, command) {
 }
 
 /**
- * Shows a feed's value, under its error if the last poll failed.
+ * Shows a poller's value, below an error notice if the last poll failed.
  * @template T
- * @param {Feed<T>} feed
+ * @param {Poller<T>} poller
  * @param {(value: T) => Child} view
  * @returns {Children}
  */
 export function loaded({ value, error }, view) {
-  // That the node does not answer is said once, at the top of the page.
+  // If the node does not answer at all, one notice at the top of the page says so.
   const problem = error?.status ? notice("warn", "This could not be loaded", h("p", {}, error.message)) : null;
   return [problem, value === undefined ? !problem && h("p.loading", {}, "Loading…") : view(value)];
 }
@@ -116,7 +116,7 @@ export function bar(tone, share) {
   return h(`svg.bar.${tone}`, { "aria-hidden": "true" }, h("rect", { width, height: "100%" }));
 }
 
-/** @param {number} used @param {number} limit Zero is no limit. */
+/** @param {number} used @param {number} limit Zero means no limit. */
 export function usage(used, limit, format = count) {
   const share = limit ? used / limit : 0;
   const tone = share >= 1 ? "bad" : share >= 0.8 ? "warn" : "busy";
@@ -136,6 +136,6 @@ export function copyButton(what, text) {
     setTimeout(() => mark(undefined), COPIED_FOR_MS);
   };
   const attributes = { type: "button", title: `Copy ${what}`, "aria-label": `Copy ${what}`, onclick };
-  // Browsers have no clipboard for plain HTTP beyond loopback.
+  // Browsers offer the clipboard only over HTTPS or on loopback.
   return isSecureContext && h("button.quiet", attributes, icon(copied === text ? "check" : "copy"));
 }
