@@ -4,37 +4,21 @@
 //! for many commands) → `log_store` (one fsync for many entries) → `state_machine`.
 //! A linearizable read waits in `read_barrier`. `window` paces what is in flight.
 
-mod belonging;
-mod clock;
-mod compaction;
-mod convert;
-mod forwarder;
-mod founding;
-mod greetings;
+mod adapter;
 mod group;
+mod group_wiring;
 mod hooks;
-mod log_store;
-mod membership;
-mod network;
-mod peers;
-mod read_barrier;
-mod sequencer;
-mod service;
-mod snapshot_stream;
-mod state_machine;
-mod succession;
-mod supervisor;
+mod node;
+mod peer_service;
 mod tick;
-mod types;
-mod upkeep;
-mod window;
+mod transport;
 
-pub use clock::wall_time;
-pub use founding::{Node, Settings, StartError};
-pub use greetings::{MemberStatus, Status};
-pub use group::{Committed, Group, Unavailable};
+pub use group::membership::ChangeError;
+pub use group_wiring::{Committed, Group, Unavailable};
 pub use hooks::{Observer, Planner};
-pub use membership::ChangeError;
-pub use peers::{Lane, PeerAuth, PeerChannel};
-pub use supervisor::{LoopFailure, Supervisor};
+pub use node::bootstrap::{Node, Settings, StartError};
+pub use node::clock::wall_time;
+pub use node::peer_status::{MemberStatus, Status};
+pub use node::supervisor::{LoopFailure, Supervisor};
 pub use tick::next_tick;
+pub use transport::peers::{Lane, PeerAuth, PeerChannel};

@@ -19,9 +19,9 @@ use taskraft_proto::storage::{Applied, Founding, Identity, LogId, Member, Member
 use taskraft_store::{LogDb, LogWrite, Replica, StoreError};
 use tonic::service::Routes;
 
-use crate::convert::nodes_in;
-use crate::peers::{Peers, Secret};
-use crate::service::PeerService;
+use crate::adapter::convert::nodes_in;
+use crate::peer_service::PeerService;
+use crate::transport::peers::{Peers, Secret};
 use crate::{Group, Observer, PeerAuth, Planner, Supervisor};
 
 pub struct Settings {

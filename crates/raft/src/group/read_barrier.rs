@@ -7,10 +7,10 @@ use openraft::ReadPolicy;
 use taskraft_proto::peer::ReadIndexRequest;
 use tokio::sync::{Notify, watch};
 
-use crate::convert::log_id_in;
-use crate::peers::raft_client;
-use crate::types::LogId;
-use crate::window::Window;
+use crate::adapter::convert::log_id_in;
+use crate::adapter::types::LogId;
+use crate::group::window::Window;
+use crate::transport::peers::raft_client;
 use crate::{Group, Lane};
 
 /// A round runs this often with no reader too, which is how a node knows that it is in touch.

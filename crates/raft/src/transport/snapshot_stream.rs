@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use crate::types::SnapshotData;
+use crate::adapter::types::SnapshotData;
 
 const CHUNK_BYTES: u64 = 512 << 10;
 

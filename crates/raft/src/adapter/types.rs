@@ -6,7 +6,7 @@ use bytes::Bytes;
 use openraft::{BasicNode, Config, SnapshotPolicy, alias};
 use taskraft_proto::storage::Outcome;
 
-use crate::state_machine::StateMachine;
+use crate::adapter::state_machine::StateMachine;
 
 /// A batch of commands, encoded once by the leader and shared from there on.
 #[derive(Clone)]

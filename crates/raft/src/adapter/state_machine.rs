@@ -15,9 +15,9 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
 use crate::Observer;
-use crate::clock::LogClock;
-use crate::convert::{applied_in, entry_out, snapshot_in};
-use crate::types::{LogId, Snapshot, SnapshotData, StoredMembership, Types};
+use crate::adapter::convert::{applied_in, entry_out, snapshot_in};
+use crate::adapter::types::{LogId, Snapshot, SnapshotData, StoredMembership, Types};
+use crate::node::clock::LogClock;
 
 /// Of entries applied under one lock.
 const APPLY_BYTES: usize = 256 << 10;

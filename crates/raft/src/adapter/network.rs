@@ -20,11 +20,11 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use crate::compaction::Pins;
-use crate::convert::{entry_out, log_id_in, log_id_out, vote_in, vote_out};
-use crate::peers::{Lane, PeerChannel, Peers, raft_client};
-use crate::snapshot_stream;
-use crate::types::{Snapshot, SnapshotData, Types, Vote};
+use crate::adapter::convert::{entry_out, log_id_in, log_id_out, vote_in, vote_out};
+use crate::adapter::types::{Snapshot, SnapshotData, Types, Vote};
+use crate::group::compaction::Pins;
+use crate::transport::peers::{Lane, PeerChannel, Peers, raft_client};
+use crate::transport::snapshot_stream;
 
 #[derive(Clone)]
 pub(crate) struct Network {

@@ -4,7 +4,7 @@ use openraft::impls::leader_id_adv::LeaderId;
 use openraft::{BasicNode, EntryPayload, SnapshotMeta};
 use taskraft_proto::storage::{self, entry, membership::Voters};
 
-use crate::types::{EncodedBatch, Entry, LogId, Membership, Snapshot, SnapshotData, StoredMembership, Vote};
+use crate::adapter::types::{EncodedBatch, Entry, LogId, Membership, Snapshot, SnapshotData, StoredMembership, Vote};
 
 pub(crate) fn log_id_out(id: LogId) -> storage::LogId {
     storage::LogId { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }

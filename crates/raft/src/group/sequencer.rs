@@ -6,8 +6,8 @@ use prost::Message;
 use taskraft_proto::storage::{Batch, Command, Outcome};
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::types::{EncodedBatch, LogId};
-use crate::window::Window;
+use crate::adapter::types::{EncodedBatch, LogId};
+use crate::group::window::Window;
 use crate::{Group, Planner};
 
 /// An entry takes commands until it passes this.

@@ -8,10 +8,10 @@ use taskraft_proto::peer::ProposeRequest;
 use taskraft_proto::storage::{Command, Outcome};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::convert::log_id_in;
-use crate::peers::raft_client;
-use crate::sequencer::{BATCH_BYTES, BATCH_COMMANDS, Sequenced};
-use crate::window::Window;
+use crate::adapter::convert::log_id_in;
+use crate::group::sequencer::{BATCH_BYTES, BATCH_COMMANDS, Sequenced};
+use crate::group::window::Window;
+use crate::transport::peers::raft_client;
 use crate::{Group, Lane};
 
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(10);

@@ -17,8 +17,8 @@ use taskraft_store::{LogDb, LogWrite, faults};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::Supervisor;
-use crate::convert::{entry_in, entry_out, log_id_in, log_id_out, vote_in, vote_out};
-use crate::types::{Entry, LogId, Types, Vote};
+use crate::adapter::convert::{entry_in, entry_out, log_id_in, log_id_out, vote_in, vote_out};
+use crate::adapter::types::{Entry, LogId, Types, Vote};
 
 const TAIL_BYTES: usize = 8 << 20;
 const SYNC_BYTES: usize = 16 << 20;
@@ -278,7 +278,7 @@ mod tests {
 
     use super::*;
     use crate::Observer;
-    use crate::state_machine::StateMachine;
+    use crate::adapter::state_machine::StateMachine;
 
     struct Fresh;
 

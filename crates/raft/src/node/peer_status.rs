@@ -12,7 +12,7 @@ use taskraft_core::{LogTime, NodeId};
 use taskraft_proto::peer::{Greeting, StateDigest};
 use taskraft_proto::storage::Member;
 
-use crate::clock::{Reading, majority_time, wall_time};
+use crate::node::clock::{Reading, majority_time, wall_time};
 use crate::{Group, next_tick};
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use taskraft_proto::peer::{ChangeRequest, DismissRequest};
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status};
 
-use crate::peers::raft_client;
+use crate::transport::peers::raft_client;
 use crate::{Group, Lane, MemberStatus};
 
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(20);

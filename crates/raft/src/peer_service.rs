@@ -10,17 +10,18 @@ use taskraft_proto::peer::{self, append_response, raft_service_server::RaftServi
 use taskraft_proto::storage::{self, Identity};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::convert::{entry_in, log_id_in, log_id_out, snapshot_in, vote_in, vote_out};
-use crate::greetings::bare_greeting;
-use crate::types::Types;
-use crate::{Group, PeerAuth, snapshot_stream};
+use crate::adapter::convert::{entry_in, log_id_in, log_id_out, snapshot_in, vote_in, vote_out};
+use crate::adapter::types::Types;
+use crate::node::peer_status::bare_greeting;
+use crate::transport::snapshot_stream;
+use crate::{Group, PeerAuth};
 
 /// It answers greetings from the start, and the rest once the node belongs to a cluster.
 pub(crate) struct PeerService {
     pub(crate) identity: Mutex<Identity>,
     pub(crate) peers: Vec<String>,
     pub(crate) gate: PeerAuth,
-    pub(crate) secret: crate::peers::Secret,
+    pub(crate) secret: crate::transport::peers::Secret,
     pub(crate) group: OnceLock<Group>,
 }
 
@@ -131,7 +132,7 @@ impl RaftService for PeerService {
 
     async fn testify(&self, request: Request<storage::Vote>) -> Reply<peer::Testimony> {
         let (group, vote) = self.admit(request)?;
-        Ok(Response::new(crate::succession::testify(group, vote_in(Some(vote))).await))
+        Ok(Response::new(crate::group::fast_failover::testify(group, vote_in(Some(vote))).await))
     }
 
     async fn propose(&self, request: Request<peer::ProposeRequest>) -> Reply<peer::ProposeResponse> {
@@ -154,7 +155,8 @@ impl RaftService for PeerService {
 
     async fn read_index(&self, request: Request<peer::ReadIndexRequest>) -> Reply<storage::LogId> {
         let (group, _) = self.admit(request)?;
-        let id = crate::read_barrier::read_index_as_leader(group).await.ok_or_else(|| failed("not the leader"))?;
+        let id =
+            crate::group::read_barrier::read_index_as_leader(group).await.ok_or_else(|| failed("not the leader"))?;
         Ok(Response::new(log_id_out(id)))
     }
 }

@@ -11,9 +11,9 @@ use openraft::async_runtime::WatchReceiver;
 use taskraft_core::NodeId;
 use taskraft_proto::peer::{Testimony, TransferLeaderRequest};
 
-use crate::convert::{log_id_in, log_id_out, vote_out};
-use crate::peers::raft_client;
-use crate::types::Vote;
+use crate::adapter::convert::{log_id_in, log_id_out, vote_out};
+use crate::adapter::types::Vote;
+use crate::transport::peers::raft_client;
 use crate::{Group, Lane};
 
 /// A refusal takes one round trip.

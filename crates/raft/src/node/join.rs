@@ -10,8 +10,8 @@ use taskraft_proto::peer::{ChangeRequest, Greeting};
 use taskraft_proto::storage::{Identity, Member};
 use tonic::{Code, Status};
 
-use crate::founding::founding_of;
-use crate::peers::raft_client;
+use crate::node::bootstrap::founding_of;
+use crate::transport::peers::raft_client;
 use crate::{Group, Lane, Node, StartError, next_tick};
 
 const TICK: Duration = Duration::from_millis(250);

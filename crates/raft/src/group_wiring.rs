@@ -11,18 +11,19 @@ use taskraft_proto::storage::{Command, Outcome, command::Kind};
 use taskraft_store::{LogDb, Replica, faults};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot, watch};
 
-use crate::clock::LogClock;
-use crate::forwarder::{self, Proposal};
-use crate::greetings::{self, Greetings};
-use crate::log_store::LogStore;
-use crate::membership::Dismissal;
-use crate::network::Network;
-use crate::peers::{Lane, PeerChannel, Peers};
-use crate::read_barrier::{self, ReadBarrier};
-use crate::sequencer::{self, Sequencer};
-use crate::state_machine::StateMachine;
-use crate::types::{self, LogId, Raft, StoredMembership};
-use crate::{Node, Observer, Planner, StartError, Supervisor, compaction, next_tick, succession, upkeep};
+use crate::adapter::log_store::LogStore;
+use crate::adapter::network::Network;
+use crate::adapter::state_machine::StateMachine;
+use crate::adapter::types::{self, LogId, Raft, StoredMembership};
+use crate::group::forwarder::{self, Proposal};
+use crate::group::membership::Dismissal;
+use crate::group::read_barrier::{self, ReadBarrier};
+use crate::group::sequencer::{self, Sequencer};
+use crate::group::{compaction, fast_failover, leader_maintenance};
+use crate::node::clock::LogClock;
+use crate::node::peer_status::{self, Greetings};
+use crate::transport::peers::{Lane, PeerChannel, Peers};
+use crate::{Node, Observer, Planner, StartError, Supervisor, next_tick};
 
 const PROPOSE_TIMEOUT: Duration = Duration::from_secs(20);
 const PROPOSED_BYTES: usize = 256 << 20;
@@ -124,14 +125,14 @@ impl Group {
             barrier: ReadBarrier::default(),
         }));
         supervisor.spawn("leader_watch", group.clone().follow_leader());
-        supervisor.spawn("peer_status", greetings::run(group.clone(), node.settings.min_free_bytes));
+        supervisor.spawn("peer_status", peer_status::run(group.clone(), node.settings.min_free_bytes));
         supervisor.spawn(
             "leader_maintenance",
-            upkeep::run(group.clone(), node.settings.advertise.clone(), node.settings.verify_interval),
+            leader_maintenance::run(group.clone(), node.settings.advertise.clone(), node.settings.verify_interval),
         );
         supervisor.spawn("forwarder", forwarder::run(group.clone(), proposed));
         supervisor.spawn("sequencer", sequencer::run(group.clone(), submissions, planner));
-        supervisor.spawn("fast_failover", succession::run(group.clone()));
+        supervisor.spawn("fast_failover", fast_failover::run(group.clone()));
         supervisor.spawn("read_barrier", read_barrier::run(group.clone()));
         supervisor.spawn(
             "compaction",
@@ -273,7 +274,8 @@ impl Group {
         metrics::gauge!("taskraft_raft_term").set(raft.current_term as f64);
         metrics::gauge!("taskraft_raft_last_index").set(raft.last_log_index.unwrap_or(0) as f64);
         let last = self.raft.data_metrics().borrow_watched().last_log;
-        metrics::gauge!("taskraft_raft_last_term").set(last.map_or(0, |id| crate::convert::log_id_out(id).term) as f64);
+        metrics::gauge!("taskraft_raft_last_term")
+            .set(last.map_or(0, |id| crate::adapter::convert::log_id_out(id).term) as f64);
         metrics::gauge!("taskraft_raft_applied_index").set(self.applied_index() as f64);
         metrics::gauge!("taskraft_raft_purged_index").set(raft.purged.map_or(0, |id| id.index) as f64);
         metrics::gauge!("taskraft_format").set(self.replica.read(|state| state.format()));

@@ -1,0 +1,2 @@
+pub(crate) mod peers;
+pub(crate) mod snapshot_stream;
