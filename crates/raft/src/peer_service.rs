@@ -8,13 +8,20 @@ use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult
 use parking_lot::Mutex;
 use taskraft_proto::peer::{self, append_response, raft_service_server::RaftService};
 use taskraft_proto::storage::{self, Identity};
+use taskraft_store::Replica;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::adapter::convert::{entry_in, log_id_in, log_id_out, snapshot_in, vote_in, vote_out};
-use crate::adapter::types::Types;
-use crate::node::peer_status::bare_greeting;
+use crate::adapter::types::{Raft, Types};
+use crate::group::fast_failover::FastFailover;
+use crate::group::membership::dismissal::Dismissal;
+use crate::group::membership::leader::MembershipLeader;
+use crate::group::read_barrier::read_index_as_leader;
+use crate::group::sequencer::{Sequenced, Sequencer};
+use crate::group::status::OwnStatus;
+use crate::node::peer_status::base_greeting;
+use crate::transport::peers::PeerAuth;
 use crate::transport::snapshot_stream;
-use crate::{Group, PeerAuth};
 
 /// It answers greetings from the start, and the rest once the node belongs to a cluster.
 pub(crate) struct PeerService {
@@ -22,11 +29,23 @@ pub(crate) struct PeerService {
     pub(crate) peers: Vec<String>,
     pub(crate) gate: PeerAuth,
     pub(crate) secret: crate::transport::peers::Secret,
-    pub(crate) group: OnceLock<Group>,
+    pub(crate) group: OnceLock<GroupHandlers>,
+}
+
+/// The parts of a running group that answer its peers' calls.
+#[derive(Clone)]
+pub(crate) struct GroupHandlers {
+    pub(crate) raft: Raft,
+    pub(crate) replica: Arc<Replica>,
+    pub(crate) own_status: Arc<OwnStatus>,
+    pub(crate) sequencer: Sequencer,
+    pub(crate) failover: Arc<FastFailover>,
+    pub(crate) membership_leader: Arc<MembershipLeader>,
+    pub(crate) dismissal: Dismissal,
 }
 
 impl PeerService {
-    fn admit<T>(&self, request: Request<T>) -> Result<(&Group, T), Status> {
+    fn admit<T>(&self, request: Request<T>) -> Result<(&GroupHandlers, T), Status> {
         self.gate.check(&request)?;
         Ok((self.group.get().ok_or_else(|| Status::unavailable("this node is starting"))?, request.into_inner()))
     }
@@ -69,16 +88,16 @@ impl RaftService for PeerService {
             proof: self.secret.prove(&format!("answer {challenge}")).into(),
             identity: Some(self.identity.lock().clone()),
             peers: self.peers.clone(),
-            ..self.group.get().map_or_else(bare_greeting, Group::own_greeting)
+            ..self.group.get().map_or_else(base_greeting, |group| group.own_status.greeting())
         }))
     }
 
     async fn append(&self, request: Request<Streaming<peer::AppendRequest>>) -> Reply<Self::AppendStream> {
         let (group, requests) = self.admit(request)?;
-        let (acknowledged, damage) = (Arc::<AtomicU64>::default(), group.replica().dir().damage().clone());
-        let (stated, follower) = (acknowledged.clone(), group.clone());
+        let (acknowledged, damage) = (Arc::<AtomicU64>::default(), group.replica.dir().damage().clone());
+        let (stated, failover) = (acknowledged.clone(), group.failover.clone());
         let requests = tokio_stream::StreamExt::map_while(requests, move |request| {
-            let request = request.inspect_err(|_| follower.leader_hung_up.notify_one()).ok()?;
+            let request = request.inspect_err(|_| failover.suspect_leader()).ok()?;
             stated.fetch_max(request.acknowledged, Ordering::Relaxed);
             Some(append_in(request))
         });
@@ -114,7 +133,7 @@ impl RaftService for PeerService {
         request: Request<Streaming<peer::SnapshotChunk>>,
     ) -> Reply<peer::SnapshotResponse> {
         let (group, chunks) = self.admit(request)?;
-        let incoming = group.replica().receive_snapshot().map_err(failed)?;
+        let incoming = group.replica.receive_snapshot().map_err(failed)?;
         let (snapshot, vote) = snapshot_stream::receive(chunks, incoming).await?;
         let installed = group.raft.install_full_snapshot(vote_in(vote), snapshot_in(Arc::new(snapshot))).await;
         Ok(Response::new(peer::SnapshotResponse { vote: Some(vote_out(installed.map_err(failed)?.vote)) }))
@@ -132,12 +151,12 @@ impl RaftService for PeerService {
 
     async fn testify(&self, request: Request<storage::Vote>) -> Reply<peer::Testimony> {
         let (group, vote) = self.admit(request)?;
-        Ok(Response::new(crate::group::fast_failover::testify(group, vote_in(Some(vote))).await))
+        Ok(Response::new(group.failover.probe_leader(vote_in(Some(vote))).await))
     }
 
     async fn propose(&self, request: Request<peer::ProposeRequest>) -> Reply<peer::ProposeResponse> {
         let (group, request) = self.admit(request)?;
-        let (entry, outcomes) =
+        let Sequenced { entry, outcomes } =
             group.sequencer.submit(request.commands).await.ok_or_else(|| failed("not the leader"))?;
         Ok(Response::new(peer::ProposeResponse { entry: Some(log_id_out(entry)), outcomes }))
     }
@@ -145,7 +164,7 @@ impl RaftService for PeerService {
     async fn change(&self, request: Request<peer::ChangeRequest>) -> Reply<peer::ChangeResponse> {
         let (group, request) = self.admit(request)?;
         let kind = request.kind.ok_or_else(|| Status::failed_precondition("the leader is too old for this change"))?;
-        Ok(Response::new(peer::ChangeResponse { index: group.change_as_leader(kind).await? }))
+        Ok(Response::new(peer::ChangeResponse { index: group.membership_leader.change(kind).await? }))
     }
 
     async fn dismiss(&self, request: Request<peer::DismissRequest>) -> Reply<peer::DismissResponse> {
@@ -155,8 +174,7 @@ impl RaftService for PeerService {
 
     async fn read_index(&self, request: Request<peer::ReadIndexRequest>) -> Reply<storage::LogId> {
         let (group, _) = self.admit(request)?;
-        let id =
-            crate::group::read_barrier::read_index_as_leader(group).await.ok_or_else(|| failed("not the leader"))?;
+        let id = read_index_as_leader(&group.raft).await.ok_or_else(|| failed("not the leader"))?;
         Ok(Response::new(log_id_out(id)))
     }
 }

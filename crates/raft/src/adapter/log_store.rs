@@ -293,7 +293,7 @@ mod tests {
             let dir = DataDir::open(folder.path()).unwrap();
             let log = LogStore::new(Arc::new(LogDb::open(&dir).unwrap()), &Supervisor::default()).unwrap();
             let replica = Arc::new(Replica::open(dir).unwrap());
-            Ok((folder, log, StateMachine::new(replica, Arc::default(), Arc::new(Fresh))))
+            Ok((folder, log, StateMachine::new(replica, Default::default(), Arc::new(Fresh))))
         }
     }
 

@@ -14,23 +14,23 @@ use openraft::raft::{
 };
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
-use taskraft_core::NodeId;
+use taskraft_core::{ClusterId, NodeId};
 use taskraft_proto::peer::{self, append_response, raft_service_client::RaftServiceClient};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use crate::adapter::convert::{entry_out, log_id_in, log_id_out, vote_in, vote_out};
+use crate::adapter::pins::Pins;
 use crate::adapter::types::{Snapshot, SnapshotData, Types, Vote};
-use crate::group::compaction::Pins;
 use crate::transport::peers::{Lane, PeerChannel, Peers, raft_client};
 use crate::transport::snapshot_stream;
 
 #[derive(Clone)]
 pub(crate) struct Network {
-    cluster: u64,
+    cluster: ClusterId,
     peers: Arc<Peers>,
-    pub(crate) pins: Pins,
+    pins: Pins,
     acknowledged: Arc<Mutex<Acknowledged>>,
 }
 
@@ -38,8 +38,8 @@ pub(crate) struct Network {
 type Acknowledged = (Option<Vote>, HashMap<NodeId, Arc<AtomicU64>>);
 
 impl Network {
-    pub(crate) fn new(cluster: u64, peers: Arc<Peers>) -> Self {
-        Self { cluster, peers, pins: Pins::default(), acknowledged: Arc::default() }
+    pub(crate) fn new(cluster: ClusterId, peers: Arc<Peers>, pins: Pins) -> Self {
+        Self { cluster, peers, pins, acknowledged: Arc::default() }
     }
 
     fn acknowledged_by(&self, follower: NodeId, vote: Vote) -> Arc<AtomicU64> {
@@ -194,7 +194,7 @@ impl RaftNetworkV2<Types> for Link {
         let pin = self.network.pins.pin(self.target, snapshot.meta.last_log_id.map_or(0, |id| id.index));
         let send = async {
             let chunks = snapshot_stream::send(snapshot.snapshot, vote_out(vote));
-            self.client(Lane::Snapshot)?.install_snapshot(chunks).await.inspect(|_| pin.arrived())
+            self.client(Lane::Snapshot)?.install_snapshot(chunks).await.inspect(|_| pin.snapshot_arrived())
         };
         tokio::select! {
             closed = cancel => Err(closed.into()),

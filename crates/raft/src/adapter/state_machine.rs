@@ -40,21 +40,21 @@ async fn write_soon(replica: Weak<Replica>) {
 #[derive(Clone)]
 pub(crate) struct StateMachine {
     replica: Arc<Replica>,
-    clock: Arc<LogClock>,
+    clock: LogClock,
     observer: Arc<dyn Observer>,
     visible: watch::Sender<Option<LogId>>,
     snapshot: Arc<Mutex<Option<SnapshotData>>>,
 }
 
 impl StateMachine {
-    pub(crate) fn new(replica: Arc<Replica>, clock: Arc<LogClock>, observer: Arc<dyn Observer>) -> Self {
+    pub(crate) fn new(replica: Arc<Replica>, clock: LogClock, observer: Arc<dyn Observer>) -> Self {
         let machine = Self { replica, clock, observer, visible: watch::Sender::new(None), snapshot: Arc::default() };
         machine.publish(applied_in(&machine.replica.applied()).0);
         machine
     }
 
     /// The last entry whose changes can be read.
-    pub(crate) fn visible(&self) -> watch::Receiver<Option<LogId>> {
+    pub(crate) fn watch_applied(&self) -> watch::Receiver<Option<LogId>> {
         self.visible.subscribe()
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
+use openraft::metrics::{RaftMetrics, RaftServerMetrics};
 use openraft::{BasicNode, Config, SnapshotPolicy, alias};
 use taskraft_proto::storage::Outcome;
 
@@ -28,6 +29,8 @@ impl fmt::Debug for EncodedBatch {
 openraft::declare_raft_types!(pub(crate) Types: D = EncodedBatch, R = Vec<Outcome>, Node = BasicNode);
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
+pub(crate) type MetricsWatch = alias::WatchReceiverOf<Types, RaftMetrics<Types>>;
+pub(crate) type ServerMetricsWatch = alias::WatchReceiverOf<Types, RaftServerMetrics<Types>>;
 pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;

@@ -1,85 +1,93 @@
-//! Bounds the log. Each snapshot purges up to the one before, so a follower that lags a little needs none.
+//! Bounds the log, by taking snapshots and purging the entries that they cover.
+//!
+//! Each snapshot purges the log only up to the snapshot before it, so a follower that lags a little needs no snapshot.
+//! Entries that are pinned for a follower stay too, unless this node is short of disk.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
-use parking_lot::Mutex;
 use taskraft_core::NodeId;
+use taskraft_store::LogDb;
 
-use crate::{Group, next_tick};
+use crate::adapter::pins::Pins;
+use crate::adapter::types::{LogId, Raft};
+use crate::node::disk::DiskMonitor;
+use crate::tick::next_tick;
 
-/// A quiet cluster takes snapshots too, since the last one keeps purged tasks on disk.
+const TICK: Duration = Duration::from_millis(250);
+/// A quiet cluster takes snapshots too, because the last snapshot keeps purged tasks on disk.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
 const INTERVAL_WHEN_SHORT_OF_DISK: Duration = Duration::from_secs(5);
-/// How long the entries after a snapshot are kept for the follower that has taken it.
-const CATCH_UP: Duration = Duration::from_secs(300);
 
-/// Keeps the entries that follow a snapshot being sent. Otherwise a slow one would only lead to the next.
-#[derive(Clone, Default)]
-pub(crate) struct Pins(Arc<Mutex<HashMap<NodeId, Pinned>>>);
-
-/// The index after which entries are kept, and when the snapshot arrived.
-type Pinned = (u64, Option<Instant>);
-
-/// Released when it is dropped, unless the snapshot has arrived.
-pub(crate) struct Pin(Pins, NodeId);
-
-impl Pins {
-    pub(crate) fn pin(&self, follower: NodeId, index: u64) -> Pin {
-        self.0.lock().insert(follower, (index, None));
-        Pin(self.clone(), follower)
-    }
-
-    /// How far the log may be purged, short of `wanted`. `matched` gives how far a follower has come.
-    fn limit(&self, wanted: u64, matched: impl Fn(NodeId) -> Option<u64>) -> u64 {
-        let mut pins = self.0.lock();
-        pins.retain(|follower, (index, arrived)| {
-            *index = matched(*follower).unwrap_or(0).max(*index);
-            arrived.is_none_or(|arrived| arrived.elapsed() < CATCH_UP && matched(*follower).is_some())
-        });
-        pins.values().map(|(index, _)| *index).fold(wanted, u64::min)
-    }
+/// What decides whether to compact. The time and the bytes count from the last compaction.
+#[derive(Clone, Copy, Default)]
+struct LogUsage {
+    elapsed: Duration,
+    bytes_appended: u64,
+    is_short_of_disk: bool,
+    last_applied: Option<LogId>,
+    last_snapshot: Option<LogId>,
 }
 
-impl Pin {
-    pub(crate) fn arrived(self) {
-        self.0.0.lock().entry(self.1).and_modify(|(_, arrived)| *arrived = Some(Instant::now()));
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Trigger {
+    Routine,
+    /// The compaction ignores pins, and has RocksDB give the space back at once.
+    ShortOfDisk,
 }
 
-impl Drop for Pin {
-    fn drop(&mut self) {
-        self.0.0.lock().retain(|follower, (_, arrived)| *follower != self.1 || arrived.is_some());
+fn trigger(usage: LogUsage, snapshot_after_bytes: u64) -> Option<Trigger> {
+    // This needs no new entry, since a second compaction purges what the first one kept.
+    if usage.is_short_of_disk && usage.elapsed >= INTERVAL_WHEN_SHORT_OF_DISK && usage.last_applied.is_some() {
+        return Some(Trigger::ShortOfDisk);
     }
+    let is_due = usage.bytes_appended >= snapshot_after_bytes || usage.elapsed >= LONGEST_INTERVAL;
+    (is_due && usage.last_applied > usage.last_snapshot).then_some(Trigger::Routine)
 }
 
-pub(crate) async fn run(group: Group, pins: Pins, bytes_appended: Arc<AtomicU64>, snapshot_after_bytes: u64) {
-    let (raft, mut last_at) = (&group.raft, Instant::now());
-    loop {
-        next_tick(Duration::from_millis(250)).await;
-        let metrics = raft.data_metrics().borrow_watched().clone();
-        let is_pressed = group.is_short_of_disk() && last_at.elapsed() >= INTERVAL_WHEN_SHORT_OF_DISK;
-        let is_due =
-            bytes_appended.load(Ordering::Relaxed) >= snapshot_after_bytes || last_at.elapsed() >= LONGEST_INTERVAL;
-        if !(is_due && metrics.last_applied > metrics.snapshot || is_pressed && metrics.last_applied.is_some()) {
-            continue;
-        }
-        bytes_appended.store(0, Ordering::Relaxed);
-        last_at = Instant::now();
-        // Both fail only once Raft has stopped, which the group reports.
-        let _ = raft.trigger().snapshot().await;
-        if let Some(previous) = metrics.snapshot {
-            let matched =
-                |follower: NodeId| Some(metrics.replication.as_ref()?.get(&follower.0)?.map_or(0, |id| id.index));
-            let through = if is_pressed { previous.index } else { pins.limit(previous.index, matched) };
-            let _ = raft.trigger().purge_log(through).await;
-        }
-        if is_pressed {
-            let log = group.log.clone();
-            let _ = tokio::task::spawn_blocking(move || log.reclaim()).await;
+pub(crate) struct Compaction {
+    pub(crate) raft: Raft,
+    pub(crate) log: Arc<LogDb>,
+    pub(crate) disk: Arc<DiskMonitor>,
+    pub(crate) pins: Pins,
+    /// The log store adds to this, and each compaction resets it.
+    pub(crate) bytes_appended: Arc<AtomicU64>,
+    pub(crate) snapshot_after_bytes: u64,
+}
+
+impl Compaction {
+    pub(crate) async fn run(self) {
+        let mut compacted_at = Instant::now();
+        loop {
+            next_tick(TICK).await;
+            let metrics = self.raft.data_metrics().borrow_watched().clone();
+            let usage = LogUsage {
+                elapsed: compacted_at.elapsed(),
+                bytes_appended: self.bytes_appended.load(Ordering::Relaxed),
+                is_short_of_disk: self.disk.is_short(),
+                last_applied: metrics.last_applied,
+                last_snapshot: metrics.snapshot,
+            };
+            let Some(trigger) = trigger(usage, self.snapshot_after_bytes) else { continue };
+            self.bytes_appended.store(0, Ordering::Relaxed);
+            compacted_at = Instant::now();
+            // The snapshot and the purge fail only once Raft has stopped, which `Group::failed` reports.
+            let _ = self.raft.trigger().snapshot().await;
+            if let Some(previous) = metrics.snapshot {
+                let matched =
+                    |follower: NodeId| Some(metrics.replication.as_ref()?.get(&follower.0)?.map_or(0, |id| id.index));
+                let through = match trigger {
+                    Trigger::Routine => self.pins.purge_limit(previous.index, Instant::now(), matched),
+                    Trigger::ShortOfDisk => previous.index,
+                };
+                let _ = self.raft.trigger().purge_log(through).await;
+            }
+            if trigger == Trigger::ShortOfDisk {
+                let log = self.log.clone();
+                let _ = tokio::task::spawn_blocking(move || log.reclaim()).await;
+            }
         }
     }
 }

@@ -1,69 +1,123 @@
 //! Replaces a leader whose process has ended, without waiting for an election timeout.
 //!
-//! Its connections break, and new ones fail at once. Once a majority of the voters has seen that, the one with the
-//! longest log stands, as if it had been handed the lead. It is an ordinary election, so a wrong guess costs time and
-//! never safety. A leader that is frozen or cut off gives no such sign, and is left to the timeout.
+//! When a leader's process ends, its connections break and new ones fail at once. A follower whose stream of entries
+//! breaks asks every other voter to probe the leader (the call `Testify`). If a majority of the voters cannot connect,
+//! the one with the longest log stands for election, as if the leader had transferred the leadership to it.
+//!
+//! The election is an ordinary one, so a wrong guess costs time and never safety. A leader that is frozen or cut off
+//! gives no such sign, and is left to the election timeout.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use openraft::async_runtime::WatchReceiver;
 use taskraft_core::NodeId;
 use taskraft_proto::peer::{Testimony, TransferLeaderRequest};
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
+use super::members::Members;
 use crate::adapter::convert::{log_id_in, log_id_out, vote_out};
-use crate::adapter::types::Vote;
-use crate::transport::peers::raft_client;
-use crate::{Group, Lane};
+use crate::adapter::types::{Raft, Vote};
+use crate::transport::peers::{Lane, Peers};
 
-/// A refusal takes one round trip.
+/// A refused connection takes one round trip, so a probe that takes longer than this has not been refused.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(100);
 
-pub(crate) async fn run(group: Group) {
-    loop {
-        group.leader_hung_up.notified().await;
-        let _ = tokio::time::timeout(5 * PROBE_TIMEOUT, name_an_heir(&group)).await;
-    }
+/// What one voter found when it probed the leader.
+struct ProbeReport {
+    voter: NodeId,
+    result: Testimony,
 }
 
-async fn name_an_heir(group: &Group) -> Option<()> {
-    let (vote, membership) = (group.raft.server_metrics().borrow_watched().vote, group.membership());
-    let ask = async |voter: u64| {
-        let testimony = if voter == group.id().0 {
-            testify(group, vote).await
-        } else {
-            let mut client = raft_client(group.channel(NodeId(voter), Lane::Control).ok()?);
-            tokio::time::timeout(2 * PROBE_TIMEOUT, client.testify(vote_out(vote))).await.ok()?.ok()?.into_inner()
+/// Picks the voter with the longest log among those that cannot connect to the leader, if they are a majority.
+/// A tie goes to the highest id, so that every follower picks the same candidate.
+fn pick_candidate(reports: &[ProbeReport], voter_count: usize) -> Option<NodeId> {
+    let refused = || reports.iter().filter(|report| report.result.leader_is_gone);
+    if refused().count() <= voter_count / 2 {
+        return None;
+    }
+    refused().max_by_key(|report| (report.result.last.map(log_id_in), report.voter)).map(|report| report.voter)
+}
+
+pub(crate) struct FastFailover {
+    members: Members,
+    peers: Arc<Peers>,
+    raft: Raft,
+    stream_broke: Notify,
+}
+
+impl FastFailover {
+    pub(crate) fn new(members: Members, peers: Arc<Peers>, raft: Raft) -> Self {
+        Self { members, peers, raft, stream_broke: Notify::new() }
+    }
+
+    /// Reports that a stream of entries to this node has broken.
+    pub(crate) fn suspect_leader(&self) {
+        self.stream_broke.notify_one();
+    }
+
+    pub(crate) async fn run(self: Arc<Self>) {
+        loop {
+            self.stream_broke.notified().await;
+            let _ = timeout(5 * PROBE_TIMEOUT, self.try_failover()).await;
+        }
+    }
+
+    /// Probes the leader that `vote` elected. It counts as gone only if this node follows it and cannot connect to it.
+    pub(crate) async fn probe_leader(&self, vote: Vote) -> Testimony {
+        let leader = NodeId(vote.leader_id.node_id);
+        let membership = self.members.membership();
+        let follows = vote.committed && leader != self.members.own_id() && self.current_vote() == vote;
+        let leader_is_gone = match membership.get_node(&leader.0) {
+            Some(node) if follows => timeout(PROBE_TIMEOUT, self.refuses_connections(&node.addr)).await == Ok(true),
+            _ => false,
         };
-        testimony.leader_is_gone.then(|| (testimony.last.map(log_id_in), voter))
-    };
-    let mut asked = Vec::new();
-    for voter in membership.voter_ids().filter(|voter| *voter != vote.leader_id.node_id) {
-        asked.push(ask(voter));
+        // This asks Raft itself, because its metrics may lag, and a candidate with a shorter log than another's loses.
+        let last = self.raft.with_raft_state(|state| state.log_ids.last().copied()).await.ok().flatten();
+        Testimony { leader_is_gone, last: last.map(log_id_out) }
     }
-    let witnesses: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
-    // Every follower does this. They name the same heir, which heeds only the first.
-    let (_, heir) = *witnesses.iter().max().filter(|_| witnesses.len() > membership.voter_ids().count() / 2)?;
-    tracing::info!(heir = %NodeId(heir), "a majority cannot connect to the leader");
-    let request = TransferLeaderRequest { from: Some(vote_out(vote)), to: heir, last: None };
-    if heir == group.id().0 {
-        let request = openraft::raft::TransferLeaderRequest::new(vote, heir, None);
-        return group.raft.handle_transfer_leader(request).await.ok()?.ok();
-    }
-    raft_client(group.channel(NodeId(heir), Lane::Control).ok()?).transfer_leader(request).await.ok().map(drop)
-}
 
-pub(crate) async fn testify(group: &Group, vote: Vote) -> Testimony {
-    let (leader, membership) = (NodeId(vote.leader_id.node_id), group.membership());
-    let follows = vote.committed && leader != group.id() && group.raft.server_metrics().borrow_watched().vote == vote;
-    let is_refused = async {
-        let Some(node) = membership.get_node(&leader.0).filter(|_| follows) else { return false };
-        // The first may meet an old connection. The second has to make a new one.
-        let fails = async || group.peers.greet_on(Lane::Probe, &node.addr).await.is_err();
-        fails().await && fails().await
-    };
-    let leader_is_gone = tokio::time::timeout(PROBE_TIMEOUT, is_refused).await == Ok(true);
-    // The metrics may lag, and an heir whose log is shorter than another's would lose.
-    let last = group.raft.with_raft_state(|state| state.log_ids.last().copied()).await.ok().flatten();
-    Testimony { leader_is_gone, last: last.map(log_id_out) }
+    /// The first call may fail on an old connection. The second has to make a new one.
+    async fn refuses_connections(&self, address: &str) -> bool {
+        self.peers.greet_on(Lane::Probe, address).await.is_err()
+            && self.peers.greet_on(Lane::Probe, address).await.is_err()
+    }
+
+    fn current_vote(&self) -> Vote {
+        self.raft.server_metrics().borrow_watched().vote
+    }
+
+    async fn try_failover(&self) {
+        let vote = self.current_vote();
+        let membership = self.members.membership();
+        let followers = membership.voter_ids().filter(|voter| *voter != vote.leader_id.node_id);
+        let probes: Vec<_> = followers.map(|voter| self.ask_to_probe(NodeId(voter), vote)).collect();
+        let reports: Vec<_> = join_all(probes).await.into_iter().flatten().collect();
+        let Some(candidate) = pick_candidate(&reports, membership.voter_ids().count()) else { return };
+        tracing::info!(heir = %candidate, "a majority cannot connect to the leader");
+        self.start_election(candidate, vote).await;
+    }
+
+    async fn ask_to_probe(&self, voter: NodeId, vote: Vote) -> Option<ProbeReport> {
+        let result = if voter == self.members.own_id() {
+            self.probe_leader(vote).await
+        } else {
+            let mut client = self.members.client(voter, Lane::Control).ok()?;
+            timeout(2 * PROBE_TIMEOUT, client.testify(vote_out(vote))).await.ok()?.ok()?.into_inner()
+        };
+        Some(ProbeReport { voter, result })
+    }
+
+    /// Every follower sends this, and the candidate heeds only the first. A failure is left to the election timeout.
+    async fn start_election(&self, candidate: NodeId, vote: Vote) {
+        if candidate == self.members.own_id() {
+            let request = openraft::raft::TransferLeaderRequest::new(vote, candidate.0, None);
+            let _ = self.raft.handle_transfer_leader(request).await;
+        } else if let Ok(mut client) = self.members.client(candidate, Lane::Control) {
+            let request = TransferLeaderRequest { from: Some(vote_out(vote)), to: candidate.0, last: None };
+            let _ = client.transfer_leader(request).await;
+        }
+    }
 }

@@ -1,4 +1,7 @@
-//! On every node: carries commands to the leader, as many at a time as are waiting.
+//! On every node, carries proposals to the leader's sequencer, as many in one message as are waiting.
+//!
+//! A proposer gets its outcome only once this node has applied the entry, so that it can read its own write here.
+//! The forwarder never retries: after any failure it drops the batch, and each proposer sends its command again.
 
 use std::time::Duration;
 
@@ -8,67 +11,84 @@ use taskraft_proto::peer::ProposeRequest;
 use taskraft_proto::storage::{Command, Outcome};
 use tokio::sync::{mpsc, oneshot};
 
+use super::applied::AppliedWatch;
+use super::leadership::LeaderWatch;
+use super::members::Members;
+use super::sequencer::{Sequenced, Sequencer, is_batch_full};
+use super::window::Window;
 use crate::adapter::convert::log_id_in;
-use crate::group::sequencer::{BATCH_BYTES, BATCH_COMMANDS, Sequenced};
-use crate::group::window::Window;
-use crate::transport::peers::raft_client;
-use crate::{Group, Lane};
+use crate::transport::peers::Lane;
 
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a node from spinning on a dead leader until the election.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-/// Dropping `reply` tells the proposer to try again.
 pub(crate) struct Proposal {
-    pub(crate) command: Command,
-    pub(crate) reply: oneshot::Sender<Outcome>,
+    pub(super) command: Command,
+    /// Dropping this tells the proposer to try again.
+    pub(super) reply: oneshot::Sender<Outcome>,
 }
 
-pub(crate) async fn run(group: Group, mut proposals: mpsc::Receiver<Proposal>) {
-    let mut in_flight = Window::new(2);
-    loop {
-        let has_room = in_flight.has_room();
-        let first = tokio::select! {
-            biased;
-            _ = in_flight.next() => continue,
-            Some(first) = proposals.recv(), if has_room => first,
-        };
-        let (mut batch, mut bytes, mut next) = (Vec::new(), 0, Some(first));
-        while let Some(proposal) = next {
-            bytes += proposal.command.encoded_len();
-            batch.push(proposal);
-            next = if bytes < BATCH_BYTES && batch.len() < BATCH_COMMANDS { proposals.try_recv().ok() } else { None };
+pub(crate) struct Forwarder {
+    pub(crate) leader: LeaderWatch,
+    pub(crate) members: Members,
+    pub(crate) sequencer: Sequencer,
+    pub(crate) applied: AppliedWatch,
+}
+
+impl Forwarder {
+    pub(crate) async fn run(self, mut proposals: mpsc::Receiver<Proposal>) {
+        let mut in_flight = Window::new(2);
+        loop {
+            let has_room = in_flight.has_room();
+            let first = tokio::select! {
+                biased;
+                _ = in_flight.next() => continue,
+                Some(first) = proposals.recv(), if has_room => first,
+            };
+            let mut batch = Vec::new();
+            let mut bytes = 0;
+            let mut next = Some(first);
+            while let Some(proposal) = next {
+                bytes += proposal.command.encoded_len();
+                batch.push(proposal);
+                next = if is_batch_full(batch.len(), bytes) { None } else { proposals.try_recv().ok() };
+            }
+            in_flight.push(self.forward(batch), bytes);
         }
-        in_flight.push(forward(&group, batch), bytes);
     }
-}
 
-async fn forward(group: &Group, batch: Vec<Proposal>) {
-    let leader = group.await_leader().await;
-    let wanted = batch.into_iter().filter(|proposal| !proposal.reply.is_closed());
-    let (commands, replies): (Vec<_>, Vec<_>) = wanted.map(|proposal| (proposal.command, proposal.reply)).unzip();
-    if commands.is_empty() {
-        return;
-    }
-    match group.while_leader_is(leader, FORWARD_TIMEOUT, send(group, leader, commands)).await.flatten() {
-        Some((entry, outcomes)) => {
-            // The proposers go on to read their own writes here. Waiting for that holds up no other batch.
-            let group = group.clone();
-            tokio::spawn(async move {
-                if tokio::time::timeout(FORWARD_TIMEOUT, group.await_visible(entry)).await.is_ok() {
-                    replies.into_iter().zip(outcomes).for_each(|(reply, outcome)| drop(reply.send(outcome)));
-                }
-            });
+    async fn forward(&self, batch: Vec<Proposal>) {
+        let leader = self.leader.wait().await;
+        let awaited = batch.into_iter().filter(|proposal| !proposal.reply.is_closed());
+        let (commands, replies): (Vec<_>, Vec<_>) = awaited.map(|proposal| (proposal.command, proposal.reply)).unzip();
+        if commands.is_empty() {
+            return;
         }
-        None => drop(group.while_leader_is(leader, PAUSE_AFTER_FAILURE, std::future::pending::<()>()).await),
+        match self.leader.while_leader_is(leader, FORWARD_TIMEOUT, self.send(leader, commands)).await.flatten() {
+            Some(sequenced) => {
+                // The wait has a task of its own, so that it holds up no other batch.
+                tokio::spawn(reply_once_applied(self.applied.clone(), sequenced, replies));
+            }
+            // The replies are dropped only after the pause, so the proposers pause too.
+            None => self.leader.back_off(leader, PAUSE_AFTER_FAILURE).await,
+        }
+    }
+
+    async fn send(&self, leader: NodeId, commands: Vec<Command>) -> Option<Sequenced> {
+        if leader == self.members.own_id() {
+            return self.sequencer.submit(commands).await;
+        }
+        let mut client = self.members.client(leader, Lane::Bulk).ok()?;
+        let response = client.propose(ProposeRequest { commands }).await.ok()?.into_inner();
+        Some(Sequenced { entry: log_id_in(response.entry?), outcomes: response.outcomes })
     }
 }
 
-async fn send(group: &Group, leader: NodeId, commands: Vec<Command>) -> Option<Sequenced> {
-    if leader == group.id() {
-        return group.sequencer.submit(commands).await;
+async fn reply_once_applied(applied: AppliedWatch, sequenced: Sequenced, replies: Vec<oneshot::Sender<Outcome>>) {
+    if tokio::time::timeout(FORWARD_TIMEOUT, applied.wait_for(sequenced.entry)).await.is_ok() {
+        for (reply, outcome) in replies.into_iter().zip(sequenced.outcomes) {
+            let _ = reply.send(outcome);
+        }
     }
-    let mut client = raft_client(group.channel(leader, Lane::Bulk).ok()?);
-    let response = client.propose(ProposeRequest { commands }).await.ok()?.into_inner();
-    Some((log_id_in(response.entry?), response.outcomes))
 }

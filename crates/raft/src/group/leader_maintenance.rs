@@ -1,57 +1,93 @@
-//! On the leader: what the group needs from time to time, with nobody asking.
+//! The leader's periodic work, which no request asks for: it repairs the membership, raises the cluster's format once
+//! every member knows a newer one, and has the members verify their states.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::{BasicNode, ChangeMembers};
+use taskraft_core::NodeId;
 use taskraft_proto::storage::{RaiseFormat, Verify, command::Kind};
+use taskraft_store::Replica;
 
-use crate::{Group, next_tick};
+use super::leadership::Leadership;
+use super::members::Members;
+use super::membership::leader::MembershipLeader;
+use super::sequencer::Sequencer;
+use super::status::StatusMonitor;
+use crate::adapter::types::Membership;
+use crate::node::clock::LogClock;
+use crate::node::peer_status::MemberStatus;
+use crate::tick::next_tick;
 
 const TICK: Duration = Duration::from_millis(500);
 
-pub(crate) async fn run(group: Group, address: String, verify_interval: Duration) {
-    let mut first_led_at = None;
-    loop {
-        next_tick(TICK).await;
-        if group.leading_term().is_none() {
-            continue;
+pub(crate) struct LeaderMaintenance {
+    pub(crate) leadership: Leadership,
+    pub(crate) members: Members,
+    pub(crate) membership_leader: Arc<MembershipLeader>,
+    pub(crate) monitor: StatusMonitor,
+    pub(crate) sequencer: Sequencer,
+    pub(crate) replica: Arc<Replica>,
+    pub(crate) clock: LogClock,
+    pub(crate) own_address: String,
+    pub(crate) verify_interval: Duration,
+}
+
+impl LeaderMaintenance {
+    pub(crate) async fn run(self) {
+        let mut first_led_at = None;
+        loop {
+            next_tick(TICK).await;
+            if self.leadership.leading_term().is_none() {
+                continue;
+            }
+            // The lock also keeps a node that knows only the old format from joining while the format is raised.
+            if let Some(_lock) = self.membership_leader.try_lock() {
+                self.repair_membership().await;
+                self.raise_format().await;
+            }
+            let verified_at = self.replica.read(|state| state.verified_at());
+            // A new cluster has nothing to compare yet, so its first interval starts when this node first leads.
+            let since = if verified_at.0 == 0 { *first_led_at.get_or_insert(self.clock.now()) } else { verified_at };
+            if Duration::from_millis(self.clock.now().ms_since(since)) >= self.verify_interval {
+                self.sequencer.decide(vec![Kind::Verify(Verify {}).into()]).await;
+            }
         }
-        if let Ok(_changing) = group.changing.try_lock() {
-            mend_membership(&group, &address).await;
-            raise_format(&group).await;
+    }
+
+    async fn repair_membership(&self) {
+        let latest = self.members.membership();
+        if let Some(change) = needed_repair(latest.membership(), self.members.own_id(), &self.own_address) {
+            // The next tick tries again after a failure.
+            let _ = self.membership_leader.commit(change).await;
         }
-        let verified_at = group.replica().read(|state| state.verified_at());
-        // A new cluster has nothing to compare yet.
-        let since = if verified_at.0 == 0 { *first_led_at.get_or_insert(group.now()) } else { verified_at };
-        if Duration::from_millis(group.now().ms_since(since)) >= verify_interval {
-            group.decide(vec![Kind::Verify(Verify {}).into()]).await;
+    }
+
+    async fn raise_format(&self) {
+        let format = format_known_to_all(&self.monitor.last_known());
+        if format <= self.replica.read(|state| state.format()) {
+            return;
+        }
+        if self.sequencer.decide(vec![Kind::RaiseFormat(RaiseFormat { format }).into()]).await {
+            tracing::info!(format, "every member knows a newer format, so the cluster now uses it");
         }
     }
 }
 
-async fn mend_membership(group: &Group, address: &str) {
-    let (stored, id) = (group.membership(), group.id().0);
-    let change = if stored.membership().get_joint_config().len() > 1 {
-        // The last leader was lost between the two steps of a change.
-        ChangeMembers::AddVoterIds(BTreeSet::new())
-    } else if stored.get_node(&id).is_some_and(|node| node.addr != address) {
-        // Only a lone node may start under another address.
-        ChangeMembers::SetNodes(BTreeMap::from([(id, BasicNode::new(address))]))
+fn needed_repair(membership: &Membership, own_id: NodeId, own_address: &str) -> Option<ChangeMembers<u64, BasicNode>> {
+    if membership.get_joint_config().len() > 1 {
+        // The last leader was lost between the two steps of a change. An empty change takes the second step.
+        Some(ChangeMembers::AddVoterIds(BTreeSet::new()))
+    } else if membership.get_node(&own_id.0).is_some_and(|node| node.addr != own_address) {
+        // This node has a new address, which is allowed only in a cluster of one.
+        Some(ChangeMembers::SetNodes(BTreeMap::from([(own_id.0, BasicNode::new(own_address))])))
     } else {
-        return;
-    };
-    let _ = group.commit_members(change).await;
+        None
+    }
 }
 
-async fn raise_format(group: &Group) {
-    let known_to_all = |members: &[crate::MemberStatus]| {
-        members.iter().map(|member| member.greeting.as_ref().map_or(0, |greeting| greeting.format)).min().unwrap_or(0)
-    };
-    let format = known_to_all(&group.members());
-    if format > group.replica().read(|state| state.format())
-        && group.decide(vec![Kind::RaiseFormat(RaiseFormat { format }).into()]).await
-    {
-        tracing::info!(format, "every member knows a newer format, so the cluster now uses it");
-    }
+/// A member that did not answer may be of any age, so it counts as knowing no format.
+fn format_known_to_all(members: &[MemberStatus]) -> u32 {
+    members.iter().map(|member| member.greeting.as_ref().map_or(0, |greeting| greeting.format)).min().unwrap_or(0)
 }

@@ -1,98 +1,154 @@
-//! One round to the leader and its quorum serves every read that arrived before the round began.
+//! Makes reads linearizable, by Raft's ReadIndex.
+//!
+//! In a *round*, this node asks the leader how far the log is committed, the leader confirms with a quorum that it
+//! still leads, and this node waits until it has applied that far. One round serves every read that arrived before the
+//! round began. A read that arrives during a round waits for the next, because the leader may have answered already.
+//!
+//! The barrier uses no leader lease, since a lease would rest on the nodes' clocks.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
+use taskraft_core::NodeId;
 use taskraft_proto::peer::ReadIndexRequest;
+use taskraft_store::faults;
 use tokio::sync::{Notify, watch};
 
+use super::applied::AppliedWatch;
+use super::leadership::LeaderWatch;
+use super::members::Members;
+use super::proposer::Unavailable;
+use super::window::Window;
 use crate::adapter::convert::log_id_in;
-use crate::adapter::types::LogId;
-use crate::group::window::Window;
-use crate::transport::peers::raft_client;
-use crate::{Group, Lane};
+use crate::adapter::types::{LogId, Raft};
+use crate::transport::peers::Lane;
 
-/// A round runs this often with no reader too, which is how a node knows that it is in touch.
+/// A round runs this often even with no reader, which is how a node knows that it still reaches a quorum.
 const IDLE_INTERVAL: Duration = Duration::from_millis(750);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 /// With this many readers to a round, rounds that followed each other at once would take a third of the processor.
-const CROWD: u64 = 4;
+const CROWDED_READERS: u64 = 4;
 
+/// Rounds are ordered by their numbers, which start at 1.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Passed {
-    round: u64,
+struct Round {
+    number: u64,
     began: Option<Instant>,
 }
 
+/// Lets a reader wait until this node is up to date.
+#[derive(Clone, Default)]
+pub struct ReadBarrier(Arc<Inner>);
+
 #[derive(Default)]
-pub(crate) struct ReadBarrier {
-    begun: AtomicU64,
-    /// Readers that have come since the last round was started.
-    arrivals: AtomicU64,
-    wanted: Notify,
-    passed: watch::Sender<Passed>,
+struct Inner {
+    rounds_begun: AtomicU64,
+    /// How many readers have arrived since the last round was started.
+    new_readers: AtomicU64,
+    round_wanted: Notify,
+    last_completed: watch::Sender<Round>,
 }
 
 impl ReadBarrier {
-    /// Returns once this node shows every write that was acknowledged, anywhere, before the call.
-    pub(crate) async fn pass(&self) {
-        let round = self.begun.load(Ordering::SeqCst) + 1;
-        let mut passed = self.passed.subscribe();
-        self.arrivals.fetch_add(1, Ordering::Relaxed);
-        self.wanted.notify_one();
-        let _ = passed.wait_for(|passed| passed.round >= round).await;
+    /// Waits until this node shows every write that was acknowledged, on any node, before the call.
+    pub async fn pass(&self, patience: Duration) -> Result<(), Unavailable> {
+        if faults::is_injected("bug_no_read_barrier") {
+            return Ok(());
+        }
+        tokio::time::timeout(patience, self.wait_for_next_round()).await.map_err(|_| Unavailable)
     }
 
-    /// How far behind this node may be. `None` until its first round.
-    pub(crate) fn staleness(&self) -> Option<Duration> {
-        self.passed.borrow().began.map(|began| began.elapsed())
+    /// How far behind this node may be. It is `None` if the node has reached no quorum since it started.
+    pub fn staleness(&self) -> Option<Duration> {
+        self.0.last_completed.borrow().began.map(|began| began.elapsed())
     }
-}
 
-pub(crate) async fn run(group: Group) {
-    let mut rounds = Window::new(1);
-    loop {
-        let is_crowded = group.barrier.arrivals.swap(0, Ordering::Relaxed) >= CROWD;
-        rounds.allow_at_once(if is_crowded { 0 } else { 1 });
-        rounds.push(run_round(&group), 0);
+    async fn wait_for_next_round(&self) {
+        let needed = self.0.rounds_begun.load(Ordering::SeqCst) + 1;
+        let mut completed = self.0.last_completed.subscribe();
+        self.0.new_readers.fetch_add(1, Ordering::Relaxed);
+        self.0.round_wanted.notify_one();
+        let _ = completed.wait_for(|round| round.number >= needed).await;
+    }
+
+    fn begin_round(&self) -> Round {
+        let number = self.0.rounds_begun.fetch_add(1, Ordering::SeqCst) + 1;
+        Round { number, began: Some(Instant::now()) }
+    }
+
+    fn complete_round(&self, round: Round) {
+        // A later round may have overtaken this one.
+        self.0.last_completed.send_modify(|last| *last = round.max(*last));
+    }
+
+    /// Starts a round at once, and then one whenever a reader waits or the barrier has been idle.
+    async fn pace_rounds<F: Future>(&self, run_round: impl Fn() -> F) {
+        let mut rounds = Window::new(1);
         loop {
-            let (has_room, is_idle) = (rounds.has_room(), rounds.is_empty());
-            tokio::select! {
-                biased;
-                _ = rounds.next() => {}
-                () = group.barrier.wanted.notified(), if has_room => break,
-                () = tokio::time::sleep(IDLE_INTERVAL), if is_idle => break,
+            let readers = self.0.new_readers.swap(0, Ordering::Relaxed);
+            rounds.allow_at_once(unpaced_rounds(readers));
+            rounds.push(run_round(), 0);
+            loop {
+                let has_room = rounds.has_room();
+                let is_idle = rounds.is_empty();
+                tokio::select! {
+                    biased;
+                    _ = rounds.next() => {}
+                    () = self.0.round_wanted.notified(), if has_room => break,
+                    () = tokio::time::sleep(IDLE_INTERVAL), if is_idle => break,
+                }
             }
         }
     }
 }
 
-async fn run_round(group: &Group) {
-    let (barrier, leader) = (&group.barrier, group.await_leader().await);
-    let (round, began) = (barrier.begun.fetch_add(1, Ordering::SeqCst) + 1, Instant::now());
-    let catch_up = async {
-        let index = if leader == group.id() {
-            read_index_as_leader(group).await?
+/// How many rounds may be in flight without a pause, after a round that serves this many readers. A crowded round is
+/// followed only at the window's pace, so that more readers share the next one.
+fn unpaced_rounds(readers: u64) -> usize {
+    if readers >= CROWDED_READERS { 0 } else { 1 }
+}
+
+pub(crate) struct ReadBarrierLoop {
+    pub(crate) barrier: ReadBarrier,
+    pub(crate) leader: LeaderWatch,
+    pub(crate) members: Members,
+    pub(crate) applied: AppliedWatch,
+    pub(crate) raft: Raft,
+}
+
+impl ReadBarrierLoop {
+    pub(crate) async fn run(self) {
+        self.barrier.pace_rounds(|| self.run_round()).await;
+    }
+
+    async fn run_round(&self) {
+        let leader = self.leader.wait().await;
+        let round = self.barrier.begin_round();
+        if self.leader.while_leader_is(leader, ROUND_TIMEOUT, self.catch_up(leader)).await.flatten().is_some() {
+            self.barrier.complete_round(round);
         } else {
-            let mut client = raft_client(group.channel(leader, Lane::Control).ok()?);
+            self.leader.back_off(leader, PAUSE_AFTER_FAILURE).await;
+            self.barrier.0.round_wanted.notify_one();
+        }
+    }
+
+    async fn catch_up(&self, leader: NodeId) -> Option<()> {
+        let committed = if leader == self.members.own_id() {
+            read_index_as_leader(&self.raft).await?
+        } else {
+            let mut client = self.members.client(leader, Lane::Control).ok()?;
             log_id_in(client.read_index(ReadIndexRequest {}).await.ok()?.into_inner())
         };
-        group.await_visible(index).await;
+        self.applied.wait_for(committed).await;
         Some(())
-    };
-    if group.while_leader_is(leader, ROUND_TIMEOUT, catch_up).await.flatten().is_some() {
-        // A later round may have overtaken this one.
-        barrier.passed.send_modify(|passed| *passed = Passed { round, began: Some(began) }.max(*passed));
-    } else {
-        group.while_leader_is(leader, PAUSE_AFTER_FAILURE, std::future::pending::<()>()).await;
-        barrier.wanted.notify_one();
     }
 }
 
-/// Confirms leadership with a quorum. It uses no lease, which would rest on the clocks.
-pub(crate) async fn read_index_as_leader(group: &Group) -> Option<LogId> {
-    let linearizer = group.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
+/// Confirms with a quorum that this node leads, and returns the entry that a reader must wait for.
+pub(crate) async fn read_index_as_leader(raft: &Raft) -> Option<LogId> {
+    let linearizer = raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
     Some(*linearizer.read_log_id().log_id())
 }

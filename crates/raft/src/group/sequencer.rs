@@ -1,103 +1,188 @@
-//! On the leader: turns whatever commands are waiting into one stamped entry.
+//! On the leader, turns the commands that are waiting into one log entry.
+//!
+//! Forwarders and the leader's own loops submit commands. The loop takes as many submissions as fit in an entry, lets
+//! the [`Planner`] add the leader's decisions, stamps the entry with log time and hands it to openraft. Once the entry
+//! is applied, each submitter gets the outcomes of its own commands.
+//!
+//! The sequencer never retries. On a follower, or after a failed commit, it drops the submission, and the submitter
+//! decides what to do.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
+use taskraft_core::NodeId;
 use taskraft_proto::storage::{Batch, Command, Outcome};
+use taskraft_store::Replica;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::adapter::types::{EncodedBatch, LogId};
-use crate::group::window::Window;
-use crate::{Group, Planner};
+use super::format::cluster_can_apply;
+use super::leadership::Leadership;
+use super::window::Window;
+use crate::adapter::types::{EncodedBatch, LogId, Raft};
+use crate::hooks::Planner;
+use crate::node::clock::LogClock;
 
-/// An entry takes commands until it passes this.
-pub(crate) const BATCH_BYTES: usize = 512 << 10;
-pub(crate) const BATCH_COMMANDS: usize = 1024;
-/// A leader without a quorum does not step down, and its writes would hang.
+const BATCH_BYTES: usize = 512 << 10;
+const BATCH_COMMANDS: usize = 1024;
+const QUEUED_SUBMISSIONS: usize = 64;
+/// A leader that has lost its quorum does not step down, so without a timeout its writes would hang.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The entry that held the commands, and their outcomes.
-pub(crate) type Sequenced = (LogId, Vec<Outcome>);
+/// A batch takes commands until it is full, so its last ones may carry it past the bounds.
+pub(super) fn is_batch_full(commands: usize, bytes: usize) -> bool {
+    bytes >= BATCH_BYTES || commands >= BATCH_COMMANDS
+}
+
+/// The entry that held a submission's commands, and their outcomes in order.
+pub(crate) struct Sequenced {
+    pub(crate) entry: LogId,
+    pub(crate) outcomes: Vec<Outcome>,
+}
 
 pub(crate) struct Submission {
     commands: Vec<Command>,
     reply: oneshot::Sender<Sequenced>,
 }
 
-pub(crate) struct Sequencer {
+/// Submits commands to this node's sequencer, which commits them only while this node leads.
+#[derive(Clone)]
+pub struct Sequencer(Arc<Inner>);
+
+struct Inner {
     queue: mpsc::Sender<Submission>,
-    pub(crate) replan: Notify,
+    replan: Notify,
+    replica: Arc<Replica>,
 }
 
 impl Sequencer {
-    pub(crate) fn new() -> (Self, mpsc::Receiver<Submission>) {
-        let (queue, submissions) = mpsc::channel(64);
-        (Self { queue, replan: Notify::new() }, submissions)
+    /// The receiver is for [`SequencerLoop::run`].
+    pub(crate) fn new(replica: Arc<Replica>) -> (Self, mpsc::Receiver<Submission>) {
+        let (queue, submissions) = mpsc::channel(QUEUED_SUBMISSIONS);
+        (Self(Arc::new(Inner { queue, replan: Notify::new(), replica })), submissions)
     }
 
-    /// `None` if this node could not commit them, though they may yet be.
+    /// Commits decisions that only a leader may make, and returns whether they are known to be committed.
+    /// They are never forwarded, because the next leader makes its own.
+    pub async fn decide(&self, commands: Vec<Command>) -> bool {
+        commands.iter().all(|command| cluster_can_apply(&self.0.replica, command))
+            && self.submit(commands).await.is_some()
+    }
+
+    /// Has the planner run even if no command is waiting. On a follower it does nothing.
+    pub fn replan(&self) {
+        self.0.replan.notify_one();
+    }
+
+    /// Returns `None` if this node could not commit the commands. They may still be committed later.
     pub(crate) async fn submit(&self, commands: Vec<Command>) -> Option<Sequenced> {
         let (reply, sequenced) = oneshot::channel();
-        self.queue.send(Submission { commands, reply }).await.ok()?;
+        self.0.queue.send(Submission { commands, reply }).await.ok()?;
         sequenced.await.ok()
     }
 }
 
-pub(crate) async fn run(group: Group, mut submissions: mpsc::Receiver<Submission>, mut planner: impl Planner) {
-    let batch_size = metrics::histogram!("taskraft_log_entry_commands");
-    let mut in_flight = Window::new(2);
-    loop {
-        let has_room = in_flight.has_room();
-        let mut next = tokio::select! {
-            biased;
-            // What was applied may have freed slots or queued tasks, so plan again unless it failed.
-            done = in_flight.next() => {
-                let Some((promise, committed)) = done else { continue };
-                planner.settle(promise);
-                if Option::is_none(&committed) {
-                    continue;
-                }
-                if !in_flight.has_room() {
-                    group.replan();
-                    continue;
-                }
-                submissions.try_recv().ok()
+/// A submitter that waits for the outcomes of its commands.
+struct Waiter {
+    command_count: usize,
+    reply: oneshot::Sender<Sequenced>,
+}
+
+/// The submissions that go into one entry.
+#[derive(Default)]
+struct Draft {
+    commands: Vec<Command>,
+    waiters: Vec<Waiter>,
+    bytes: usize,
+}
+
+impl Draft {
+    /// Takes `first`, and then what is already queued until the entry is full. It skips submitters that have given up.
+    fn collect(first: Option<Submission>, queue: &mut mpsc::Receiver<Submission>) -> Self {
+        let mut draft = Self::default();
+        let mut next = first;
+        while let Some(Submission { commands, reply }) = next {
+            if !reply.is_closed() {
+                draft.bytes += commands.iter().map(Message::encoded_len).sum::<usize>();
+                draft.waiters.push(Waiter { command_count: commands.len(), reply });
+                draft.commands.extend(commands);
             }
-            Some(submission) = submissions.recv(), if has_room => Some(submission),
-            () = group.sequencer.replan.notified(), if has_room => None,
-        };
-        if !group.may_stamp() {
-            continue;
+            next = if is_batch_full(draft.commands.len(), draft.bytes) { None } else { queue.try_recv().ok() };
         }
-        let (mut commands, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while let Some(submission) = next {
-            if !submission.reply.is_closed() {
-                bytes += submission.commands.iter().map(Message::encoded_len).sum::<usize>();
-                replies.push((submission.commands.len(), submission.reply));
-                commands.extend(submission.commands);
-            }
-            let is_full = bytes >= BATCH_BYTES || commands.len() >= BATCH_COMMANDS;
-            next = if is_full { None } else { submissions.try_recv().ok() };
-        }
-        let now = group.now();
-        let promise = group.replica().read(|state| planner.plan(state, now, &mut commands));
-        if commands.is_empty() {
-            planner.settle(promise);
-            continue;
-        }
-        batch_size.record(commands.len() as f64);
-        let batch = EncodedBatch(Batch { time: now.0, commands }.encode_to_vec().into());
-        let group = &group;
-        in_flight.push(async move { (promise, commit(group, batch, replies).await) }, bytes);
+        draft
     }
 }
 
-async fn commit(group: &Group, batch: EncodedBatch, replies: Vec<(usize, oneshot::Sender<Sequenced>)>) -> Option<()> {
-    let write = group.while_leader_is(group.id(), COMMIT_TIMEOUT, group.raft.client_write(batch));
-    let applied = write.await?.ok()?;
-    let mut outcomes = applied.data.into_iter();
-    for (count, reply) in replies {
-        let _ = reply.send((applied.log_id, outcomes.by_ref().take(count).collect()));
+/// Gives each waiter its share of an entry's outcomes. The planner's commands come last, and nobody waits for those.
+fn send_outcomes(waiters: Vec<Waiter>, entry: LogId, outcomes: Vec<Outcome>) {
+    let mut outcomes = outcomes.into_iter();
+    for Waiter { command_count, reply } in waiters {
+        let _ = reply.send(Sequenced { entry, outcomes: outcomes.by_ref().take(command_count).collect() });
     }
-    Some(())
+}
+
+pub(crate) struct SequencerLoop {
+    pub(crate) own_id: NodeId,
+    pub(crate) sequencer: Sequencer,
+    pub(crate) leadership: Leadership,
+    pub(crate) clock: LogClock,
+    pub(crate) replica: Arc<Replica>,
+    pub(crate) raft: Raft,
+}
+
+impl SequencerLoop {
+    pub(crate) async fn run(self, mut submissions: mpsc::Receiver<Submission>, mut planner: impl Planner) {
+        let batch_size = metrics::histogram!("taskraft_log_entry_commands");
+        let mut in_flight = Window::new(2);
+        loop {
+            let has_room = in_flight.has_room();
+            let first = tokio::select! {
+                biased;
+                // An entry that was applied may have freed slots or queued tasks, so the planner runs again.
+                done = in_flight.next() => {
+                    let Some(Finished { promise, is_applied }) = done else { continue };
+                    planner.settle(promise);
+                    if !is_applied {
+                        continue;
+                    }
+                    if !in_flight.has_room() {
+                        self.sequencer.replan();
+                        continue;
+                    }
+                    submissions.try_recv().ok()
+                }
+                Some(submission) = submissions.recv(), if has_room => Some(submission),
+                () = self.sequencer.0.replan.notified(), if has_room => None,
+            };
+            if !self.leadership.may_stamp() {
+                continue;
+            }
+            let Draft { mut commands, waiters, bytes } = Draft::collect(first, &mut submissions);
+            let now = self.clock.now();
+            let promise = self.replica.read(|state| planner.plan(state, now, &mut commands));
+            if commands.is_empty() {
+                planner.settle(promise);
+                continue;
+            }
+            batch_size.record(commands.len() as f64);
+            let batch = EncodedBatch(Batch { time: now.0, commands }.encode_to_vec().into());
+            in_flight.push(self.commit(batch, waiters, promise), bytes);
+        }
+    }
+
+    async fn commit<P>(&self, batch: EncodedBatch, waiters: Vec<Waiter>, promise: P) -> Finished<P> {
+        let write = self.raft.client_write(batch);
+        let Some(Ok(applied)) = self.leadership.watch().while_leader_is(self.own_id, COMMIT_TIMEOUT, write).await
+        else {
+            return Finished { promise, is_applied: false };
+        };
+        send_outcomes(waiters, applied.log_id, applied.data);
+        Finished { promise, is_applied: true }
+    }
+}
+
+/// An entry that is no longer in flight, with the planner's promise for it.
+struct Finished<P> {
+    promise: P,
+    is_applied: bool,
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use taskraft_core::NodeId;
+use taskraft_core::{ClusterId, NodeId};
 use taskraft_proto::MAX_MESSAGE_BYTES;
 use taskraft_proto::peer::{Greeting, raft_service_server::RaftServiceServer};
 use taskraft_proto::storage::{Applied, Founding, Identity, LogId, Member, Membership, Vote, membership::Voters};
@@ -20,9 +20,10 @@ use taskraft_store::{LogDb, LogWrite, Replica, StoreError};
 use tonic::service::Routes;
 
 use crate::adapter::convert::nodes_in;
+use crate::node::disk::DiskMonitor;
 use crate::peer_service::PeerService;
 use crate::transport::peers::{Peers, Secret};
-use crate::{Group, Observer, PeerAuth, Planner, Supervisor};
+use crate::{Group, Ids, LogClock, Observer, PeerAuth, Planner, Supervisor};
 
 pub struct Settings {
     pub data_dir: PathBuf,
@@ -63,6 +64,8 @@ pub struct Node {
     pub(crate) log: Arc<LogDb>,
     pub(crate) replica: Arc<Replica>,
     pub(crate) peers: Arc<Peers>,
+    pub(crate) clock: LogClock,
+    pub(crate) disk: Arc<DiskMonitor>,
     pub(crate) supervisor: Supervisor,
     service: Arc<PeerService>,
 }
@@ -87,6 +90,8 @@ impl Node {
             Arc::new(PeerService { identity, peers, secret, gate: PeerAuth::default(), group: OnceLock::new() });
         let node = Self {
             peers: Arc::new(Peers::new(secret, settings.tls.clone())),
+            clock: LogClock::default(),
+            disk: Arc::new(DiskMonitor::new(replica.clone(), settings.min_free_bytes)),
             settings,
             log,
             replica,
@@ -173,14 +178,15 @@ impl Node {
             admitted_at: admitted_at.or(turn.map(|_| 0)),
         })?;
         self.check_cluster(&founding).await?;
-        let group = Group::start(self, (NodeId(node_id), founding.cluster_id), observer, planner).await?;
-        self.service.group.get_or_init(|| group.clone());
-        self.service.gate.open(founding.cluster_id, NodeId(node_id), self.peers.secret);
-        tracing::info!(node = %group.id(), cluster = %format_args!("{:016x}", founding.cluster_id), "started");
+        let ids = Ids { node: NodeId(node_id), cluster: ClusterId(founding.cluster_id) };
+        let group = Group::start(self, ids, observer, planner).await?;
+        self.service.group.get_or_init(|| group.handlers().clone());
+        self.service.gate.open(ids.cluster, ids.node, self.peers.secret);
+        tracing::info!(node = %ids.node, cluster = %ids.cluster, "started");
 
         // All founding members hold the same list, so any may write the first entry. They go in turn, so that
         // the cluster forms even if the founder never returns. Raft refuses this once there is a log or a vote.
-        let (raft, nodes) = (group.raft.clone(), nodes_in(&founding.members));
+        let (raft, nodes) = (group.handlers().raft.clone(), nodes_in(&founding.members));
         if let Some(turn) = turn {
             group.supervisor().spawn_once(async move {
                 tokio::time::sleep(Duration::from_secs(2 * turn as u64)).await;

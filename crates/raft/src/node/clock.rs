@@ -1,6 +1,8 @@
 //! Log time. It advances by the monotonic clock, and jumps forward only to a wall time that a majority has
 //! reached, so that one wrong clock neither expires everything nor turns time back.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
@@ -12,9 +14,13 @@ pub fn wall_time() -> LogTime {
 }
 
 /// This node's estimate of log time.
+#[derive(Clone, Default)]
+pub struct LogClock(Arc<Inner>);
+
 #[derive(Default)]
-pub(crate) struct LogClock {
+struct Inner {
     reading: Mutex<Option<Reading>>,
+    is_synchronized: AtomicBool,
 }
 
 /// A time, and when it was true.
@@ -35,16 +41,27 @@ impl Reading {
 }
 
 impl LogClock {
-    pub(crate) fn now(&self) -> LogTime {
-        self.reading.lock().map(Reading::now).unwrap_or_default()
+    pub fn now(&self) -> LogTime {
+        self.0.reading.lock().map(Reading::now).unwrap_or_default()
     }
 
-    /// Moves forward to a stamp from the log, or to the majority's wall time.
+    /// Moves the clock forward to `time`, if it is behind that.
     pub(crate) fn observe(&self, time: LogTime) {
-        let mut reading = self.reading.lock();
+        let mut reading = self.0.reading.lock();
         if reading.is_none_or(|reading| reading.now() < time) {
             *reading = Some(Reading::new(time));
         }
+    }
+
+    /// Observes a wall time that a majority of the voters has reached.
+    pub(crate) fn synchronize(&self, majority_time: LogTime) {
+        self.observe(majority_time);
+        self.0.is_synchronized.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether this node has read a majority's wall clocks since it started.
+    pub(crate) fn is_synchronized(&self) -> bool {
+        self.0.is_synchronized.load(Ordering::Relaxed)
     }
 }
 

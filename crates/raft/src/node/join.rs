@@ -34,7 +34,7 @@ impl Node {
     pub async fn removed(&self, group: &Group) -> Result<(), StartError> {
         let mut complain_at = Instant::now();
         loop {
-            if !group.is_ready() || self.identity().admitted_at.is_none() {
+            if !group.readiness().is_ready() || self.identity().admitted_at.is_none() {
                 let (identity, greetings) = (self.identity(), self.greet_cluster(group).await);
                 if greetings.iter().any(|greeting| shows_removal(&identity, greeting)) {
                     return Ok(self.replica.dir().mark_removed(identity.node_id)?);
@@ -56,12 +56,13 @@ impl Node {
 
     /// Whoever of this cluster is at any address that the node knows, itself included.
     async fn greet_cluster(&self, group: &Group) -> Vec<Greeting> {
-        let members = group.members().into_iter().map(|member| member.address);
+        let members = group.members().list().into_iter().map(|member| member.address);
         let mut addresses: BTreeSet<_> = members.chain(self.settings.peers.iter().cloned()).collect();
         addresses.remove(&self.settings.advertise);
         let greetings = join_all(addresses.iter().map(|address| self.peers.greet(address))).await.into_iter().flatten();
-        let is_ours = |greeting: &Greeting| founding_of(greeting).is_some_and(|of| of.cluster_id == group.cluster);
-        greetings.filter(is_ours).chain([group.own_greeting()]).collect()
+        let is_ours =
+            |greeting: &Greeting| founding_of(greeting).is_some_and(|of| of.cluster_id == group.ids().cluster.0);
+        greetings.filter(is_ours).chain([group.handlers().own_status.greeting()]).collect()
     }
 
     /// `None` if there is nothing to ask, or nobody.
@@ -71,8 +72,7 @@ impl Node {
         identity: &Identity,
         greetings: &[Greeting],
     ) -> Result<Option<u64>, Status> {
-        let is_voter =
-            identity.admitted_at.is_some() && group.membership().voter_ids().any(|id| id == identity.node_id);
+        let is_voter = identity.admitted_at.is_some() && group.members().this_node_votes();
         let best_informed = greetings.iter().max_by_key(|greeting| (greeting.leader.is_some(), greeting.ready));
         let Some(leader) = best_informed.and_then(|greeting| greeting.leader.as_ref()).filter(|_| !is_voter) else {
             return Ok(None);
@@ -80,10 +80,10 @@ impl Node {
         let join = Join {
             member: Some(Member { id: identity.node_id, address: self.settings.advertise.clone() }),
             was_admitted: identity.admitted_at.is_some(),
-            is_caught_up: group.staleness().is_some_and(|behind| behind < Duration::from_secs(1)),
+            is_caught_up: group.barrier().staleness().is_some_and(|behind| behind < Duration::from_secs(1)),
         };
         let mut client =
-            raft_client(self.peers.channel(group.cluster, NodeId(leader.id), &leader.address, Lane::Control)?);
+            raft_client(self.peers.channel(group.ids().cluster, NodeId(leader.id), &leader.address, Lane::Control)?);
         let asked =
             tokio::time::timeout(ASK_TIMEOUT, client.change(ChangeRequest { kind: Some(Kind::Join(join)) })).await;
         asked.ok().transpose().map(|response| response.map(|response| response.get_ref().index))

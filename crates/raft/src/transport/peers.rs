@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use taskraft_core::NodeId;
+use taskraft_core::{ClusterId, NodeId};
 use taskraft_proto::MAX_MESSAGE_BYTES;
 use taskraft_proto::peer::{GreetRequest, Greeting, raft_service_client::RaftServiceClient};
 use tokio::sync::watch;
@@ -28,6 +28,7 @@ pub enum Lane {
 }
 
 pub type PeerChannel = InterceptedService<Channel, Addressee>;
+pub(crate) type RaftClient = RaftServiceClient<PeerChannel>;
 
 /// The key that the cluster's secret gives, if it has one. Peers prove that they know it, and never send it.
 #[derive(Clone, Copy, Default)]
@@ -58,8 +59,8 @@ fn is_same(a: &[u8], b: &[u8]) -> bool {
 pub struct Addressee(AsciiMetadataValue);
 
 impl Addressee {
-    fn new(cluster: u64, node: NodeId, secret: Secret) -> Self {
-        let name = format!("{cluster:016x}/{node}");
+    fn new(cluster: ClusterId, node: NodeId, secret: Secret) -> Self {
+        let name = format!("{cluster}/{node}");
         Self(format!("{name}{}", secret.prove(&name)).parse().expect("hexadecimal digits are a valid header"))
     }
 }
@@ -76,7 +77,7 @@ impl Interceptor for Addressee {
 pub struct PeerAuth(Arc<OnceLock<Addressee>>);
 
 impl PeerAuth {
-    pub(crate) fn open(&self, cluster: u64, node: NodeId, secret: Secret) {
+    pub(crate) fn open(&self, cluster: ClusterId, node: NodeId, secret: Secret) {
         self.0.get_or_init(|| Addressee::new(cluster, node, secret));
     }
 
@@ -142,13 +143,22 @@ impl Peers {
         Ok(channel)
     }
 
-    pub(crate) fn channel(&self, cluster: u64, node: NodeId, address: &str, lane: Lane) -> Result<PeerChannel, Status> {
+    pub(crate) fn channel(
+        &self,
+        cluster: ClusterId,
+        node: NodeId,
+        address: &str,
+        lane: Lane,
+    ) -> Result<PeerChannel, Status> {
         Ok(InterceptedService::new(self.connection(address, lane)?, Addressee::new(cluster, node, self.secret)))
     }
 
     /// `None` unless it is that node that answers.
-    pub(crate) async fn greet_member(&self, id: u64, address: &str) -> Option<Greeting> {
-        self.greet(address).await.ok().filter(|greeting| greeting.identity.as_ref().is_some_and(|is| is.node_id == id))
+    pub(crate) async fn greet_member(&self, id: NodeId, address: &str) -> Option<Greeting> {
+        self.greet(address)
+            .await
+            .ok()
+            .filter(|greeting| greeting.identity.as_ref().is_some_and(|is| is.node_id == id.0))
     }
 
     /// Asks whoever is at `address` who it is. An error says why it gave no answer that can be believed.
@@ -170,6 +180,6 @@ impl Peers {
     }
 }
 
-pub(crate) fn raft_client(channel: PeerChannel) -> RaftServiceClient<PeerChannel> {
+pub(crate) fn raft_client(channel: PeerChannel) -> RaftClient {
     RaftServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }

@@ -1,0 +1,119 @@
+//! Who leads the group, as far as this node knows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::Instant;
+use openraft::async_runtime::WatchReceiver;
+use taskraft_core::NodeId;
+use tokio::sync::watch;
+
+use crate::adapter::types::{Raft, ServerMetricsWatch};
+use crate::node::clock::LogClock;
+
+/// The current leader. Unlike openraft's metrics, it wakes those who wait on it only when the leader changes.
+#[derive(Clone)]
+pub(crate) struct LeaderWatch {
+    own_id: NodeId,
+    leader: watch::Sender<Option<NodeId>>,
+}
+
+impl LeaderWatch {
+    pub(crate) fn new(own_id: NodeId) -> Self {
+        Self { own_id, leader: watch::Sender::new(None) }
+    }
+
+    pub(crate) fn current(&self) -> Option<NodeId> {
+        *self.leader.borrow()
+    }
+
+    pub(crate) fn is_this_node(&self) -> bool {
+        self.current() == Some(self.own_id)
+    }
+
+    /// Waits until a leader is known.
+    pub(crate) async fn wait(&self) -> NodeId {
+        let mut leader = self.leader.subscribe();
+        // The sender lives as long as `self`, so the wait ends only with a leader.
+        leader.wait_for(Option::is_some).await.ok().and_then(|leader| *leader).unwrap_or(self.own_id)
+    }
+
+    /// Runs `work`, and gives it up with `None` when `node` no longer leads or `timeout` has passed.
+    pub(crate) async fn while_leader_is<T>(
+        &self,
+        node: NodeId,
+        timeout: Duration,
+        work: impl Future<Output = T>,
+    ) -> Option<T> {
+        let mut leader = self.leader.subscribe();
+        tokio::select! {
+            biased;
+            done = tokio::time::timeout(timeout, work) => done.ok(),
+            _ = leader.wait_for(|leader| *leader != Some(node)) => None,
+        }
+    }
+
+    /// Sleeps after a failed call to `leader`, and wakes early if that node stops leading.
+    pub(crate) async fn back_off(&self, leader: NodeId, pause: Duration) {
+        self.while_leader_is(leader, pause, std::future::pending::<()>()).await;
+    }
+
+    /// The loop that copies the leader from openraft's metrics.
+    pub(crate) async fn run(self, mut server_metrics: ServerMetricsWatch) {
+        loop {
+            let leader = server_metrics.borrow_watched().current_leader.map(NodeId);
+            self.set(leader);
+            if server_metrics.changed().await.is_err() {
+                // Raft has stopped. `Group::failed` reports why, which says more than the end of this loop would.
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    pub(super) fn set(&self, leader: Option<NodeId>) {
+        let has_changed = self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader);
+        if has_changed && let Some(leader) = leader {
+            tracing::info!(%leader, this_node = leader == self.own_id, "the cluster has a leader");
+        }
+    }
+}
+
+/// Tells who leads, and whether this node may act as the leader.
+#[derive(Clone)]
+pub struct Leadership(Arc<Inner>);
+
+struct Inner {
+    leader: LeaderWatch,
+    clock: LogClock,
+    raft: Raft,
+}
+
+impl Leadership {
+    pub(crate) fn new(leader: LeaderWatch, clock: LogClock, raft: Raft) -> Self {
+        Self(Arc::new(Inner { leader, clock, raft }))
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        self.0.leader.current()
+    }
+
+    /// The term in which this node leads, if it may stamp entries and a quorum has answered it lately.
+    pub fn leading_term(&self) -> Option<u64> {
+        let Inner { leader, raft, .. } = &*self.0;
+        let metrics = raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let lease = Duration::from_millis(raft.config().election_timeout_max);
+        let is_only_voter = metrics.membership_config.voter_ids().eq([leader.own_id.0]);
+        let has_quorum = is_only_voter || metrics.last_quorum_acked.is_some_and(|acked| acked.elapsed() < lease);
+        (has_quorum && self.may_stamp()).then_some(metrics.current_term)
+    }
+
+    /// A leader stamps no entry before it has read a majority's clocks, since its log time may be far behind.
+    pub(crate) fn may_stamp(&self) -> bool {
+        self.0.leader.is_this_node() && self.0.clock.is_synchronized()
+    }
+
+    pub(crate) fn watch(&self) -> &LeaderWatch {
+        &self.0.leader
+    }
+}

@@ -1,0 +1,62 @@
+//! Watches the free space under the data directory.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use taskraft_store::Replica;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Space {
+    Enough,
+    Short,
+}
+
+impl Space {
+    /// A short disk must regain an eighth more than the minimum. Without that margin, a disk near the minimum would
+    /// alternate between the two states.
+    fn next(self, free_bytes: u64, min_free_bytes: u64) -> Self {
+        let margin = match self {
+            Self::Enough => 0,
+            Self::Short => min_free_bytes / 8,
+        };
+        if free_bytes < min_free_bytes.saturating_add(margin) { Self::Short } else { Self::Enough }
+    }
+}
+
+pub(crate) struct DiskMonitor {
+    replica: Arc<Replica>,
+    min_free_bytes: u64,
+    free_bytes: AtomicU64,
+    is_short: AtomicBool,
+}
+
+impl DiskMonitor {
+    pub(crate) fn new(replica: Arc<Replica>, min_free_bytes: u64) -> Self {
+        Self { replica, min_free_bytes, free_bytes: AtomicU64::new(0), is_short: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn free_bytes(&self) -> u64 {
+        self.free_bytes.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn is_short(&self) -> bool {
+        self.is_short.load(Ordering::Relaxed)
+    }
+
+    /// If the disk cannot be measured, the last measurement stands.
+    pub(crate) fn measure(&self) {
+        let Ok(free_bytes) = self.replica.dir().free_bytes() else { return };
+        let min_free_bytes = self.min_free_bytes;
+        let before = if self.is_short() { Space::Short } else { Space::Enough };
+        let after = before.next(free_bytes, min_free_bytes);
+        match (before, after) {
+            (Space::Enough, Space::Short) => {
+                tracing::warn!(free_bytes, min_free_bytes, "the disk is nearly full, so new tasks are refused");
+            }
+            (Space::Short, Space::Enough) => tracing::info!(free_bytes, "the disk has room again"),
+            _ => {}
+        }
+        self.free_bytes.store(free_bytes, Ordering::Relaxed);
+        self.is_short.store(after == Space::Short, Ordering::Relaxed);
+    }
+}
