@@ -22,6 +22,8 @@ pub struct Node {
     pub peer: String,
     pub ops: String,
     pub data_dir: PathBuf,
+    /// The `taskraft` binary that the node runs from its next start.
+    pub binary: PathBuf,
     pub process: Option<Process>,
     pub variables: Vec<(&'static str, String)>,
     /// As an administrator.
@@ -53,7 +55,7 @@ impl Node {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(binary("taskraft"));
+        let mut command = Command::new(&self.binary);
         command.arg("serve").arg("--data-dir").arg(&self.data_dir).args(&self.arguments).envs(self.variables.clone());
         command.env("TASKRAFT_FAULTS", self.faults_file());
         command
@@ -138,7 +140,8 @@ impl Cluster {
             ]);
             let (url, data_dir) = (format!("http://{mcp}/mcp"), dir.path().join(format!("node{index}")));
             let (variables, dialer) = Default::default();
-            Node { url, grpc, peer, ops, data_dir, variables, dialer, process: None, proxy: None, arguments }
+            let binary = binary("taskraft");
+            Node { url, grpc, peer, ops, data_dir, binary, variables, dialer, process: None, proxy: None, arguments }
         };
         Self { nodes: (0..size).map(node).collect(), ports, variables: Vec::new(), links: HashMap::new(), dir }
     }
@@ -258,31 +261,6 @@ impl Cluster {
         Process::start(command, &self.dir().join(format!("{name}-{:08x}.log", rand::random::<u32>())))
     }
 
-    /// Runs `taskraft` with these arguments.
-    pub fn taskraft(&self, arguments: &[&str]) -> Process {
-        let mut command = Command::new(binary("taskraft"));
-        self.run(command.args(arguments).env("TASKRAFT_CLUSTER", self.grpc_addresses()).envs(self.variables.clone()))
-    }
-
-    /// Runs `taskraft`, which must succeed, and returns what it printed.
-    pub async fn succeeds(&self, arguments: &[&str]) -> String {
-        let mut process = self.taskraft(arguments);
-        assert!(process.exited().await.success(), "{arguments:?}");
-        process.output()
-    }
-
-    /// Runs `taskraft`, which must exit with 1, and returns what it printed.
-    pub async fn fails(&self, arguments: &[&str]) -> String {
-        let mut process = self.taskraft(arguments);
-        assert_eq!(process.exited().await.code(), Some(1), "{arguments:?}");
-        process.output()
-    }
-
-    pub async fn json(&self, arguments: &[&str]) -> serde_json::Value {
-        let output = self.succeeds(&[arguments, &["--json"]].concat()).await;
-        serde_json::from_str(output.lines().next().unwrap()).unwrap()
-    }
-
     /// Waits until a worker process is attached.
     pub async fn attached(&self, mut worker: Process) -> Process {
         let suffix = format!("/{}", worker.child.id());
@@ -300,7 +278,12 @@ impl Cluster {
 
     /// Starts a worker with the tools of `src/bin/fixture-worker`, which dials `nodes`.
     pub fn spawn_worker(&self, nodes: &str, variables: &[(&str, &str)]) -> Process {
-        let mut command = Command::new(binary("fixture-worker"));
+        self.spawn_worker_from(&binary("fixture-worker"), nodes, variables)
+    }
+
+    /// Like [`Self::spawn_worker`], with another build of the fixture worker.
+    pub fn spawn_worker_from(&self, binary: &Path, nodes: &str, variables: &[(&str, &str)]) -> Process {
+        let mut command = Command::new(binary);
         self.run(command.arg(nodes).env("JOURNAL", self.dir().join("journal")).envs(variables.iter().copied()))
     }
 

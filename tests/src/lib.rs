@@ -3,6 +3,7 @@
 //! It panics on anything unexpected, as a test should.
 
 mod certificates;
+mod cli;
 mod client;
 mod cluster;
 mod injection;
@@ -15,6 +16,7 @@ mod tenancy;
 use std::time::{Duration, Instant};
 
 pub use certificates::Authority;
+pub use cli::Cli;
 pub use client::{Client, Stream};
 pub use cluster::{Cluster, Node};
 pub use load::{assert_each_completed_once, under_light_load, under_load};
