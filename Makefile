@@ -1,5 +1,5 @@
 # Every target installs what it is missing first.
-.PHONY: setup build run demo test lint lint-rust lint-rest interop faults dashboard-test helm-test install-test fuzz bench
+.PHONY: setup build run demo test lint lint-rust lint-rest interop faults upgrade-test dashboard-test helm-test install-test fuzz bench
 
 # Tests mostly wait for clocks, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
@@ -45,6 +45,11 @@ interop: setup
 faults: setup
 	$(BUILD_FOR_TESTS)
 	target/debug/taskraft-faults $(FAULTS)
+
+upgrade-test: setup
+	$(BUILD_FOR_TESTS)
+	RELEASED_HOME=$$(tests/upgrade/build-released) && export RELEASED_HOME && \
+	  cargo test --locked --workspace --test upgrade -- --nocapture
 
 dashboard-test: setup
 	$(BUILD_FOR_TESTS)
