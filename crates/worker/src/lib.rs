@@ -31,25 +31,14 @@
 
 #![warn(missing_docs)]
 
-mod attempt;
-mod catalog;
-mod connection;
-mod context;
-mod direct;
-mod error;
-mod handler;
-mod input;
-mod items;
-mod link;
-mod output;
-mod tool;
-mod worker;
+mod api;
+mod runtime;
 
-pub use catalog::{Catalog, Item};
-pub use context::Context;
-pub use error::{Error, RunError};
-pub use input::{Answer, Question};
-pub use items::{Prompt, Resource};
-pub use output::{IntoOutput, Json, Output};
-pub use tool::{Mode, NoArguments, Tool};
-pub use worker::Worker;
+pub use api::catalog::{Catalog, Item};
+pub use api::context::Context;
+pub use api::error::{Error, RunError};
+pub use api::input::{Answer, Question};
+pub use api::items::{Prompt, Resource};
+pub use api::output::{IntoOutput, Json, Output};
+pub use api::tool::{Mode, NoArguments, Tool};
+pub use api::worker::Worker;

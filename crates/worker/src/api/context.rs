@@ -10,7 +10,7 @@ use taskraft_proto::worker::{self, Call, Failure, Progress};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::Cause;
+use crate::api::error::Cause;
 use crate::{Answer, Error, Question};
 
 /// A handler's view of its request, and its way to the cluster. Clones share one request.

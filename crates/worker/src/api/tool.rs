@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use taskraft_proto::worker::{listing::Kind, tool_options};
 
-use crate::handler::{Handler, boxed};
-use crate::output::derive_schema;
+use crate::api::output::derive_schema;
+use crate::runtime::handler::{Handler, boxed};
 use crate::{Context, Error, IntoOutput, Item, Output};
 
 /// A tool, with its handler and its options. Options left unset take the cluster's settings.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use taskraft_proto::worker::listing::Kind;
 
-use crate::handler::boxed;
+use crate::runtime::handler::boxed;
 use crate::{Context, Error, Item, Output};
 
 /// A prompt.

@@ -8,10 +8,11 @@ use taskraft_proto::worker::{
 };
 use tokio::time::Instant;
 
-use crate::context::Start;
-use crate::error::Cause;
-use crate::link::Link;
-use crate::{Context, Output, handler};
+use crate::api::context::Start;
+use crate::api::error::Cause;
+use crate::runtime::handler;
+use crate::runtime::link::Link;
+use crate::{Context, Output};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 

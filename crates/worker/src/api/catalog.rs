@@ -8,7 +8,7 @@ use taskraft_proto::worker::{Listing, ToolOptions, listing::Kind};
 use tokio::sync::watch;
 
 use crate::Error;
-use crate::handler::Handler;
+use crate::runtime::handler::Handler;
 
 /// A [`crate::Tool`], [`crate::Prompt`] or [`crate::Resource`].
 #[derive(Clone)]

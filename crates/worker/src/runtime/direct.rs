@@ -9,11 +9,12 @@ use taskraft_proto::worker::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::attempt::check_size;
-use crate::context::Start;
-use crate::error::Cause;
-use crate::link::{Link, Stream};
-use crate::{Context, Output, handler};
+use crate::api::context::Start;
+use crate::api::error::Cause;
+use crate::runtime::attempt::check_size;
+use crate::runtime::handler;
+use crate::runtime::link::{Link, Stream};
+use crate::{Context, Output};
 
 pub(crate) async fn run(link: Arc<Link>, stream: Stream, call: DirectCall, stop: CancellationToken) {
     let call_id = call.call_id;

@@ -16,9 +16,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 
-use crate::catalog::Offered;
-use crate::link::{Link, Standing, Stream};
-use crate::{RunError, attempt, direct};
+use crate::RunError;
+use crate::api::catalog::Offered;
+use crate::runtime::link::{Link, Standing, Stream};
+use crate::runtime::{attempt, direct};
 
 const RENEW_INTERVAL: Duration = Duration::from_millis(500);
 /// Without a renewal for this long, the node is of no use, whatever its stream says.

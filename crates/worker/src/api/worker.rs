@@ -8,8 +8,9 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::link::Link;
-use crate::{Catalog, Item, RunError, connection};
+use crate::runtime::connection;
+use crate::runtime::link::Link;
+use crate::{Catalog, Item, RunError};
 
 /// For each of the last steps of a drain, which need the cluster.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);

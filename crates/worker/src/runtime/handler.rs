@@ -8,7 +8,7 @@ use taskraft_proto::codes;
 use taskraft_proto::worker::Failure;
 use tokio::runtime::Handle;
 
-use crate::error::Cause;
+use crate::api::error::Cause;
 use crate::{Context, Error, Output};
 
 pub(crate) type Handler = Arc<dyn Fn(Context) -> BoxFuture<'static, Result<Output, Error>> + Send + Sync>;
