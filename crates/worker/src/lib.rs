@@ -32,13 +32,10 @@
 #![warn(missing_docs)]
 
 mod api;
+mod protocol;
 mod runtime;
 
-pub use api::catalog::{Catalog, Item};
-pub use api::context::Context;
-pub use api::error::{Error, RunError};
-pub use api::input::{Answer, Question};
-pub use api::items::{Prompt, Resource};
-pub use api::output::{IntoOutput, Json, Output};
-pub use api::tool::{Mode, NoArguments, Tool};
-pub use api::worker::Worker;
+pub use api::{
+    Answer, Catalog, Context, Error, IntoOutput, Item, Json, Mode, NoArguments, Output, Prompt, Question, Resource,
+    RunError, Tool, Worker,
+};

@@ -1,27 +1,25 @@
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use taskraft_proto::worker::{Listing, ToolOptions, listing::Kind};
-use tokio::sync::watch;
 
-use crate::Error;
-use crate::runtime::handler::Handler;
+use super::error::Error;
+use crate::runtime::{Entry, Handler, Registry};
 
 /// A [`crate::Tool`], [`crate::Prompt`] or [`crate::Resource`].
 #[derive(Clone)]
 pub struct Item {
-    pub(crate) kind: Kind,
-    pub(crate) name: String,
+    kind: Kind,
+    name: String,
     definition: BTreeMap<String, Box<RawValue>>,
-    pub(crate) options: ToolOptions,
+    pub(super) options: ToolOptions,
     provider: String,
-    pub(crate) handler: Handler,
-    pub(crate) prepare: Option<Handler>,
-    pub(crate) complete: Option<Handler>,
-    pub(crate) stop_grace: Duration,
+    handler: Handler,
+    pub(super) prepare: Option<Handler>,
+    complete: Option<Handler>,
+    pub(super) stop_grace: Duration,
 }
 
 fn name_member(kind: Kind) -> &'static str {
@@ -33,7 +31,7 @@ fn name_member(kind: Kind) -> &'static str {
 }
 
 impl Item {
-    pub(crate) fn new(kind: Kind, name: &str, handler: Handler) -> Self {
+    pub(super) fn new(kind: Kind, name: &str, handler: Handler) -> Self {
         let (definition, options, provider) = Default::default();
         let stop_grace = Duration::from_secs(1);
         let mut item = Self {
@@ -51,7 +49,7 @@ impl Item {
         item
     }
 
-    pub(crate) fn from_definition(
+    pub(super) fn from_definition(
         kind: Kind,
         definition: &(impl Serialize + ?Sized),
         handler: Handler,
@@ -67,11 +65,11 @@ impl Item {
         Ok(Self { definition, ..Self::new(kind, &name, handler) })
     }
 
-    pub(crate) fn with_completion(self, complete: Handler) -> Self {
+    pub(super) fn with_completion(self, complete: Handler) -> Self {
         Self { complete: Some(complete), ..self }
     }
 
-    pub(crate) fn set(&mut self, key: &str, value: impl Serialize) {
+    pub(super) fn set(&mut self, key: &str, value: impl Serialize) {
         self.definition.extend(to_raw_value(&value).ok().map(|value| (key.to_owned(), value)));
     }
 
@@ -81,54 +79,36 @@ impl Item {
         Self { provider: provider.into(), ..self }
     }
 
-    pub(crate) fn listing(&self) -> Listing {
-        Listing {
+    fn into_entry(self) -> Entry {
+        let listing = Listing {
             kind: self.kind.into(),
-            name: self.name.clone(),
+            name: self.name,
             definition: serde_json::to_vec(&self.definition).unwrap_or_default().into(),
-            options: Some(self.options.clone()),
-            provider: self.provider.clone(),
+            options: Some(self.options),
+            provider: self.provider,
+        };
+        Entry {
+            listing,
+            main: self.handler,
+            prepare: self.prepare,
+            complete: self.complete,
+            stop_grace: self.stop_grace,
         }
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Offered {
-    pub(crate) revision: u64,
-    pub(crate) is_draining: bool,
-    pub(crate) items: BTreeMap<(Kind, String), Arc<Item>>,
-}
-
 /// What a worker offers. Clones share it, and it may change while the worker runs.
 #[derive(Clone, Default)]
-pub struct Catalog(pub(crate) watch::Sender<Offered>);
-
-fn keyed(item: Item) -> ((Kind, String), Arc<Item>) {
-    ((item.kind, item.name.clone()), Arc::new(item))
-}
+pub struct Catalog(pub(super) Registry);
 
 impl Catalog {
     /// Offers an item, in place of any of its kind with the same name.
     pub fn add(&self, item: impl Into<Item>) {
-        self.change(|offered| offered.items.extend([keyed(item.into())]));
+        self.0.insert(item.into().into_entry());
     }
 
     /// Offers these items and no others. Running handlers are not disturbed.
     pub fn replace(&self, items: impl IntoIterator<Item = Item>) {
-        self.change(|offered| offered.items = items.into_iter().map(keyed).collect());
-    }
-
-    pub(crate) fn change(&self, change: impl FnOnce(&mut Offered)) -> u64 {
-        let mut revision = 0;
-        self.0.send_modify(|offered| {
-            change(offered);
-            offered.revision += 1;
-            revision = offered.revision;
-        });
-        revision
-    }
-
-    pub(crate) fn get(&self, kind: Kind, name: &str) -> Option<Arc<Item>> {
-        self.0.borrow().items.get(&(kind, name.to_owned())).cloned()
+        self.0.replace_all(items.into_iter().map(Item::into_entry));
     }
 }

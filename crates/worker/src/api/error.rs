@@ -4,14 +4,16 @@ use serde_json::value::RawValue;
 use taskraft_proto::codes;
 use taskraft_proto::worker::Failure;
 
+use crate::protocol::Outcome;
+
 /// Why a handler returned without an output.
 ///
 /// `?` turns any standard error into [`Error::tool`].
 #[derive(Debug)]
-pub struct Error(pub(crate) Cause);
+pub struct Error(pub(super) Cause);
 
 #[derive(Debug)]
-pub(crate) enum Cause {
+pub(super) enum Cause {
     Tool(String),
     Failure(Failure),
     /// The questions are in the context.
@@ -41,6 +43,15 @@ impl Error {
         match self.0 {
             Cause::Failure(failure) => Self(Cause::Failure(Failure { retryable: true, ..failure })),
             _ => self,
+        }
+    }
+
+    pub(super) fn into_outcome(self) -> Outcome {
+        match self.0 {
+            Cause::Tool(message) => Outcome::ToolError(message),
+            Cause::Failure(failure) => Outcome::Failure(failure),
+            Cause::Suspend => Outcome::Suspend,
+            Cause::Stopped => Outcome::Stopped,
         }
     }
 }

@@ -5,11 +5,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use taskraft_proto::worker;
 
-use crate::Error;
+use super::error::Error;
 
 /// Something to ask of the client.
 #[derive(Clone, Debug)]
-pub struct Question(pub(crate) Bytes);
+pub struct Question(Bytes);
 
 impl Question {
     /// Asks the user to fill in a form. `schema` is an object schema with flat properties.
@@ -23,11 +23,15 @@ impl Question {
         let (method, params) = (serde_json::to_string(method)?, serde_json::to_string(params)?);
         Ok(Self(format!(r#"{{"method":{method},"params":{params}}}"#).into()))
     }
+
+    pub(super) fn with_key(self, key: &str) -> worker::Question {
+        worker::Question { key: key.to_owned(), request: self.0 }
+    }
 }
 
 /// What the client answered.
 #[derive(Clone, Debug)]
-pub struct Answer(pub(crate) worker::Answer);
+pub struct Answer(pub(super) worker::Answer);
 
 impl Answer {
     /// The form's content, or `None` if the user declined or dismissed it.

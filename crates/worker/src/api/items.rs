@@ -3,8 +3,11 @@
 use serde::Serialize;
 use taskraft_proto::worker::listing::Kind;
 
-use crate::runtime::handler::boxed;
-use crate::{Context, Error, Item, Output};
+use super::catalog::Item;
+use super::context::Context;
+use super::error::Error;
+use super::handler;
+use super::output::Output;
 
 /// A prompt.
 #[derive(Clone)]
@@ -23,7 +26,7 @@ impl Prompt {
     where
         F: Future<Output = Result<Output, Error>> + Send + 'static,
     {
-        Item::from_definition(Kind::Prompt, definition, boxed(get)).map(Self)
+        Item::from_definition(Kind::Prompt, definition, handler::untyped(get)).map(Self)
     }
 
     /// Completes the prompt's arguments. `complete` returns a `CompleteResult`.
@@ -31,7 +34,7 @@ impl Prompt {
     where
         F: Future<Output = Result<Output, Error>> + Send + 'static,
     {
-        Self(self.0.with_completion(boxed(complete)))
+        Self(self.0.with_completion(handler::untyped(complete)))
     }
 }
 
@@ -45,7 +48,7 @@ impl Resource {
     where
         F: Future<Output = Result<Output, Error>> + Send + 'static,
     {
-        Item::from_definition(Kind::Resource, definition, boxed(read)).map(Self)
+        Item::from_definition(Kind::Resource, definition, handler::untyped(read)).map(Self)
     }
 
     /// Completes the template's variables. `complete` returns a `CompleteResult`.
@@ -53,7 +56,7 @@ impl Resource {
     where
         F: Future<Output = Result<Output, Error>> + Send + 'static,
     {
-        Self(self.0.with_completion(boxed(complete)))
+        Self(self.0.with_completion(handler::untyped(complete)))
     }
 }
 

@@ -1,10 +1,20 @@
-//! The public types.
+//! The public types. They describe tools and requests in Rust's terms, and leave the work to [`crate::runtime`].
 
-pub(crate) mod catalog;
-pub(crate) mod context;
-pub(crate) mod error;
-pub(crate) mod input;
-pub(crate) mod items;
-pub(crate) mod output;
-pub(crate) mod tool;
-pub(crate) mod worker;
+mod catalog;
+mod context;
+mod error;
+mod handler;
+mod input;
+mod items;
+mod output;
+mod tool;
+mod worker;
+
+pub use catalog::{Catalog, Item};
+pub use context::Context;
+pub use error::{Error, RunError};
+pub use input::{Answer, Question};
+pub use items::{Prompt, Resource};
+pub use output::{IntoOutput, Json, Output};
+pub use tool::{Mode, NoArguments, Tool};
+pub use worker::Worker;

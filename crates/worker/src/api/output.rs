@@ -5,11 +5,11 @@ use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::Error;
+use super::error::Error;
 
 /// The result of a request, as JSON.
 #[derive(Clone, Debug)]
-pub struct Output(pub(crate) Bytes);
+pub struct Output(pub(super) Bytes);
 
 impl Output {
     /// A tool's result with one block of text.
@@ -27,10 +27,6 @@ impl Output {
     /// A whole result, as MCP defines it for the request. A `RawValue` is passed on as it is written.
     pub fn raw(result: &(impl Serialize + ?Sized)) -> Result<Self, Error> {
         Ok(Self(serde_json::to_vec(result)?.into()))
-    }
-
-    pub(crate) fn tool_error(message: &str) -> Self {
-        Self(json!({"content": [{"type": "text", "text": message}], "isError": true}).to_string().into())
     }
 }
 
@@ -84,7 +80,7 @@ impl IntoOutput for () {
 }
 
 /// Leaves out what only Rust would know: the type's name, and formats such as `uint32`, which clients warn of.
-pub(crate) fn derive_schema<T: JsonSchema>(settings: SchemaSettings) -> Schema {
+pub(super) fn derive_schema<T: JsonSchema>(settings: SchemaSettings) -> Schema {
     let drop_number_format = |schema: &mut Schema| {
         let format = schema.get("format").and_then(Value::as_str).unwrap_or_default();
         if ["int", "uint", "float", "double"].iter().any(|number| format.starts_with(number)) {

@@ -6,9 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use taskraft_proto::worker::{listing::Kind, tool_options};
 
-use crate::api::output::derive_schema;
-use crate::runtime::handler::{Handler, boxed};
-use crate::{Context, Error, IntoOutput, Item, Output};
+use super::catalog::Item;
+use super::context::Context;
+use super::error::Error;
+use super::handler::{typed, untyped};
+use super::output::{IntoOutput, Output, derive_schema};
 
 /// A tool, with its handler and its options. Options left unset take the cluster's settings.
 #[derive(Clone)]
@@ -32,18 +34,6 @@ pub enum Mode {
 #[schemars(description = "")]
 #[non_exhaustive]
 pub struct NoArguments {}
-
-fn typed<A, R, F>(handler: impl Fn(Context, A) -> F + Send + Sync + 'static) -> Handler
-where
-    A: DeserializeOwned,
-    R: IntoOutput,
-    F: Future<Output = Result<R, Error>> + Send + 'static,
-{
-    boxed(move |context| {
-        let running = context.arguments().map(|arguments| handler(context.clone(), arguments));
-        async { running?.await?.into_output() }
-    })
-}
 
 /// Zero would mean the cluster's default.
 fn millis(duration: Duration) -> u64 {
@@ -73,7 +63,7 @@ impl Tool {
     where
         F: Future<Output = Result<Output, Error>> + Send + 'static,
     {
-        Item::from_definition(Kind::Tool, definition, boxed(handler)).map(Self)
+        Item::from_definition(Kind::Tool, definition, untyped(handler)).map(Self)
     }
 
     /// Tells the model what the tool does.

@@ -1,5 +1,6 @@
-//! Runs users' code, on their runtime, so that nothing it does can harm the worker.
+//! Runs one handler on the program's runtime, so that it cannot harm the worker by blocking or panicking.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,45 +9,43 @@ use taskraft_proto::codes;
 use taskraft_proto::worker::Failure;
 use tokio::runtime::Handle;
 
-use crate::api::error::Cause;
-use crate::{Context, Error, Output};
+use super::invocation::Invocation;
+use crate::protocol::Outcome;
 
-pub(crate) type Handler = Arc<dyn Fn(Context) -> BoxFuture<'static, Result<Output, Error>> + Send + Sync>;
+/// A function of the program's that serves requests.
+pub(crate) type Handler = Arc<dyn Fn(Arc<Invocation>) -> BoxFuture<'static, Outcome> + Send + Sync>;
 
-pub(crate) fn boxed<F>(handler: impl Fn(Context) -> F + Send + Sync + 'static) -> Handler
-where
-    F: Future<Output = Result<Output, Error>> + Send + 'static,
-{
-    Arc::new(move |context| Box::pin(handler(context)))
-}
-
-/// Returns once the handler has really stopped. Whatever it returns after it was told to stop is dropped.
-pub(crate) async fn run(
+/// Returns only when the handler is no longer running, because its slot is freed after that.
+///
+/// A handler that is told to stop has `stop_grace` to return, and is then dropped. What it returns is ignored.
+pub(super) async fn run(
     runtime: &Handle,
     handler: Handler,
-    context: Context,
+    invocation: Arc<Invocation>,
     stop_grace: Duration,
-) -> Result<Output, Cause> {
-    let running = runtime.spawn(async move {
-        let overdue = async {
-            context.cancelled().await;
+) -> Outcome {
+    let task = runtime.spawn(async move {
+        if invocation.is_stopped() {
+            return Outcome::Stopped;
+        }
+        let grace_over = async {
+            invocation.wait_for_stop().await;
             tokio::time::sleep(stop_grace).await;
         };
-        if context.is_cancelled() {
-            return Err(Cause::Stopped);
-        }
         tokio::select! {
             biased;
-            returned = handler(context.clone()) => {
-                if context.is_cancelled() { Err(Cause::Stopped) } else { returned.map_err(|error| error.0) }
-            }
-            () = overdue => Err(Cause::Stopped),
+            outcome = handler(invocation.clone()) => if invocation.is_stopped() { Outcome::Stopped } else { outcome },
+            () = grace_over => Outcome::Stopped,
         }
     });
-    running.await.unwrap_or_else(|error| {
-        let Ok(panic) = error.try_into_panic() else { return Err(Cause::Stopped) };
-        let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-        let message = format!("The handler panicked: {}", message.unwrap_or("no message"));
-        Err(Cause::Failure(Failure::new(codes::INTERNAL_ERROR, message)))
+    task.await.unwrap_or_else(|error| match error.try_into_panic() {
+        Ok(panic) => Outcome::Failure(panic_failure(&*panic)),
+        // The program's runtime is shutting down.
+        Err(_) => Outcome::Stopped,
     })
+}
+
+fn panic_failure(panic: &(dyn Any + Send)) -> Failure {
+    let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+    Failure::new(codes::INTERNAL_ERROR, format!("The handler panicked: {}", message.unwrap_or("no message")))
 }

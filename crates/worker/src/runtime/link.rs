@@ -1,85 +1,143 @@
-//! What outlives any one connection: the attempts that this worker holds.
+//! Keeps the worker connected to some node: chooses the node, and paces the retries.
 
-use std::collections::HashMap;
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use taskraft_proto::worker::{Attached, AttemptId, Listing, Offer, WorkerMessage, Write, worker_message::Kind};
-use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use taskraft_proto::dial::Dialer;
+use taskraft_proto::worker::{Hello, worker_message};
+use tokio::time::{Instant, sleep_until};
+use tonic::{Code, Status};
 
-use crate::{Catalog, Context};
+use super::connection::Connection;
+use crate::protocol::{Event, Reconnect};
 
-/// Who the worker is, and in which cluster. That is zero until one has confirmed an attach.
-#[derive(Clone, Copy)]
-pub(crate) struct Standing {
-    pub(crate) worker_id: u64,
-    pub(crate) cluster_id: u64,
+const RETRY_DELAY: Duration = Duration::from_millis(10);
+/// The delay once every node has failed. It is random, so that the workers do not all return at the same moment.
+const OUTAGE_DELAY_MS: std::ops::Range<u64> = 50..250;
+/// While the worker cannot attach, it logs a warning this often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How to reach a cluster.
+pub(crate) struct Cluster {
+    /// The nodes' gRPC addresses. There must be at least one.
+    pub(crate) nodes: Vec<String>,
+    pub(crate) dialer: Dialer,
 }
 
-impl Default for Standing {
-    fn default() -> Self {
-        Self { worker_id: rand::random_range(1..=u64::MAX), cluster_id: 0 }
-    }
-}
-
-pub(crate) struct Link {
-    pub(crate) standing: Mutex<Standing>,
-    pub(crate) epoch: std::sync::atomic::AtomicU64,
-    pub(crate) name: String,
-    pub(crate) slots: u32,
-    pub(crate) catalog: Catalog,
-    /// Where handlers run.
-    pub(crate) runtime: Handle,
-    /// From its assignment until its last write is acknowledged. The cluster relies on that.
-    pub(crate) held: Mutex<HashMap<AttemptId, Context>>,
-    pub(crate) stream: watch::Sender<Option<Stream>>,
-    pub(crate) accepted_revision: watch::Sender<u64>,
-    /// The last offer sent, and the listings of the last that the cluster took.
-    pub(crate) offers: Mutex<(Offer, Option<Vec<Listing>>)>,
-    /// Attempts and direct calls.
-    pub(crate) work: TaskTracker,
-    /// Stops all work, when a drain has run out of time.
-    pub(crate) abandon: CancellationToken,
-}
-
-/// The sending side of one attached stream.
-#[derive(Clone)]
-pub(crate) struct Stream {
-    pub(crate) messages: mpsc::Sender<WorkerMessage>,
-    pub(crate) limits: Attached,
-    pub(crate) ended: CancellationToken,
-}
-
-impl Stream {
-    /// Whether it arrived shows only in the node's reply.
-    pub(crate) async fn send(&self, kind: Kind) {
-        self.ended.run_until_cancelled(self.messages.send(WorkerMessage { kind: Some(kind) })).await;
-    }
+pub(super) struct Link {
+    cluster: Cluster,
+    /// The index of the node in use, or of the next one to try.
+    node: usize,
+    connection: Option<Connection>,
+    /// When to report [`Event::ReadyToConnect`].
+    connect_at: Option<Instant>,
+    was_attached: bool,
+    /// How many connections in a row have ended without attaching.
+    failures: usize,
+    /// Why the last connection ended.
+    last_error: String,
+    last_warning: Instant,
 }
 
 impl Link {
-    pub(crate) async fn await_stream(&self) -> Stream {
-        let mut streams = self.stream.subscribe();
-        loop {
-            if let Some(stream) = streams.borrow_and_update().clone().filter(|stream| !stream.ended.is_cancelled()) {
-                return stream;
-            }
-            let _ = streams.changed().await;
+    /// Starts at a random node, which spreads the workers over the cluster.
+    pub(super) fn new(cluster: Cluster) -> Self {
+        Self {
+            node: rand::random_range(0..cluster.nodes.len()),
+            cluster,
+            connection: None,
+            connect_at: Some(Instant::now()),
+            was_attached: false,
+            failures: 0,
+            last_error: String::new(),
+            last_warning: Instant::now(),
         }
     }
 
-    /// Sends `write`, on one stream after another, until it is acknowledged.
-    pub(crate) async fn commit(&self, context: &Context, write: Write) {
-        let mut acknowledged = context.0.acknowledged.subscribe();
-        loop {
-            let stream = self.await_stream().await;
-            stream.send(Kind::Write(write.clone())).await;
-            if stream.ended.run_until_cancelled(acknowledged.wait_for(|count| *count >= write.sequence)).await.is_some()
-            {
-                return;
+    /// Waits for the next event about the stream. It is safe to cancel.
+    pub(super) async fn next_event(&mut self) -> Event {
+        if let Some(connection) = &mut self.connection {
+            return match connection.next_event().await {
+                Ok(event) => {
+                    self.was_attached = true;
+                    event
+                }
+                Err(status) => self.close(&status),
+            };
+        }
+        match self.connect_at {
+            Some(connect_at) => sleep_until(connect_at).await,
+            None => std::future::pending().await,
+        }
+        self.connect_at = None;
+        Event::ReadyToConnect
+    }
+
+    /// Returns an event if the connection failed at once.
+    pub(super) fn connect(&mut self, hello: Hello) -> Option<Event> {
+        match Connection::open(&self.cluster.dialer, &self.cluster.nodes[self.node], hello) {
+            Ok(connection) => {
+                self.connection = Some(connection);
+                None
             }
+            Err(status) => Some(self.close(&status)),
         }
     }
+
+    pub(super) fn send(&mut self, message: worker_message::Kind) {
+        if let Some(connection) = &mut self.connection {
+            connection.send(message);
+        }
+    }
+
+    /// Logs why the last connection ended. The loss of an attached stream is always logged, and a failed retry rarely.
+    pub(super) fn warn_of_loss(&mut self) {
+        if self.was_attached || self.last_warning.elapsed() >= WARNING_INTERVAL {
+            let node = &self.cluster.nodes[self.node];
+            tracing::warn!(node, reason = self.last_error.as_str(), "not attached; trying the next node");
+            self.last_warning = Instant::now();
+        }
+    }
+
+    /// Chooses the node and the time for the next connection.
+    pub(super) fn schedule(&mut self, reconnect: &Reconnect) {
+        let node_count = self.cluster.nodes.len();
+        self.failures = if self.was_attached { 0 } else { self.failures + 1 };
+        self.was_attached = false;
+        let mut delay = retry_delay(self.failures, node_count);
+        match reconnect {
+            Reconnect::NextNode => self.node = (self.node + 1) % node_count,
+            Reconnect::SameNode => {}
+            Reconnect::AfterRefusal { .. } => {
+                self.node = rand::random_range(0..node_count);
+                self.failures = 0;
+                delay = Duration::ZERO;
+            }
+        }
+        self.connect_at = Some(Instant::now() + delay);
+    }
+
+    fn close(&mut self, status: &Status) -> Event {
+        self.connection = None;
+        self.last_error = status.message().to_owned();
+        event_for_end(status)
+    }
+}
+
+pub(super) fn random_worker_id() -> u64 {
+    rand::random_range(1..=u64::MAX)
+}
+
+/// Interprets the status that ended a stream, as `worker.proto` specifies.
+fn event_for_end(status: &Status) -> Event {
+    match status.code() {
+        Code::InvalidArgument | Code::AlreadyExists | Code::Unauthenticated | Code::PermissionDenied => {
+            Event::Refused { reason: status.message().to_owned() }
+        }
+        Code::FailedPrecondition => Event::ClusterChanged { new_worker_id: random_worker_id() },
+        _ => Event::StreamLost,
+    }
+}
+
+fn retry_delay(failures: usize, node_count: usize) -> Duration {
+    if failures < node_count { RETRY_DELAY } else { Duration::from_millis(rand::random_range(OUTAGE_DELAY_MS)) }
 }

@@ -1,0 +1,188 @@
+//! Turns one attempt's reports and outcome into writes, one at a time.
+
+use std::time::Duration;
+
+use taskraft_proto::worker::{AttemptId, Failure, Stopped, Suspend, Write, WriteAck, worker_message, write::End};
+
+use super::effect::{Effect, Effects};
+use super::event::Time;
+use super::handler::{HandlerId, Outcome, Report, Ticket, tool_error_result};
+use super::limits::Limits;
+
+/// Each write is a commit in the cluster's log, so progress alone causes a write no more often than this.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct Attempt {
+    id: AttemptId,
+    handler: HandlerId,
+    limits: Limits,
+    tool_is_retry_safe: bool,
+    /// What the next write will carry. Its `retry_safe` stays set once it has been set.
+    unsent: Report,
+    /// How the handler ended, until the last write takes it.
+    outcome: Option<Outcome>,
+    in_flight: Option<InFlight>,
+    last_sequence: u64,
+    progress_due: Time,
+    /// A stopped attempt makes no more writes, apart from its last.
+    is_stopped: bool,
+    /// The attempt was stopped because the worker is leaving.
+    is_abandoned: bool,
+    is_finished: bool,
+}
+
+/// The write that the node has not yet acknowledged.
+struct InFlight {
+    write: Write,
+    ticket: Option<Ticket>,
+    /// The write was made after the handler ended. A write can also end the task while the handler is still running,
+    /// if it was over a limit.
+    is_last: bool,
+}
+
+impl Attempt {
+    pub(super) fn new(id: AttemptId, handler: HandlerId, limits: Limits) -> Self {
+        Self {
+            id,
+            handler,
+            limits,
+            tool_is_retry_safe: false,
+            unsent: Report::default(),
+            outcome: None,
+            in_flight: None,
+            last_sequence: 0,
+            progress_due: Time::ZERO,
+            is_stopped: false,
+            is_abandoned: false,
+            is_finished: false,
+        }
+    }
+
+    pub(super) fn id(&self) -> &AttemptId {
+        &self.id
+    }
+
+    /// Whether the last write has been acknowledged.
+    pub(super) fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    pub(super) fn on_started(&mut self, tool_is_retry_safe: bool) {
+        self.tool_is_retry_safe = tool_is_retry_safe;
+    }
+
+    pub(super) fn on_report(&mut self, report: Report) {
+        self.unsent.merge(report);
+    }
+
+    pub(super) fn on_ended(&mut self, outcome: Outcome) {
+        self.outcome = Some(outcome);
+    }
+
+    pub(super) fn on_stop(&mut self, task_ended: bool, effects: &mut Effects) {
+        self.is_stopped = true;
+        effects.push(Effect::Stop { handler: self.handler, task_ended });
+    }
+
+    pub(super) fn abandon(&mut self, effects: &mut Effects) {
+        self.is_abandoned = true;
+        self.stop(effects);
+    }
+
+    fn stop(&mut self, effects: &mut Effects) {
+        self.is_stopped = true;
+        effects.push(Effect::Stop { handler: self.handler, task_ended: false });
+    }
+
+    pub(super) fn on_ack(&mut self, ack: &WriteAck, effects: &mut Effects) {
+        // The stop goes first, so that a handler that waits for this write does not take it for saved.
+        if ack.stale {
+            self.stop(effects);
+        }
+        let Some(acknowledged) = self.in_flight.take_if(|in_flight| in_flight.write.sequence <= ack.sequence) else {
+            return;
+        };
+        if let Some(ticket) = acknowledged.ticket {
+            effects.push(Effect::Acknowledged { handler: self.handler, ticket });
+        }
+        self.is_finished = acknowledged.is_last;
+    }
+
+    pub(super) fn send_in_flight(&self, effects: &mut Effects) {
+        if let Some(in_flight) = &self.in_flight {
+            effects.send(worker_message::Kind::Write(in_flight.write.clone()));
+        }
+    }
+
+    /// Makes the next write, if one is due. If progress has to wait, returns the time at which to call this again.
+    pub(super) fn advance(&mut self, now: Time, effects: &mut Effects) -> Option<Time> {
+        if self.in_flight.is_some() {
+            return None;
+        }
+        if let Some(outcome) = self.outcome.take() {
+            let end = self.end_for(outcome);
+            self.write(Some(end), effects);
+            return None;
+        }
+        let is_awaited = self.unsent.ticket.is_some();
+        if self.is_stopped || !(is_awaited || self.unsent.progress.is_some()) {
+            return None;
+        }
+        if !is_awaited && now < self.progress_due {
+            return Some(self.progress_due);
+        }
+        self.progress_due = now + PROGRESS_INTERVAL;
+        self.write(None, effects);
+        None
+    }
+
+    fn end_for(&self, outcome: Outcome) -> End {
+        let is_retry_safe = self.tool_is_retry_safe || self.unsent.retry_safe;
+        match outcome {
+            Outcome::Result(result) => End::Result(result),
+            Outcome::ToolError(message) => End::Result(tool_error_result(&message)),
+            Outcome::Failure(failure) => End::Failure(failure),
+            Outcome::Suspend => End::Suspend(Suspend {}),
+            // Nothing ran. A task that suspends with no question goes back to its queue.
+            Outcome::Withdrawn | Outcome::NoHandler => End::Suspend(Suspend {}),
+            // A resume costs no attempt, so a rollout of the workers does not use up the task's attempts.
+            Outcome::Stopped if self.is_abandoned && is_retry_safe => End::Suspend(Suspend {}),
+            Outcome::Stopped => End::Stopped(Stopped {}),
+        }
+    }
+
+    /// Sends everything that is unsent as the next write.
+    fn write(&mut self, end: Option<End>, effects: &mut Effects) {
+        let report = std::mem::take(&mut self.unsent);
+        self.unsent.retry_safe = report.retry_safe;
+        self.last_sequence += 1;
+        let is_last = end.is_some();
+        let mut write = Write {
+            id: Some(self.id.clone()),
+            sequence: self.last_sequence,
+            progress: report.progress,
+            checkpoint: report.checkpoint,
+            questions: report.questions,
+            end,
+            retry_safe: report.retry_safe,
+        };
+        if let Err(failure) = check_sizes(&write, self.limits) {
+            write = write.into_failure(failure);
+            self.stop(effects);
+        }
+        self.in_flight = Some(InFlight { write, ticket: report.ticket, is_last });
+        self.send_in_flight(effects);
+    }
+}
+
+fn check_sizes(write: &Write, limits: Limits) -> Result<(), Failure> {
+    let question_bytes = write.questions.iter().map(|question| question.request.len()).sum();
+    limits.check_result("The tool's questions", question_bytes)?;
+    match &write.end {
+        Some(End::Result(result)) => limits.check_result("The tool's result", result.len()),
+        Some(End::Failure(failure)) => {
+            limits.check_result("The tool's error", failure.message.len() + failure.data.len())
+        }
+        _ => Ok(()),
+    }
+}

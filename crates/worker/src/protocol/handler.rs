@@ -1,0 +1,133 @@
+//! What passes between the protocol and a handler: a request goes in, and reports and one outcome come out.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use serde_json::json;
+use taskraft_proto::worker::{Answer, Call, Failure, Progress, Question, listing};
+
+use super::limits::Limits;
+
+/// Identifies one run of a handler, for an attempt or for a direct call. An id is never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct HandlerId(u64);
+
+impl HandlerId {
+    pub(super) fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Identifies a tool, a prompt or a resource in the worker's catalogue.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ItemKey {
+    pub(crate) kind: listing::Kind,
+    pub(crate) name: String,
+}
+
+/// Which of an item's handlers serves a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EntryPoint {
+    /// Runs the tool, gets the prompt or reads the resource.
+    Main,
+    /// Gathers input before a tool's task is created.
+    Prepare,
+    /// Completes a prompt's argument or a template's variable.
+    Complete,
+}
+
+/// An order to run a handler.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Start {
+    pub(crate) handler: HandlerId,
+    pub(crate) item: ItemKey,
+    pub(crate) entry_point: EntryPoint,
+    pub(crate) request: Request,
+    /// The answers that the client has given so far.
+    pub(crate) answers: Vec<Answer>,
+    /// The attempt arrived after the drain ran out of time. The caller must look the tool up as usual, and then report
+    /// [`Outcome::Stopped`] without calling it.
+    pub(crate) is_stopped: bool,
+}
+
+/// The part of a handler's input that does not change while it runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Request {
+    /// A direct call has no task.
+    pub(crate) task_id: Option<String>,
+    pub(crate) attempt: u32,
+    pub(crate) call: Call,
+    pub(crate) checkpoint: Option<Bytes>,
+    /// The values that a URI gives to the variables of a resource template.
+    pub(crate) variables: HashMap<String, String>,
+    pub(crate) limits: Limits,
+}
+
+impl Request {
+    pub(crate) fn is_direct(&self) -> bool {
+        self.task_id.is_none()
+    }
+}
+
+/// Numbers the reports that one handler waits for, rising from 1. An acknowledgement covers all lower tickets.
+pub(crate) type Ticket = u64;
+
+/// What a handler wants the cluster to know.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Report {
+    pub(crate) progress: Option<Progress>,
+    pub(crate) checkpoint: Option<Bytes>,
+    pub(crate) questions: Vec<Question>,
+    /// The task is retry-safe from this checkpoint on, whatever its tool says.
+    pub(crate) retry_safe: bool,
+    /// Set if the handler is waiting for this report to be acknowledged, in which case the report is not delayed.
+    pub(crate) ticket: Option<Ticket>,
+}
+
+impl Report {
+    /// Adds a question, unless the report has one with the same key.
+    pub(crate) fn ask(&mut self, question: Question) {
+        if self.questions.iter().all(|asked| asked.key != question.key) {
+            self.questions.push(question);
+        }
+    }
+
+    /// Folds in a later report. Its progress and checkpoint replace the earlier ones, and its questions are added.
+    pub(super) fn merge(&mut self, later: Self) {
+        self.progress = later.progress.or(self.progress.take());
+        self.checkpoint = later.checkpoint.or(self.checkpoint.take());
+        self.retry_safe |= later.retry_safe;
+        self.ticket = later.ticket.or(self.ticket);
+        if self.questions.is_empty() {
+            self.questions = later.questions;
+        } else {
+            for question in later.questions {
+                self.ask(question);
+            }
+        }
+    }
+}
+
+/// How a handler ended.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    /// The request's result, as JSON.
+    Result(Bytes),
+    /// The handler failed with a message that the model should read.
+    ToolError(String),
+    /// The handler failed with a JSON-RPC error.
+    Failure(Failure),
+    /// The handler wants to run again once the questions that it reported are answered.
+    Suspend,
+    /// The handler was stopped before it had a result.
+    Stopped,
+    /// Nothing ran, because the item has just been removed from the catalogue.
+    Withdrawn,
+    /// Nothing ran, because the item has no handler for this [`EntryPoint`].
+    NoHandler,
+}
+
+/// The `CallToolResult` for [`Outcome::ToolError`].
+pub(super) fn tool_error_result(message: &str) -> Bytes {
+    json!({"content": [{"type": "text", "text": message}], "isError": true}).to_string().into()
+}

@@ -1,0 +1,138 @@
+//! The state that one running handler shares with the worker's thread.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+use taskraft_proto::worker::Answer;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::protocol::{Report, Request, Ticket};
+
+/// A wait ended because the handler was told to stop.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Stopped;
+
+/// One run of a handler. The `pub(crate)` methods are for the handler, and the others for the worker's thread.
+pub(crate) struct Invocation {
+    request: Request,
+    /// Reports are merged here and not queued, so a handler may report as often as it likes.
+    pending: Mutex<Pending>,
+    has_report: Notify,
+    acknowledged: watch::Sender<Ticket>,
+    answers: watch::Sender<HashMap<String, Answer>>,
+    stop: CancellationToken,
+    task_ended: CancellationToken,
+}
+
+#[derive(Default)]
+struct Pending {
+    report: Report,
+    last_ticket: Ticket,
+}
+
+impl Invocation {
+    pub(crate) fn new(request: Request, answers: Vec<Answer>, stop: CancellationToken) -> Self {
+        Self {
+            request,
+            pending: Mutex::default(),
+            has_report: Notify::new(),
+            acknowledged: watch::Sender::new(0),
+            answers: watch::Sender::new(by_key(answers).collect()),
+            stop,
+            task_ended: CancellationToken::new(),
+        }
+    }
+
+    pub(crate) fn request(&self) -> &Request {
+        &self.request
+    }
+
+    /// Adds to the pending report, which goes out with the next report or with the handler's end.
+    pub(crate) fn stage(&self, add: impl FnOnce(&mut Report)) {
+        add(&mut self.pending.lock().report);
+    }
+
+    /// Adds to the pending report, and passes it on without waiting.
+    pub(crate) fn report(&self, add: impl FnOnce(&mut Report)) {
+        self.stage(add);
+        self.has_report.notify_one();
+    }
+
+    /// Adds to the pending report, and waits until the cluster has committed it.
+    ///
+    /// A direct call commits nothing, so there the report is only staged.
+    pub(crate) async fn commit(&self, add: impl FnOnce(&mut Report)) -> Result<(), Stopped> {
+        if self.request.is_direct() {
+            self.stage(add);
+            return Ok(());
+        }
+        let ticket = {
+            let mut pending = self.pending.lock();
+            add(&mut pending.report);
+            pending.last_ticket += 1;
+            pending.report.ticket = Some(pending.last_ticket);
+            pending.last_ticket
+        };
+        self.has_report.notify_one();
+        let mut acknowledged = self.acknowledged.subscribe();
+        self.unless_stopped(async { acknowledged.wait_for(|latest| *latest >= ticket).await.ok().map(|_| ()) }).await
+    }
+
+    pub(crate) fn answer(&self, key: &str) -> Option<Answer> {
+        self.answers.borrow().get(key).cloned()
+    }
+
+    pub(crate) async fn wait_for_answer(&self, key: &str) -> Result<Answer, Stopped> {
+        let mut answers = self.answers.subscribe();
+        self.unless_stopped(async { answers.wait_for(|all| all.contains_key(key)).await.ok()?.get(key).cloned() }).await
+    }
+
+    /// A stop wins even if the wait is over too, because a stale write is acknowledged but has changed nothing.
+    async fn unless_stopped<T>(&self, wait: impl Future<Output = Option<T>>) -> Result<T, Stopped> {
+        match self.stop.run_until_cancelled(wait).await.flatten() {
+            Some(value) if !self.is_stopped() => Ok(value),
+            _ => Err(Stopped),
+        }
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stop.is_cancelled()
+    }
+
+    pub(crate) async fn wait_for_stop(&self) {
+        self.stop.cancelled().await;
+    }
+
+    pub(crate) async fn wait_for_task_end(&self) {
+        self.task_ended.cancelled().await;
+    }
+
+    pub(super) async fn wait_for_report(&self) {
+        self.has_report.notified().await;
+    }
+
+    pub(super) fn take_report(&self) -> Report {
+        std::mem::take(&mut self.pending.lock().report)
+    }
+
+    pub(super) fn acknowledge(&self, ticket: Ticket) {
+        self.acknowledged.send_replace(ticket);
+    }
+
+    pub(super) fn add_answers(&self, answers: Vec<Answer>) {
+        self.answers.send_modify(|all| all.extend(by_key(answers)));
+    }
+
+    pub(super) fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    pub(super) fn end_task(&self) {
+        self.task_ended.cancel();
+    }
+}
+
+fn by_key(answers: Vec<Answer>) -> impl Iterator<Item = (String, Answer)> {
+    answers.into_iter().map(|answer| (answer.key.clone(), answer))
+}
