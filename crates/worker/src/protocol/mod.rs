@@ -43,3 +43,6 @@ pub(crate) use effect::{Effect, Reconnect};
 pub(crate) use event::{CatalogSnapshot, Event, Time};
 pub(crate) use handler::{EntryPoint, HandlerId, ItemKey, Outcome, Report, Request, Start, Ticket};
 pub(crate) use machine::{Config, Protocol};
+
+#[cfg(test)]
+mod tests;
