@@ -49,3 +49,52 @@ fn panic_failure(panic: &(dyn Any + Send)) -> Failure {
     let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
     Failure::new(codes::INTERNAL_ERROR, format!("The handler panicked: {}", message.unwrap_or("no message")))
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::time::Instant;
+    use tokio_util::sync::CancellationToken;
+
+    use super::*;
+    use crate::protocol::Request;
+
+    const GRACE: Duration = Duration::from_secs(3);
+
+    async fn outcome_of(handler: Handler, stop: CancellationToken) -> Outcome {
+        run(&Handle::current(), handler, Arc::new(Invocation::new(Request::default(), Vec::new(), stop)), GRACE).await
+    }
+
+    #[tokio::test]
+    async fn a_panic_becomes_a_failure() {
+        let outcome = outcome_of(Arc::new(|_| panic!("on purpose")), CancellationToken::new()).await;
+        assert_eq!(outcome, Outcome::Failure(Failure::new(codes::INTERNAL_ERROR, "The handler panicked: on purpose")));
+    }
+
+    #[tokio::test]
+    async fn a_handler_that_is_stopped_before_it_starts_is_never_called() {
+        let stop = CancellationToken::new();
+        stop.cancel();
+        assert_eq!(outcome_of(Arc::new(|_| panic!("it was called")), stop).await, Outcome::Stopped);
+    }
+
+    #[tokio::test]
+    async fn a_result_that_comes_after_a_stop_is_ignored() {
+        let handler: Handler = Arc::new(|invocation| {
+            invocation.stop();
+            async { Outcome::Result("{}".into()) }.boxed()
+        });
+        assert_eq!(outcome_of(handler, CancellationToken::new()).await, Outcome::Stopped);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_handler_that_ignores_a_stop_is_dropped_after_its_grace() {
+        let handler: Handler = Arc::new(|invocation| {
+            invocation.stop();
+            std::future::pending().boxed()
+        });
+        let started = Instant::now();
+        assert_eq!(outcome_of(handler, CancellationToken::new()).await, Outcome::Stopped);
+        assert_eq!(started.elapsed(), GRACE);
+    }
+}

@@ -136,3 +136,41 @@ impl Invocation {
 fn by_key(answers: Vec<Answer>) -> impl Iterator<Item = (String, Answer)> {
     answers.into_iter().map(|answer| (answer.key.clone(), answer))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    fn attempt() -> Invocation {
+        let request = Request { task_id: Some("a".to_owned()), ..Request::default() };
+        Invocation::new(request, Vec::new(), CancellationToken::new())
+    }
+
+    #[test]
+    fn a_commit_returns_only_when_its_own_report_is_acknowledged() {
+        let invocation = attempt();
+        let mut first = pin!(invocation.commit(|_| {}));
+        assert_eq!(first.as_mut().now_or_never(), None);
+        let ticket = invocation.take_report().ticket.unwrap();
+        let mut second = pin!(invocation.commit(|_| {}));
+        assert_eq!(second.as_mut().now_or_never(), None);
+
+        invocation.acknowledge(ticket);
+        assert_eq!(first.now_or_never(), Some(Ok(())));
+        assert_eq!(second.now_or_never(), None);
+    }
+
+    #[test]
+    fn a_commit_fails_if_a_stop_came_with_its_acknowledgement() {
+        let invocation = attempt();
+        let mut commit = pin!(invocation.commit(|_| {}));
+        assert_eq!(commit.as_mut().now_or_never(), None);
+        invocation.stop();
+        invocation.acknowledge(1);
+        assert_eq!(commit.now_or_never(), Some(Err(Stopped)));
+    }
+}

@@ -141,3 +141,37 @@ fn event_for_end(status: &Status) -> Event {
 fn retry_delay(failures: usize, node_count: usize) -> Duration {
     if failures < node_count { RETRY_DELAY } else { Duration::from_millis(rand::random_range(OUTAGE_DELAY_MS)) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_four_statuses_are_final_and_a_failed_precondition_means_another_cluster() {
+        let event = |code| event_for_end(&Status::new(code, "why"));
+        for code in [Code::InvalidArgument, Code::AlreadyExists, Code::Unauthenticated, Code::PermissionDenied] {
+            assert!(matches!(event(code), Event::Refused { reason } if reason == "why"));
+        }
+        for code in [Code::Unavailable, Code::Aborted, Code::ResourceExhausted, Code::Unknown] {
+            assert!(matches!(event(code), Event::StreamLost));
+        }
+        assert!(matches!(event(Code::FailedPrecondition), Event::ClusterChanged { new_worker_id: 1.. }));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn retries_go_round_the_nodes_and_slow_down_once_all_have_failed() {
+        let mut link = Link::new(Cluster { nodes: vec![String::new(); 3], dialer: Dialer::default() });
+        let first = link.node;
+        let mut delays_ms = Vec::new();
+        for step in 1..=3 {
+            let scheduled = Instant::now();
+            link.schedule(&Reconnect::NextNode);
+            assert!(matches!(link.next_event().await, Event::ReadyToConnect));
+            assert_eq!(link.node, (first + step) % 3);
+            delays_ms.push(scheduled.elapsed().as_millis());
+        }
+        assert!(matches!(delays_ms[..], [10, 10, 50..250]), "{delays_ms:?}");
+        link.schedule(&Reconnect::SameNode);
+        assert_eq!(link.node, first);
+    }
+}

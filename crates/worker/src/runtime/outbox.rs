@@ -70,3 +70,51 @@ impl Topic {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use taskraft_proto::worker::{Leave, Offer, Progress, Write};
+
+    use super::*;
+
+    fn write(sequence: u64) -> Kind {
+        Kind::Write(Write { sequence, ..Write::default() })
+    }
+
+    fn offer(revision: u64) -> Kind {
+        Kind::Offer(Offer { revision, ..Offer::default() })
+    }
+
+    fn progress(call_id: u64, progress: f64) -> Kind {
+        let kind = Some(direct_reply::Kind::Progress(Progress { progress, ..Progress::default() }));
+        Kind::DirectReply(DirectReply { call_id, kind })
+    }
+
+    /// Pushes all the messages before the node reads any, through a channel with room for one.
+    fn read_late(messages: impl IntoIterator<Item = Kind>) -> Vec<Kind> {
+        let (sender, mut receiver) = mpsc::channel(1);
+        let mut outbox = Outbox::new(sender);
+        for message in messages {
+            outbox.push(message);
+        }
+        let mut received = Vec::new();
+        while let Ok(message) = receiver.try_recv() {
+            received.extend(message.kind);
+            outbox.flush().now_or_never();
+        }
+        received
+    }
+
+    #[test]
+    fn a_slow_node_gets_every_write_in_order() {
+        let messages = [write(1), write(2), write(3), Kind::Leave(Leave {})];
+        assert_eq!(read_late(messages.clone()), messages);
+    }
+
+    #[test]
+    fn a_slow_node_gets_only_the_latest_offer_and_the_latest_progress_of_each_call() {
+        let messages = [write(1), offer(1), progress(7, 1.0), progress(8, 1.0), offer(2), progress(7, 2.0)];
+        assert_eq!(read_late(messages), [write(1), offer(2), progress(7, 2.0), progress(8, 1.0)]);
+    }
+}
