@@ -1,6 +1,7 @@
 //! Write durable MCP tools for a Taskraft cluster.
 //!
-//! A tool is an async function. Its input schema is derived from its arguments' type.
+//! A tool is an async function, called its *handler*. The tool's input schema is derived from the type of the
+//! handler's arguments.
 //!
 //! ```no_run
 //! use taskraft_worker::{Context, Error, Tool, Worker};
@@ -26,11 +27,18 @@
 //! }
 //! ```
 //!
-//! The connection and the lease run on a thread of their own, so a handler that blocks loses neither.
-//! The worker moves to another node when its own fails, and its tools run on meanwhile.
+//! A [`Worker`] connects to the cluster and offers [`Tool`]s, [`Prompt`]s and [`Resource`]s. The cluster stores a
+//! call of a tool as a *task*, and assigns the task to a worker for an *attempt*. A task gets a second attempt only if
+//! it is [retry-safe](Tool::retry_safe). A *direct call* is not stored: it is passed to a live worker, and fails if
+//! that worker does. Requests for prompts and resources are always direct calls.
+//!
+//! Handlers run on your Tokio runtime. The worker talks to the cluster from a thread of its own, so a handler that
+//! blocks does not make the worker look dead. If the worker's node fails, the worker moves to another node, and its
+//! handlers keep running meanwhile.
 
 #![warn(missing_docs)]
 
+// Imports run one way: `api` uses `runtime`, and both use `protocol`.
 mod api;
 mod protocol;
 mod runtime;

@@ -1,3 +1,5 @@
+//! What a worker offers.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -8,11 +10,15 @@ use taskraft_proto::worker::{Listing, ToolOptions, listing::Kind};
 use super::error::Error;
 use crate::runtime::{Entry, Handler, Registry};
 
-/// A [`crate::Tool`], [`crate::Prompt`] or [`crate::Resource`].
+const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(1);
+
+/// Anything that a worker can offer: a [`Tool`](crate::Tool), a [`Prompt`](crate::Prompt) or a
+/// [`Resource`](crate::Resource). Each of them converts into an item with `into()`.
 #[derive(Clone)]
 pub struct Item {
     kind: Kind,
     name: String,
+    /// The members of the item's MCP definition. They stay raw, so that they are listed as they were written.
     definition: BTreeMap<String, Box<RawValue>>,
     pub(super) options: ToolOptions,
     provider: String,
@@ -22,6 +28,7 @@ pub struct Item {
     pub(super) stop_grace: Duration,
 }
 
+/// The member of an MCP definition that identifies the item.
 fn name_member(kind: Kind) -> &'static str {
     match kind {
         Kind::Tool | Kind::Prompt => "name",
@@ -32,20 +39,18 @@ fn name_member(kind: Kind) -> &'static str {
 
 impl Item {
     pub(super) fn new(kind: Kind, name: &str, handler: Handler) -> Self {
-        let (definition, options, provider) = Default::default();
-        let stop_grace = Duration::from_secs(1);
         let mut item = Self {
             kind,
             name: name.to_owned(),
-            definition,
-            options,
-            provider,
+            definition: BTreeMap::new(),
+            options: ToolOptions::default(),
+            provider: String::new(),
             handler,
             prepare: None,
             complete: None,
-            stop_grace,
+            stop_grace: DEFAULT_STOP_GRACE,
         };
-        item.set(name_member(kind), name);
+        item.set_member(name_member(kind), name);
         item
     }
 
@@ -69,12 +74,16 @@ impl Item {
         Self { complete: Some(complete), ..self }
     }
 
-    pub(super) fn set(&mut self, key: &str, value: impl Serialize) {
-        self.definition.extend(to_raw_value(&value).ok().map(|value| (key.to_owned(), value)));
+    pub(super) fn set_member(&mut self, key: &str, value: impl Serialize) {
+        if let Ok(value) = to_raw_value(&value) {
+            self.definition.insert(key.to_owned(), value);
+        }
     }
 
-    /// Names the program behind this item. While one provider offers a name, the cluster refuses it to another.
-    /// Items with no provider agree with any.
+    /// Names the program that implements this item, so that two programs cannot serve one name by accident.
+    ///
+    /// While a worker offers the name under one provider, the cluster refuses any worker that offers it under another.
+    /// An item with no provider conflicts with none.
     pub fn provider(self, provider: impl Into<String>) -> Self {
         Self { provider: provider.into(), ..self }
     }
@@ -97,17 +106,17 @@ impl Item {
     }
 }
 
-/// What a worker offers. Clones share it, and it may change while the worker runs.
+/// The items that a worker offers. You may change them while the worker runs, and all clones share the change.
 #[derive(Clone, Default)]
 pub struct Catalog(pub(super) Registry);
 
 impl Catalog {
-    /// Offers an item, in place of any of its kind with the same name.
+    /// Offers an item. It replaces any item of the same kind and name.
     pub fn add(&self, item: impl Into<Item>) {
         self.0.insert(item.into().into_entry());
     }
 
-    /// Offers these items and no others. Running handlers are not disturbed.
+    /// Offers these items and withdraws all others. Handlers that are already running continue.
     pub fn replace(&self, items: impl IntoIterator<Item = Item>) {
         self.0.replace_all(items.into_iter().map(Item::into_entry));
     }

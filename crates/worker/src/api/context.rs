@@ -1,3 +1,5 @@
+//! What a handler can read and do while it runs.
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,11 +13,13 @@ use super::error::{Cause, Error};
 use super::input::{Answer, Question};
 use crate::runtime::{Invocation, Stopped};
 
-/// A handler's view of its request, and its way to the cluster. Clones share one request.
+/// Lets a handler read its request, report progress, save checkpoints, ask questions and learn that it should stop.
+///
+/// A clone is cheap, and refers to the same request.
 #[derive(Clone)]
 pub struct Context(Arc<Invocation>);
 
-/// A member of the JSON object `json`.
+/// Finds a member of the JSON object `json`. A member that is `null` counts as missing.
 fn member<'a>(json: &'a [u8], key: &str) -> Option<&'a RawValue> {
     let mut members: HashMap<String, &RawValue> = serde_json::from_slice(json).ok()?;
     members.remove(key).filter(|value| value.get() != "null")
@@ -25,7 +29,7 @@ fn object_or_empty(json: &[u8]) -> &RawValue {
     serde_json::from_slice(json).or_else(|_| serde_json::from_str("{}")).unwrap_or(RawValue::NULL)
 }
 
-fn stopped(_: Stopped) -> Error {
+fn stopped_error(_: Stopped) -> Error {
     Error(Cause::Stopped)
 }
 
@@ -39,12 +43,12 @@ impl Context {
         self.0.request().task_id.as_deref()
     }
 
-    /// Which attempt this is, from 1. Resuming after [`Context::suspend`] starts no new one.
+    /// The number of this attempt, starting at 1. Resuming after [`Context::suspend`] does not raise it.
     pub fn attempt(&self) -> u32 {
         self.0.request().attempt
     }
 
-    /// The caller's tenant. Empty while the cluster has no authentication.
+    /// The caller's tenant. It is empty if the cluster runs without authentication.
     pub fn tenant(&self) -> &str {
         &self.0.request().call.tenant
     }
@@ -59,18 +63,19 @@ impl Context {
         object_or_empty(&self.0.request().call.params)
     }
 
-    /// The request's `arguments`, as a `T`. Ask for a `&RawValue` to keep every digit.
+    /// Parses the request's `arguments` as a `T`. With `&RawValue` you get them as written, with no number rounded.
     pub fn arguments<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
         let arguments = member(&self.0.request().call.params, "arguments").map_or("{}", RawValue::get);
         serde_json::from_str(arguments).map_err(|error| Error::tool(format!("Invalid arguments: {error}")))
     }
 
-    /// A member of the request's `_meta`.
+    /// The member `key` of the request's `_meta`.
     pub fn meta(&self, key: &str) -> Option<&RawValue> {
         member(member(&self.0.request().call.params, "_meta")?.get().as_bytes(), key)
     }
 
-    /// The value that the URI being read gives to a variable of its template.
+    /// The value of a resource template's variable. If `file:///a.txt` is read through the template
+    /// `file:///{path}`, then `path` is `a.txt`.
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.0.request().variables.get(name).map(String::as_str)
     }
@@ -87,13 +92,16 @@ impl Context {
 
     /// Reports progress. `message` becomes the task's `statusMessage`.
     ///
-    /// It never waits. A task's progress is stored twice a second at most, and the latest wins.
+    /// This method never waits, and you may call it as often as you like. The cluster stores a task's latest progress
+    /// at most twice a second.
     pub fn progress<N: Into<f64>>(&self, done: N, total: Option<N>, message: impl Into<String>) {
         let progress = Progress { progress: done.into(), total: total.map(Into::into), message: message.into() };
         self.0.report(|report| report.progress = Some(progress));
     }
 
-    /// What was last saved, or suspended with, before this run of the handler began.
+    /// The state that an earlier run of the handler last saved or suspended with, if there is one.
+    ///
+    /// A checkpoint that this run saves does not show here.
     pub fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
         let checkpoint = self.0.request().checkpoint.as_deref().map(serde_json::from_slice).transpose();
         checkpoint.map_err(|error| Error::tool(format!("The task's checkpoint cannot be read: {error}")))
@@ -105,51 +113,56 @@ impl Context {
         Ok(state.into())
     }
 
-    /// Saves `state` for a later attempt, and returns once it is on a majority's disks.
+    /// Saves `state` for a later attempt, and returns once a majority of the nodes have it on disk.
     ///
-    /// It fails if the state is over the cluster's limit, or if the attempt was told to stop.
+    /// It fails if the state is larger than the cluster's `max_checkpoint_bytes`, or if the attempt was told to stop.
     pub async fn save_checkpoint(&self, state: &(impl Serialize + ?Sized)) -> Result<(), Error> {
         let state = self.encode_checkpoint(state)?;
-        self.0.commit(|report| report.checkpoint = Some(state)).await.map_err(stopped)
+        self.0.commit(|report| report.checkpoint = Some(state)).await.map_err(stopped_error)
     }
 
-    /// Like [`Context::save_checkpoint`], and marks this task as retry-safe from here on, whatever its tool says.
+    /// Saves `state` as [`Context::save_checkpoint`] does, and makes this task retry-safe from here on, even if its
+    /// tool is not.
     ///
-    /// Use it once the step that must not repeat is done, such as starting a job whose id `state` holds.
+    /// Use it after the one step that must not be repeated. For example, start a job and save its id, so that a later
+    /// attempt can follow that job and need not start another.
     pub async fn save_retry_safe_checkpoint(&self, state: &(impl Serialize + ?Sized)) -> Result<(), Error> {
         let state = self.encode_checkpoint(state)?;
         let committed = self.0.commit(|report| {
             report.checkpoint = Some(state);
             report.retry_safe = true;
         });
-        committed.await.map_err(stopped)
+        committed.await.map_err(stopped_error)
     }
 
-    /// The answer to the question with this key, if it has come.
+    /// The answer to the question with this key, if the client has answered.
     pub fn answer(&self, key: &str) -> Option<Answer> {
         self.0.answer(key).map(Answer)
     }
 
-    /// Asks the client, and waits in place for the answer. The task keeps its slot, and its `run_timeout` runs.
+    /// Asks the client a question, and waits for the answer. Meanwhile the task keeps its slot, and its `run_timeout`
+    /// keeps running. [`Context::suspend`] avoids both.
     ///
-    /// `key` names the question for the task's whole life: a later attempt that asks it again gets the stored
-    /// answer. In a direct call nothing can wait, so this fails at first; pass the error on, and the handler is
-    /// run again with the answer.
+    /// `key` identifies the question for the task's whole life, so a later attempt that asks it again gets the stored
+    /// answer.
+    ///
+    /// A direct call cannot wait, so there the first `ask` returns an error. Return that error from the handler, which
+    /// then runs again with the answer.
     pub async fn ask(&self, key: &str, question: Question) -> Result<Answer, Error> {
         if let Some(answer) = self.answer(key) {
             return Ok(answer);
         }
-        self.0.commit(|report| report.ask(question.with_key(key))).await.map_err(stopped)?;
+        self.0.commit(|report| report.ask(question.with_key(key))).await.map_err(stopped_error)?;
         if self.0.request().is_direct() {
             return Err(Error(Cause::Suspend));
         }
-        self.0.wait_for_answer(key).await.map(Answer).map_err(stopped)
+        self.0.wait_for_answer(key).await.map(Answer).map_err(stopped_error)
     }
 
-    /// Asks without holding a slot. Return this error from the handler.
+    /// Asks the client questions, and frees the task's slot meanwhile. Return the resulting error from the handler.
     ///
-    /// Once every question is answered, the handler runs again, on any worker, with `state` as its
-    /// [`Context::checkpoint`] and the answers in [`Context::answer`]. That needs no retry safety.
+    /// Once every question is answered, the handler runs again from its start, on any worker. It then finds `state` in
+    /// [`Context::checkpoint`] and the answers in [`Context::answer`]. The tool need not be retry-safe for this.
     pub fn suspend<K: AsRef<str>>(
         &self,
         state: &(impl Serialize + ?Sized),
@@ -168,21 +181,24 @@ impl Context {
         Error(Cause::Suspend)
     }
 
-    /// Waits until the handler should stop: the task was cancelled, timed out or moved, or the worker is leaving.
+    /// Waits until the handler should stop, because the task was cancelled, timed out or moved to another worker, or
+    /// because this worker is leaving.
     ///
-    /// The handler then has its [`crate::Tool::stop_grace`] to clean up, before it is dropped.
+    /// The handler then has its [`stop_grace`](crate::Tool::stop_grace) to clean up, and is dropped after that.
+    /// Whatever it returns is ignored.
     pub async fn cancelled(&self) {
         self.0.wait_for_stop().await;
     }
 
-    /// Waits until the task is known to have ended, so that no later attempt will need what this one started.
+    /// Waits until the worker learns that the task has ended, and will have no later attempt.
     ///
-    /// When that is why the handler should stop, it returns with [`Context::cancelled`] or a moment later.
+    /// Use it to decide whether to tear down something that a later attempt could have continued. If the handler is
+    /// being stopped because its task ended, this returns together with [`Context::cancelled`] or a moment later.
     pub async fn task_ended(&self) {
         self.0.wait_for_task_end().await;
     }
 
-    /// Whether [`Context::cancelled`] would return at once.
+    /// Whether the handler has been told to stop. See [`Context::cancelled`].
     pub fn is_cancelled(&self) -> bool {
         self.0.is_stopped()
     }

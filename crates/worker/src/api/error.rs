@@ -1,3 +1,5 @@
+//! The errors of a handler, and of a worker.
+
 use std::fmt;
 
 use serde_json::value::RawValue;
@@ -8,7 +10,7 @@ use crate::protocol::Outcome;
 
 /// Why a handler returned without an output.
 ///
-/// `?` turns any standard error into [`Error::tool`].
+/// The `?` operator turns any standard error into an [`Error::tool`].
 #[derive(Debug)]
 pub struct Error(pub(super) Cause);
 
@@ -16,7 +18,7 @@ pub struct Error(pub(super) Cause);
 pub(super) enum Cause {
     Tool(String),
     Failure(Failure),
-    /// The questions are in the context.
+    /// The handler has given its state and questions to its context.
     Suspend,
     Stopped,
 }
@@ -27,7 +29,8 @@ impl Error {
         Self(Cause::Tool(message.to_string()))
     }
 
-    /// A passing fault. A retry-safe tool with attempts left runs again after a backoff; any other task fails.
+    /// The tool met a temporary fault. A retry-safe task with attempts left runs again after a backoff, and any other
+    /// task fails.
     pub fn retryable(message: impl fmt::Display) -> Self {
         Self::rpc(codes::INTERNAL_ERROR, message, None).retry()
     }
@@ -38,7 +41,7 @@ impl Error {
         Self(Cause::Failure(Failure { data, ..Failure::new(code, message.to_string()) }))
     }
 
-    /// Makes an [`Error::rpc`] retryable.
+    /// Makes an [`Error::rpc`] retryable, like an [`Error::retryable`]. An [`Error::tool`] stays as it is.
     pub fn retry(self) -> Self {
         match self.0 {
             Cause::Failure(failure) => Self(Cause::Failure(Failure { retryable: true, ..failure })),
@@ -80,7 +83,7 @@ pub enum RunError {
     /// The cluster's addresses, the token or the CA file cannot be used.
     #[error("{0}")]
     Address(String),
-    /// The cluster will not take this worker as it is.
+    /// The cluster refused the worker's key or its offer. Trying again will not help.
     #[error("the cluster refused the worker: {0}")]
     Refused(String),
     /// The worker's thread or its signal handlers could not be set up.

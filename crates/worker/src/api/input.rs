@@ -1,3 +1,5 @@
+//! Questions for the client, and its answers.
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -7,20 +9,22 @@ use taskraft_proto::worker;
 
 use super::error::Error;
 
-/// Something to ask of the client.
+/// A question for the client, to pass to [`Context::ask`](crate::Context::ask) or
+/// [`Context::suspend`](crate::Context::suspend).
 #[derive(Clone, Debug)]
 pub struct Question(Bytes);
 
 impl Question {
-    /// Asks the user to fill in a form. `schema` is an object schema with flat properties.
+    /// Asks the user to fill in a form. `schema` is the JSON Schema of an object with no nested objects.
     pub fn form(message: &str, schema: Value) -> Self {
         let params = json!({"mode": "form", "message": message, "requestedSchema": schema});
         Self(json!({"method": "elicitation/create", "params": params}).to_string().into())
     }
 
-    /// Any request that a client can answer: `elicitation/create`, `sampling/createMessage` or `roots/list`.
+    /// Sends any request that a client can answer: `elicitation/create`, `sampling/createMessage` or `roots/list`.
     pub fn request(method: &str, params: &(impl Serialize + ?Sized)) -> Result<Self, Error> {
-        let (method, params) = (serde_json::to_string(method)?, serde_json::to_string(params)?);
+        let method = serde_json::to_string(method)?;
+        let params = serde_json::to_string(params)?;
         Ok(Self(format!(r#"{{"method":{method},"params":{params}}}"#).into()))
     }
 
@@ -29,12 +33,12 @@ impl Question {
     }
 }
 
-/// What the client answered.
+/// The client's answer to a [`Question`].
 #[derive(Clone, Debug)]
 pub struct Answer(pub(super) worker::Answer);
 
 impl Answer {
-    /// The form's content, or `None` if the user declined or dismissed it.
+    /// Parses the form's content as a `T`. Returns `None` if the user declined or dismissed the form.
     pub fn accepted<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
         #[derive(Deserialize)]
         struct Elicited<'a> {
@@ -43,24 +47,27 @@ impl Answer {
             content: Option<&'a RawValue>,
         }
         let elicited: Elicited<'_> = self.result()?;
-        let content =
-            (elicited.action == "accept").then(|| serde_json::from_str(elicited.content.map_or("{}", RawValue::get)));
-        content
-            .transpose()
-            .map_err(|error| Error::tool(format!("The answer to \"{}\" is not valid: {error}", self.0.key)))
+        if elicited.action != "accept" {
+            return Ok(None);
+        }
+        let content = elicited.content.map_or("{}", RawValue::get);
+        serde_json::from_str(content).map(Some).map_err(|error| self.invalid(&error))
     }
 
-    /// The client's result. It is an error if the client answered with one.
+    /// Parses the client's whole result as a `T`. It fails if the client answered with an error.
     pub fn result<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
         if let Some(error) = self.error() {
             return Err(Error::tool(format!("The client could not answer \"{}\": {error}", self.0.key)));
         }
-        let result = serde_json::from_slice(&self.0.response);
-        result.map_err(|error| Error::tool(format!("The answer to \"{}\" is not valid: {error}", self.0.key)))
+        serde_json::from_slice(&self.0.response).map_err(|error| self.invalid(&error))
     }
 
     /// The JSON-RPC error that the client answered with, if it did.
     pub fn error(&self) -> Option<&RawValue> {
-        self.0.is_error.then(|| serde_json::from_slice(&self.0.response).ok()).flatten()
+        if self.0.is_error { serde_json::from_slice(&self.0.response).ok() } else { None }
+    }
+
+    fn invalid(&self, error: &serde_json::Error) -> Error {
+        Error::tool(format!("The answer to \"{}\" is not valid: {error}", self.0.key))
     }
 }

@@ -5,8 +5,8 @@ mod context;
 mod error;
 mod handler;
 mod input;
-mod items;
 mod output;
+mod prompts_and_resources;
 mod tool;
 mod worker;
 
@@ -14,7 +14,7 @@ pub use catalog::{Catalog, Item};
 pub use context::Context;
 pub use error::{Error, RunError};
 pub use input::{Answer, Question};
-pub use items::{Prompt, Resource};
 pub use output::{IntoOutput, Json, Output};
+pub use prompts_and_resources::{Prompt, Resource};
 pub use tool::{Mode, NoArguments, Tool};
 pub use worker::Worker;

@@ -1,3 +1,5 @@
+//! What a handler returns, and the schemas that are derived from Rust types.
+
 use bytes::Bytes;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -17,25 +19,26 @@ impl Output {
         Self(json!({"content": [{"type": "text", "text": text.as_ref()}]}).to_string().into())
     }
 
-    /// A tool's result with `value` as its `structuredContent`, and as text for clients that read no more.
+    /// A tool's result with `value` as its `structuredContent`. The same JSON is repeated as text, for clients that
+    /// read only text.
     pub fn structured(value: &(impl Serialize + ?Sized)) -> Result<Self, Error> {
         let json = serde_json::to_string(value)?;
         let text = serde_json::to_string(&json)?;
         Ok(Self(format!(r#"{{"content":[{{"type":"text","text":{text}}}],"structuredContent":{json}}}"#).into()))
     }
 
-    /// A whole result, as MCP defines it for the request. A `RawValue` is passed on as it is written.
+    /// A complete result, in the shape that MCP defines for the request. A `RawValue` is passed on exactly as written.
     pub fn raw(result: &(impl Serialize + ?Sized)) -> Result<Self, Error> {
         Ok(Self(serde_json::to_vec(result)?.into()))
     }
 }
 
-/// What a tool's handler may return: [`Output`], text, [`Json`] or nothing.
+/// What a tool's handler may return: an [`Output`], a string, [`Json`] or `()`.
 pub trait IntoOutput {
-    /// The tool's result.
+    /// Converts the value into the tool's result.
     fn into_output(self) -> Result<Output, Error>;
 
-    /// The tool's `outputSchema`.
+    /// The `outputSchema` of a tool that returns this type, if it has one.
     fn schema() -> Option<Value> {
         None
     }
@@ -79,7 +82,8 @@ impl IntoOutput for () {
     }
 }
 
-/// Leaves out what only Rust would know: the type's name, and formats such as `uint32`, which clients warn of.
+/// Derives a schema without the parts that only make sense in Rust: the type's name, and number formats such as
+/// `uint32`, which make clients log warnings.
 pub(super) fn derive_schema<T: JsonSchema>(settings: SchemaSettings) -> Schema {
     let drop_number_format = |schema: &mut Schema| {
         let format = schema.get("format").and_then(Value::as_str).unwrap_or_default();

@@ -1,3 +1,5 @@
+//! Tools and their options.
+
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -12,7 +14,7 @@ use super::error::Error;
 use super::handler::{typed, untyped};
 use super::output::{IntoOutput, Output, derive_schema};
 
-/// A tool, with its handler and its options. Options left unset take the cluster's settings.
+/// A tool, with its handler and its options. An option that you leave unset takes the cluster's default.
 #[derive(Clone)]
 pub struct Tool(Item);
 
@@ -20,12 +22,12 @@ pub struct Tool(Item);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
-    /// Durable. A call that ends quickly is answered inline, and any other with a task.
+    /// Each call is stored as a task. The client gets the result if it comes quickly, and otherwise the task.
     #[default]
     Auto,
-    /// Durable. A client that can take a task always gets one.
+    /// Each call is stored as a task. A client that supports tasks always gets the task.
     Task,
-    /// Never stored. The call is passed to a live worker, and fails if there is none.
+    /// Calls are not stored. Each is passed to a live worker, and fails if there is none.
     Direct,
 }
 
@@ -35,13 +37,13 @@ pub enum Mode {
 #[non_exhaustive]
 pub struct NoArguments {}
 
-/// Zero would mean the cluster's default.
+/// Returns at least 1, because zero on the wire means the cluster's default.
 fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX).max(1)
 }
 
 impl Tool {
-    /// A tool whose schemas are derived from its handler's types.
+    /// Creates a tool whose input and output schemas are derived from its handler's types.
     pub fn new<A, R, F>(name: &str, handler: impl Fn(Context, A) -> F + Send + Sync + 'static) -> Self
     where
         A: DeserializeOwned + JsonSchema,
@@ -49,13 +51,16 @@ impl Tool {
         F: Future<Output = Result<R, Error>> + Send + 'static,
     {
         let mut schema = derive_schema::<A>(schemars::generate::SchemaSettings::draft2020_12());
-        // MCP wants an object at the root, which an enum's schema does not say.
+        // MCP requires `"type": "object"` at the root, and the schema of an enum lacks it.
         schema.insert("type".to_owned(), "object".into());
         let tool = Self(Item::new(Kind::Tool, name, typed(handler))).member("inputSchema", schema.to_value());
-        R::schema().into_iter().fold(tool, |tool, schema| tool.member("outputSchema", schema))
+        match R::schema() {
+            Some(schema) => tool.member("outputSchema", schema),
+            None => tool,
+        }
     }
 
-    /// A tool that is listed exactly as `definition`, an MCP `Tool`. It fails if that has no name.
+    /// Creates a tool that is listed exactly as `definition`, an MCP `Tool`. It fails if the definition has no `name`.
     pub fn from_definition<F>(
         definition: &(impl Serialize + ?Sized),
         handler: impl Fn(Context) -> F + Send + Sync + 'static,
@@ -73,7 +78,7 @@ impl Tool {
 
     /// Sets any member of the definition, such as `title`, `annotations` or `_meta`.
     pub fn member(mut self, key: &str, value: Value) -> Self {
-        self.0.set(key, value);
+        self.0.set_member(key, value);
         self
     }
 
@@ -88,55 +93,56 @@ impl Tool {
     }
 
     /// Lets the tool run again, from its last checkpoint, after its worker is lost or it returns
-    /// [`Error::retryable`]. Without this it never runs twice.
+    /// [`Error::retryable`]. A tool that is not retry-safe never runs twice for one task.
     pub fn retry_safe(mut self, retry_safe: bool) -> Self {
         self.0.options.retry_safe = retry_safe;
         self
     }
 
-    /// How often a retry-safe tool may run for one task.
+    /// Sets how many attempts a retry-safe task may have in all.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.0.options.max_attempts = attempts.max(1);
         self
     }
 
-    /// How many of the tool's tasks may run at once in the whole cluster.
+    /// Sets how many of the tool's tasks may run at once in the whole cluster.
     pub fn concurrency(mut self, tasks: u32) -> Self {
         self.0.options.concurrency = tasks.max(1);
         self
     }
 
-    /// How long a task may wait for a slot.
+    /// Sets how long a task may wait for a slot.
     pub fn queue_timeout(mut self, timeout: Duration) -> Self {
         self.0.options.queue_timeout_ms = millis(timeout);
         self
     }
 
-    /// How long an attempt may hold its slot.
+    /// Sets how long an attempt may hold its slot.
     pub fn run_timeout(mut self, timeout: Duration) -> Self {
         self.0.options.run_timeout_ms = millis(timeout);
         self
     }
 
-    /// How long a question may go unanswered.
+    /// Sets how long a question may go unanswered.
     pub fn input_timeout(mut self, timeout: Duration) -> Self {
         self.0.options.input_timeout_ms = millis(timeout);
         self
     }
 
-    /// How long a task is kept after its end.
+    /// Sets how long a task and its result are kept after the task has ended.
     pub fn retention(mut self, retention: Duration) -> Self {
         self.0.options.retention_ms = millis(retention);
         self
     }
 
-    /// How long the handler may run on after [`Context::cancelled`], before it is dropped. One second by default.
+    /// Sets how long the handler may keep running after [`Context::cancelled`], before it is dropped. The default is
+    /// one second.
     pub fn stop_grace(mut self, grace: Duration) -> Self {
         self.0.stop_grace = grace;
         self
     }
 
-    /// Refuses clients that cannot take a task, where others would have their call held.
+    /// Refuses clients that do not support tasks. Otherwise such a client's request stays open until the task ends.
     pub fn require_tasks(mut self, require_tasks: bool) -> Self {
         self.0.options.require_tasks = require_tasks;
         self
@@ -148,16 +154,17 @@ impl Tool {
         self
     }
 
-    /// Runs `step` as a direct call before the task exists, to gather input with [`Context::ask`].
+    /// Runs `step` as a direct call before the task is created, to gather input with [`Context::ask`].
     ///
-    /// It runs again with each round of answers, so it should change nothing. The task starts with those
-    /// answers once the step returns `Ok`. An error refuses the call.
+    /// The step runs again after each round of answers, so it should have no side effects. When it returns `Ok`, the
+    /// task starts with the answers that it gathered. If it returns an error, the call is refused.
     pub fn prepare<A, F>(mut self, step: impl Fn(Context, A) -> F + Send + Sync + 'static) -> Self
     where
         A: DeserializeOwned,
         F: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        (self.0.prepare, self.0.options.prepares) = (Some(typed(step)), true);
+        self.0.prepare = Some(typed(step));
+        self.0.options.prepares = true;
         self
     }
 }

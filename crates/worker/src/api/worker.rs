@@ -1,3 +1,5 @@
+//! Configures a worker, and runs it.
+
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -8,7 +10,7 @@ use super::error::RunError;
 use crate::protocol::Config;
 use crate::runtime::{self, Cluster, ServeError, ShutdownTokens};
 
-/// A process's connection to a cluster, and what it offers there.
+/// Connects to a cluster, offers tools, prompts and resources there, and runs their handlers.
 pub struct Worker {
     cluster: Vec<String>,
     dialer: Dialer,
@@ -19,7 +21,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// `cluster` has the gRPC address of one or more nodes, such as `127.0.0.1:7701`.
+    /// Creates a worker. `cluster` has the gRPC addresses of one or more nodes, such as `127.0.0.1:7701`.
     pub fn new(cluster: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "worker".to_owned());
         Self {
@@ -32,30 +34,32 @@ impl Worker {
         }
     }
 
-    /// The name that operators see. By default it has the host's name and the process id.
+    /// Sets the name that operators see. The default is made of `HOSTNAME` and the process id.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
 
-    /// The worker's key. By default it is `TASKRAFT_TOKEN`.
+    /// Sets the key that the worker authenticates with. The default is the environment variable `TASKRAFT_TOKEN`.
     pub fn token(mut self, token: impl Into<String>) -> Self {
         self.dialer.token = Some(token.into());
         self
     }
 
-    /// Dials with TLS, and trusts the certificates in this PEM file, which is read again for each connection.
-    /// By default it is `TASKRAFT_CA_FILE`. Without one, `https://` addresses use the system's roots.
+    /// Connects with TLS, and trusts the certificates in this PEM file, which is read again for each connection.
+    ///
+    /// The default is the environment variable `TASKRAFT_CA_FILE`. With no such file, only `https://` addresses use
+    /// TLS, and they trust the system's root certificates.
     pub fn ca_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
         self.dialer.ca_file = Some(path.into());
         self
     }
 
-    /// How many tasks may run at once. 64 by default.
+    /// Sets how many tasks this worker may run at once. The default is 64.
     pub fn slots(self, slots: u32) -> Self {
         Self { slots, ..self }
     }
 
-    /// How long running tasks may go on once the worker is told to stop. 25 seconds by default.
+    /// Sets how long running tasks may continue once the worker is told to stop. The default is 25 seconds.
     ///
     /// After that, retry-safe tasks resume elsewhere from their checkpoints, and the others fail.
     pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
@@ -68,12 +72,13 @@ impl Worker {
         self
     }
 
-    /// A handle through which the offer can be changed later.
+    /// Returns a handle with which you can change the worker's items while it runs.
     pub fn catalog(&self) -> Catalog {
         self.catalog.clone()
     }
 
-    /// Serves until SIGTERM or Ctrl-C, then drains. A second signal cuts the drain short.
+    /// Serves until SIGTERM or Ctrl-C, and then drains: the worker takes no new tasks, gives its running tasks the
+    /// [`drain_timeout`](Worker::drain_timeout) to finish, and leaves the cluster. A second signal stops them at once.
     pub async fn run(self) -> Result<(), RunError> {
         let shutdown = ShutdownTokens::default();
         let mut signals = runtime::stop_signals()?;
@@ -90,7 +95,7 @@ impl Worker {
         }
     }
 
-    /// Serves until `stop` is ready, then drains.
+    /// Serves until `stop` completes, and then drains as [`Worker::run`] does. It does not listen for signals.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
         let shutdown = ShutdownTokens::default();
         let mut serving = std::pin::pin!(self.serve(shutdown.clone()));

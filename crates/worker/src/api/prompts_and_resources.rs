@@ -9,16 +9,18 @@ use super::error::Error;
 use super::handler;
 use super::output::Output;
 
-/// A prompt.
+/// An MCP prompt, with its handler.
 #[derive(Clone)]
 pub struct Prompt(Item);
 
-/// A resource, or a template for many.
+/// An MCP resource or resource template, with its handler.
 #[derive(Clone)]
 pub struct Resource(Item);
 
 impl Prompt {
-    /// `definition` is an MCP `Prompt`, and `get` returns a `GetPromptResult` through [`Output::raw`].
+    /// Creates a prompt from `definition`, which is an MCP `Prompt`. It fails if the definition has no `name`.
+    ///
+    /// `get` must return a `GetPromptResult`, wrapped with [`Output::raw`].
     pub fn new<F>(
         definition: &(impl Serialize + ?Sized),
         get: impl Fn(Context) -> F + Send + Sync + 'static,
@@ -29,7 +31,7 @@ impl Prompt {
         Item::from_definition(Kind::Prompt, definition, handler::untyped(get)).map(Self)
     }
 
-    /// Completes the prompt's arguments. `complete` returns a `CompleteResult`.
+    /// Sets the handler that suggests values for the prompt's arguments. It must return a `CompleteResult`.
     pub fn completion<F>(self, complete: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Output, Error>> + Send + 'static,
@@ -39,8 +41,10 @@ impl Prompt {
 }
 
 impl Resource {
-    /// `definition` is an MCP `Resource` or `ResourceTemplate`, and `read` returns a `ReadResourceResult`
-    /// through [`Output::raw`].
+    /// Creates a resource from `definition`, which is an MCP `Resource` or `ResourceTemplate`. It fails if the
+    /// definition has neither a `uri` nor a `uriTemplate`.
+    ///
+    /// `read` must return a `ReadResourceResult`, wrapped with [`Output::raw`].
     pub fn new<F>(
         definition: &(impl Serialize + ?Sized),
         read: impl Fn(Context) -> F + Send + Sync + 'static,
@@ -51,7 +55,7 @@ impl Resource {
         Item::from_definition(Kind::Resource, definition, handler::untyped(read)).map(Self)
     }
 
-    /// Completes the template's variables. `complete` returns a `CompleteResult`.
+    /// Sets the handler that suggests values for the template's variables. It must return a `CompleteResult`.
     pub fn completion<F>(self, complete: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Output, Error>> + Send + 'static,
