@@ -18,3 +18,6 @@ pub use output::{IntoOutput, Json, Output};
 pub use prompts_and_resources::{Prompt, Resource};
 pub use tool::{Mode, NoArguments, Tool};
 pub use worker::Worker;
+
+#[cfg(test)]
+mod tests;
