@@ -1,11 +1,11 @@
-//! Code generated from `proto/`, and the little that both ends of a protocol share.
+//! Code generated from `proto/`, and a few helpers that both ends of a protocol need.
 
 pub mod codes;
 pub mod dial;
 
 pub use generated::{admin::v1 as admin, peer::v1 as peer, storage::v1 as storage, worker::v1 as worker};
 
-/// The most that one gRPC message may hold. Every configurable limit lies well below it.
+/// The size of the largest gRPC message. Every configurable limit is well below it.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 /// The public protocols' descriptors, for gRPC reflection.
@@ -41,14 +41,14 @@ impl worker::Failure {
         Self { code, message: message.into(), ..Self::default() }
     }
 
-    /// The failure for `what` being `size` bytes, when `setting` allows `limit`.
+    /// Says that `what` has `size` bytes, although the setting named `setting` allows only `limit`.
     pub fn over_limit(what: &str, size: usize, setting: &str, limit: usize) -> Self {
         Self::new(codes::OVER_LIMIT, format!("{what}: {size} bytes is over the limit {setting} = {limit}"))
     }
 }
 
 impl worker::Write {
-    /// Turns the write into one that only fails its task.
+    /// Replaces everything that the write carries with `failure`. The attempt and the sequence number stay.
     pub fn into_failure(self, failure: worker::Failure) -> Self {
         let end = Some(worker::write::End::Failure(failure));
         Self { id: self.id, sequence: self.sequence, end, ..Self::default() }
