@@ -73,7 +73,7 @@ async fn stored_bytes_refuse_new_work_until_tasks_expire() {
 }
 
 #[tokio::test]
-async fn case_22_a_newcomer_gets_the_next_free_slot() {
+async fn a_new_tenant_gets_the_next_free_slot_ahead_of_anothers_backlog() {
     let cluster = secured(1, &[]).await;
     let _worker = cluster.worker_for("", 2).await;
     let greedy = cluster.tenant("greedy", Quotas { create_rate: Some(0), ..Quotas::default() }).await;
@@ -121,7 +121,7 @@ async fn a_tools_concurrency_holds_across_workers_and_tenants() {
 }
 
 #[tokio::test]
-async fn case_21_polls_over_the_budget_are_held_and_valid_and_never_logged() {
+async fn polls_over_the_rate_are_held_then_answered_and_never_logged() {
     let cluster = secured(3, &["--max-held-polls=64"]).await;
     let _worker = cluster.worker_for("", 8).await;
     let eager = cluster.tenant("eager", Quotas { poll_rate: Some(30), ..Quotas::default() }).await;

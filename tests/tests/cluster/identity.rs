@@ -120,7 +120,7 @@ async fn each_credential_opens_its_own_routes_and_no_others() {
 }
 
 #[tokio::test]
-async fn case_20_another_owners_id_is_an_unknown_id() {
+async fn another_owners_task_looks_exactly_like_an_unknown_one() {
     let cluster = secured(3).await;
     let (_worker, owner) = (cluster.worker_for("", 8).await, cluster.tenant("acme", Quotas::default()).await);
     let task = owner.start("ask", json!({})).await;

@@ -132,7 +132,7 @@ async fn keys_follow_a_rotation_and_outlast_an_outage() {
 }
 
 #[tokio::test]
-async fn case_14_a_task_outlives_its_token_and_its_node() {
+async fn a_task_outlives_its_token_and_its_node() {
     let key = Key::new("one");
     let issuer = Issuer::start(&key).await;
     let mut cluster = issuer.cluster().await;

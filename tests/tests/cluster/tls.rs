@@ -36,7 +36,7 @@ async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
 }
 
 #[tokio::test]
-async fn case_40_certificates_and_then_the_authority_are_renewed_under_load() {
+async fn certificates_and_then_the_authority_are_renewed_under_load() {
     let (old, new) = (Authority::new("old"), Authority::new("new"));
     let mut cluster = Cluster::plan(3, &[]).secured().with_tls(&old).started().await;
     let (_worker, token) = (cluster.worker_for("", 8).await, cluster.tenant_token("acme", Quotas::default()).await);
