@@ -28,7 +28,7 @@ impl Connection {
     /// `call` is the params of every create.
     pub(crate) async fn open(client: Client, call: &str) -> Self {
         let request = |method, params: &str| {
-            let (headers, body) = client.frame("1", method, params);
+            let (headers, body) = client.build_request("1", method, params);
             let headers: String =
                 headers.iter().map(|(name, value)| format!("{name}: {}\r\n", value.to_str().unwrap())).collect();
             format!(

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use rustix::process::Signal;
-use taskraft_tests::{Cluster, PATIENCE, Process};
+use taskraft_tests::{Cluster, Process, WAIT_TIMEOUT};
 
 use crate::connection::between;
 
@@ -54,7 +54,7 @@ pub(crate) async fn outage(leader: &Process, signal: Signal, write: impl AsyncFn
             _ = ticks.tick() => writes.push(write()),
             Some(true) = futures::StreamExt::next(&mut writes) => return started.elapsed(),
         }
-        assert!(started.elapsed() < PATIENCE, "writes never resumed");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "writes never resumed");
     }
 }
 

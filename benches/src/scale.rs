@@ -74,7 +74,7 @@ pub(crate) async fn million(duration: Duration) {
 
 /// A fourth node joins three that hold 1 GiB which does not compress.
 pub(crate) async fn catch_up() {
-    let mut cluster = Cluster::plan(4, &[]);
+    let mut cluster = Cluster::new(4, &[]);
     let founders: Vec<_> = cluster.nodes[..3].iter().map(|node| node.peer.clone()).collect();
     let mut newcomer = cluster.nodes.pop().unwrap();
     cluster.nodes.iter_mut().for_each(|node| node.set_peers(&founders));

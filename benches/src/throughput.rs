@@ -32,10 +32,10 @@ pub(crate) async fn open(flags: &[&str]) -> (Process, Cluster) {
 }
 
 pub(crate) async fn secured(flags: &[&str]) -> (Process, Cluster) {
-    let cluster = Cluster::plan(3, flags).secured().started().await;
+    let cluster = Cluster::new(3, flags).with_auth().started().await;
     let mut worker = Command::new(binary("taskraft"));
     worker.args(["worker", "--demo", "--cluster", &cluster.grpc_addresses()]);
-    worker.env("TASKRAFT_TOKEN", cluster.key(Role::Worker, "", "").await);
+    worker.env("TASKRAFT_TOKEN", cluster.create_key(Role::Worker, "", "").await);
     (cluster.attached(cluster.run(&mut worker)).await, cluster)
 }
 
@@ -100,9 +100,9 @@ pub(crate) async fn cost_of_authentication(duration: Duration) -> f64 {
 
 /// With 5 ms more for each fsync, and for each crossing of a link between nodes.
 pub(crate) async fn as_on_a_cloud(duration: Duration) {
-    let mut cluster = Cluster::plan(3, &[]).with_delayed_proxies(Duration::from_millis(5)).await;
+    let mut cluster = Cluster::new(3, &[]).with_delayed_peer_proxies(Duration::from_millis(5)).await;
     let slow_sync = crate::peers::home().join("slow_sync.so").display().to_string();
-    cluster.nodes.iter_mut().for_each(|node| node.variables.push(("LD_PRELOAD", slow_sync.clone())));
+    cluster.nodes.iter_mut().for_each(|node| node.env.push(("LD_PRELOAD", slow_sync.clone())));
     let cluster = cluster.started().await;
     let (_worker, term) = (cluster.demo_worker().await, cluster.status().await.term);
     println!("one echo call, p50: {:.1} ms", crate::latency::echo_ms(&cluster).await);

@@ -4,9 +4,9 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use crate::Cluster;
 
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct CertificateAuthority(CertifiedIssuer<'static, KeyPair>);
 
-impl Authority {
+impl CertificateAuthority {
     pub fn new(name: &str) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -27,7 +27,7 @@ impl Authority {
 
 impl Cluster {
     /// Turns TLS on, before the nodes start.
-    pub fn with_tls(mut self, authority: &Authority) -> Self {
+    pub fn with_tls(mut self, authority: &CertificateAuthority) -> Self {
         self.trust(&[authority]);
         self.renew_certificates(authority);
         let dir = self.dir().to_owned();
@@ -45,11 +45,11 @@ impl Cluster {
         std::fs::rename(self.dir().join("new"), self.dir().join(name)).unwrap();
     }
 
-    pub fn trust(&self, authorities: &[&Authority]) {
+    pub fn trust(&self, authorities: &[&CertificateAuthority]) {
         self.replace_file("ca", authorities.iter().map(|authority| authority.pem()).collect());
     }
 
-    pub fn renew_certificates(&self, authority: &Authority) {
+    pub fn renew_certificates(&self, authority: &CertificateAuthority) {
         let (certificate, key) = authority.issue();
         self.replace_file("cert", certificate);
         self.replace_file("key", key);

@@ -18,7 +18,7 @@ impl Cli<'_> {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
         command.args(arguments);
-        command.env("TASKRAFT_CLUSTER", self.cluster.grpc_addresses()).envs(self.cluster.variables.clone());
+        command.env("TASKRAFT_CLUSTER", self.cluster.grpc_addresses()).envs(self.cluster.env.clone());
         command
     }
 

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use taskraft_wire::client::{self, Reply, Url};
 use taskraft_wire::{Object, RpcError, headers, names, request};
 
-use crate::{PATIENCE, eventually};
+use crate::{WAIT_TIMEOUT, eventually};
 
 /// A plain MCP client. Like the stock ones, it never tries again.
 #[derive(Clone)]
@@ -16,15 +16,22 @@ pub struct Client {
 }
 
 /// The messages of one reply.
-pub struct Stream(pub Reply);
+pub struct Stream {
+    pub reply: Reply,
+}
 
 impl Stream {
     pub async fn next(&mut self) -> Option<Value> {
-        let message = tokio::time::timeout(PATIENCE, self.0.next()).await.expect("no message came");
+        let message = tokio::time::timeout(WAIT_TIMEOUT, self.reply.next()).await.expect("no message came");
         message.unwrap().map(|message| serde_json::from_str(&message).unwrap())
     }
 
-    /// Skips to a message with this method, or with "" to the response.
+    /// Skips to the response, which is the one message that has no method.
+    pub async fn until_response(&mut self) -> Value {
+        self.until("").await
+    }
+
+    /// Skips to a message with this method.
     pub async fn until(&mut self, method: &str) -> Value {
         loop {
             let message = self.next().await.unwrap_or_else(|| panic!("the stream ended before {method:?}"));
@@ -51,7 +58,7 @@ impl Client {
 
     pub fn trusting(url: &str, ca: Option<&[u8]>) -> Self {
         let http =
-            client::Client::new(&[url.parse().unwrap()], ca, HeaderMap::new(), usize::MAX, Some(PATIENCE)).unwrap();
+            client::Client::new(&[url.parse().unwrap()], ca, HeaderMap::new(), usize::MAX, Some(WAIT_TIMEOUT)).unwrap();
         let capabilities = json!({"elicitation": {}, "extensions": {names::TASKS_EXTENSION: {}}});
         Self { http, url: url.parse().unwrap(), capabilities: Some(capabilities), headers: HeaderMap::new() }
     }
@@ -69,9 +76,9 @@ impl Client {
     pub async fn initialize(self, version: &str, capabilities: Value) -> (Self, Value) {
         let mut client = Self { capabilities: None, ..self };
         let params = json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": {"name": "test", "version": "1"}});
-        let mut reply = client.open("1", "initialize", &params.to_string()).await;
-        client.headers.insert(headers::SESSION_ID, reply.0.headers()[headers::SESSION_ID].clone());
-        let result = reply.until("").await["result"].take();
+        let mut stream = client.open("1", "initialize", &params.to_string()).await;
+        client.headers.insert(headers::SESSION_ID, stream.reply.headers()[headers::SESSION_ID].clone());
+        let result = stream.until_response().await["result"].take();
         if version != names::V2025_03_26 {
             client
                 .headers
@@ -85,7 +92,7 @@ impl Client {
         Self { url: node.url.parse().unwrap(), ..self.clone() }
     }
 
-    pub fn frame(&self, id: &str, method: &str, params: &str) -> (HeaderMap, String) {
+    pub fn build_request(&self, id: &str, method: &str, params: &str) -> (HeaderMap, String) {
         let (mut params, mut headers) = (Object::parse(params).unwrap(), HeaderMap::new());
         if let Some(capabilities) = &self.capabilities {
             params = params
@@ -98,23 +105,23 @@ impl Client {
     }
 
     pub async fn post(&self, headers: HeaderMap, body: String) -> Stream {
-        Stream(self.http.post(&self.url, headers, body).await.unwrap())
+        Stream { reply: self.http.post(&self.url, headers, body).await.unwrap() }
     }
 
     /// Sends a notification or a response, and returns the status.
     pub async fn send(&self, mut message: Value) -> u16 {
         message["jsonrpc"] = "2.0".into();
-        self.post(self.headers.clone(), message.to_string()).await.0.status().as_u16()
+        self.post(self.headers.clone(), message.to_string()).await.reply.status().as_u16()
     }
 
     pub async fn get_stream(&self, last_event_id: Option<&str>) -> Stream {
         let mut headers = self.headers.clone();
         headers.extend(last_event_id.map(|id| (headers::LAST_EVENT_ID, id.parse().unwrap())));
-        Stream(self.http.open(http::Method::GET, &self.url, headers).await.unwrap())
+        Stream { reply: self.http.open(http::Method::GET, &self.url, headers).await.unwrap() }
     }
 
     pub async fn open(&self, id: &str, method: &str, params: &str) -> Stream {
-        let (headers, body) = self.frame(id, method, params);
+        let (headers, body) = self.build_request(id, method, params);
         self.post(headers, body).await
     }
 
@@ -124,7 +131,7 @@ impl Client {
 
     /// The result's JSON, as it came.
     pub async fn raw(&self, method: &str, params: &str) -> Result<String, RpcError> {
-        self.open("1", method, params).await.0.response().await.unwrap()
+        self.open("1", method, params).await.reply.response().await.unwrap()
     }
 
     pub async fn rpc(&self, method: &str, params: Value) -> Result<Value, RpcError> {
@@ -133,7 +140,7 @@ impl Client {
 
     /// Like [`Self::rpc`], and `None` if no answer came.
     pub async fn try_rpc(&self, method: &str, params: &Value) -> Option<Result<Value, RpcError>> {
-        let (headers, body) = self.frame("1", method, &params.to_string());
+        let (headers, body) = self.build_request("1", method, &params.to_string());
         let response = self.http.post(&self.url, headers, body).await.ok()?.response().await.ok()?;
         Some(response.map(|result| serde_json::from_str(&result).unwrap()))
     }

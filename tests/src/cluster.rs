@@ -25,7 +25,7 @@ pub struct Node {
     /// The `taskraft` binary that the node runs from its next start.
     pub binary: PathBuf,
     pub process: Option<Process>,
-    pub variables: Vec<(&'static str, String)>,
+    pub env: Vec<(&'static str, String)>,
     /// As an administrator.
     pub dialer: Dialer,
     proxy: Option<Proxy>,
@@ -36,7 +36,7 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     pub ports: Ports,
     /// For [`Self::taskraft`].
-    pub variables: Vec<(&'static str, String)>,
+    pub env: Vec<(&'static str, String)>,
     pub(crate) links: HashMap<(usize, usize), Proxy>,
     dir: TempDir,
 }
@@ -56,7 +56,7 @@ impl Node {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.binary);
-        command.arg("serve").arg("--data-dir").arg(&self.data_dir).args(&self.arguments).envs(self.variables.clone());
+        command.arg("serve").arg("--data-dir").arg(&self.data_dir).args(&self.arguments).envs(self.env.clone());
         command.env("TASKRAFT_FAULTS", self.faults_file());
         command
     }
@@ -76,7 +76,7 @@ impl Node {
     }
 
     /// Waits for the node to stop by itself, and returns its log.
-    pub async fn stopped(&mut self) -> String {
+    pub async fn await_failure(&mut self) -> String {
         let mut process = self.process.take().unwrap();
         assert!(!process.exited().await.success());
         process.output()
@@ -87,9 +87,13 @@ impl Node {
         self.process = None;
     }
 
-    /// Stalls what other nodes send to this one. It needs [`Cluster::with_proxies`].
-    pub fn deafen(&self, deaf: bool) {
-        self.proxy.as_ref().unwrap().stall(deaf);
+    /// Stalls the connections that other nodes have opened to this one. It needs [`Cluster::with_peer_proxies`].
+    pub fn stall_inbound(&self) {
+        self.proxy.as_ref().unwrap().stall();
+    }
+
+    pub fn resume_inbound(&self) {
+        self.proxy.as_ref().unwrap().resume();
     }
 
     pub async fn ops(&self, path: &str) -> Option<(u16, String)> {
@@ -122,8 +126,8 @@ impl Node {
 
 impl Cluster {
     /// Lays a cluster out, and starts nothing.
-    pub fn plan(size: usize, flags: &[&str]) -> Self {
-        let (ports, dir) = (Ports::claim(), TempDir::new().unwrap());
+    pub fn new(size: usize, flags: &[&str]) -> Self {
+        let (ports, dir) = (Ports::reserve(), TempDir::new().unwrap());
         let peers: Vec<_> = (0..size).map(|index| ports.address(5 * index + 2)).collect();
         let node = |index: usize| {
             let [mcp, grpc, peer, ops] = [0, 1, 2, 3].map(|offset| ports.address(5 * index + offset));
@@ -139,19 +143,24 @@ impl Cluster {
                 format!("--peer-listen={peer}"),
             ]);
             let (url, data_dir) = (format!("http://{mcp}/mcp"), dir.path().join(format!("node{index}")));
-            let (variables, dialer) = Default::default();
+            let (env, dialer) = Default::default();
             let binary = binary("taskraft");
-            Node { url, grpc, peer, ops, data_dir, binary, variables, dialer, process: None, proxy: None, arguments }
+            Node { url, grpc, peer, ops, data_dir, binary, env, dialer, process: None, proxy: None, arguments }
         };
-        Self { nodes: (0..size).map(node).collect(), ports, variables: Vec::new(), links: HashMap::new(), dir }
+        Self { nodes: (0..size).map(node).collect(), ports, env: Vec::new(), links: HashMap::new(), dir }
+    }
+
+    /// Reserves ports and a folder, for a test that starts its own processes.
+    pub fn without_nodes() -> Self {
+        Self::new(0, &[])
     }
 
     /// Puts a proxy in front of each node's peer port.
-    pub async fn with_proxies(self) -> Self {
-        self.with_delayed_proxies(std::time::Duration::ZERO).await
+    pub async fn with_peer_proxies(self) -> Self {
+        self.with_delayed_peer_proxies(std::time::Duration::ZERO).await
     }
 
-    pub async fn with_delayed_proxies(mut self, delay: std::time::Duration) -> Self {
+    pub async fn with_delayed_peer_proxies(mut self, delay: std::time::Duration) -> Self {
         for (index, node) in self.nodes.iter_mut().enumerate() {
             let behind = self.ports.address(5 * index + 4);
             *node.arguments.last_mut().unwrap() = format!("--peer-listen={behind}");
@@ -161,7 +170,7 @@ impl Cluster {
     }
 
     pub async fn start(size: usize, flags: &[&str]) -> Self {
-        Self::plan(size, flags).started().await
+        Self::new(size, flags).started().await
     }
 
     pub async fn started(mut self) -> Self {
@@ -178,20 +187,20 @@ impl Cluster {
     }
 
     /// The status once the running nodes, and no others, are the members, and all are ready.
-    pub async fn whole_status(&self) -> Option<GetStatusResponse> {
+    pub async fn healthy_status(&self) -> Option<GetStatusResponse> {
         let status = self.running().next()?.status().await.filter(|status| status.has_quorum)?;
         let is_fit =
             |member: &Member| member.voter && member.ready && self.running().any(|node| node.peer == member.address);
         (status.members.len() == self.running().count() && status.members.iter().all(is_fit)).then_some(status)
     }
 
-    pub async fn await_whole(&self) -> GetStatusResponse {
-        eventually("the running nodes to be the members", async || self.whole_status().await).await
+    pub async fn await_healthy(&self) -> GetStatusResponse {
+        eventually("the running nodes to be the members", async || self.healthy_status().await).await
     }
 
     /// Whether all members have the same hash, of a state later than `index`. `None` until they have such hashes.
     pub async fn hashes_agree(&self, index: u64) -> Option<bool> {
-        let members = self.whole_status().await?.members;
+        let members = self.healthy_status().await?.members;
         let is_comparable =
             members.iter().all(|member| member.digest_index > index && member.digest_index == members[0].digest_index);
         is_comparable.then(|| members.iter().all(|member| member.digest == members[0].digest))
@@ -199,13 +208,13 @@ impl Cluster {
 
     /// The nodes need a short `--verify-interval`.
     pub async fn assert_same_state(&self) {
-        let index = self.await_whole().await.members.iter().map(|member| member.applied_index).max().unwrap();
+        let index = self.await_healthy().await.members.iter().map(|member| member.applied_index).max().unwrap();
         assert!(eventually("hashes at one index", async || self.hashes_agree(index).await).await, "the hashes differ");
     }
 
     pub fn kill_all(&mut self) {
         let processes = self.nodes.iter_mut().filter_map(|node| node.process.as_mut());
-        processes.for_each(|process| process.signal_unless_gone(rustix::process::Signal::KILL));
+        processes.for_each(|process| process.signal_if_running(rustix::process::Signal::KILL));
         self.nodes.iter_mut().for_each(Node::kill);
     }
 
@@ -248,7 +257,7 @@ impl Cluster {
     }
 
     /// Has `node` lead.
-    pub async fn crown(&self, node: usize) {
+    pub async fn transfer_leader(&self, node: usize) {
         self.succeeds(&["member", "transfer-leader", &self.nodes[node].peer]).await;
     }
 
@@ -277,14 +286,14 @@ impl Cluster {
     }
 
     /// Starts a worker with the tools of `src/bin/fixture-worker`, which dials `nodes`.
-    pub fn spawn_worker(&self, nodes: &str, variables: &[(&str, &str)]) -> Process {
-        self.spawn_worker_from(&binary("fixture-worker"), nodes, variables)
+    pub fn spawn_worker(&self, nodes: &str, env: &[(&str, &str)]) -> Process {
+        self.spawn_worker_from(&binary("fixture-worker"), nodes, env)
     }
 
     /// Like [`Self::spawn_worker`], with another build of the fixture worker.
-    pub fn spawn_worker_from(&self, binary: &Path, nodes: &str, variables: &[(&str, &str)]) -> Process {
+    pub fn spawn_worker_from(&self, binary: &Path, nodes: &str, env: &[(&str, &str)]) -> Process {
         let mut command = Command::new(binary);
-        self.run(command.arg(nodes).env("JOURNAL", self.dir().join("journal")).envs(variables.iter().copied()))
+        self.run(command.arg(nodes).env("JOURNAL", self.dir().join("journal")).envs(env.iter().copied()))
     }
 
     pub async fn worker(&self) -> Process {
@@ -296,7 +305,7 @@ impl Cluster {
     }
 
     /// What fixture workers have done, as pairs of a task's id and an event.
-    pub fn whole_journal(&self) -> Vec<(String, String)> {
+    pub fn journal_entries(&self) -> Vec<(String, String)> {
         let text = std::fs::read_to_string(self.dir().join("journal")).unwrap_or_default();
         text.lines()
             .filter_map(|line| line.split_once(' '))
@@ -306,7 +315,7 @@ impl Cluster {
 
     /// The events of one task. Direct calls are under "direct".
     pub fn journal(&self, task: &str) -> Vec<String> {
-        self.whole_journal().into_iter().filter(|(id, _)| id == task).map(|(_, event)| event).collect()
+        self.journal_entries().into_iter().filter(|(id, _)| id == task).map(|(_, event)| event).collect()
     }
 
     pub async fn await_event(&self, task: &str, event: &str) {
@@ -315,7 +324,7 @@ impl Cluster {
 
     /// Waits for the first task of a call that has not returned its id.
     pub async fn first_task(&self) -> String {
-        eventually("a task to start", async || self.whole_journal().into_iter().next()).await.0
+        eventually("a task to start", async || self.journal_entries().into_iter().next()).await.0
     }
 
     pub async fn await_free_slots(&self) {

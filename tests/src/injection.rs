@@ -14,7 +14,7 @@ impl Node {
         self.set_fault(name, Some(value));
     }
 
-    pub fn cure(&self, name: &str) {
+    pub fn clear_fault(&self, name: &str) {
         self.set_fault(name, None);
     }
 
@@ -36,7 +36,7 @@ impl Node {
 
 impl Cluster {
     /// Has each node reach each other through a proxy of its own. Call it before they start.
-    pub async fn with_links(mut self) -> Self {
+    pub async fn with_link_proxies(mut self) -> Self {
         for (from, to) in self.pairs() {
             let index = 60 + self.links.len();
             self.nodes[from].inject(&self.nodes[to].peer, self.ports.port(index).into());
@@ -51,7 +51,7 @@ impl Cluster {
     }
 
     /// Stalls every byte that goes from one node to another, for each pair that `is_cut`, whichever of them dialled.
-    pub fn cut(&self, is_cut: impl Fn(usize, usize) -> bool) {
+    pub fn partition(&self, is_cut: impl Fn(usize, usize) -> bool) {
         for (from, to) in self.pairs().into_iter().filter(|(from, to)| is_cut(*from, *to)) {
             self.links[&(from, to)].to_target.send_replace(true);
             self.links[&(to, from)].from_target.send_replace(true);
@@ -59,15 +59,15 @@ impl Cluster {
     }
 
     pub fn isolate(&self, node: usize) {
-        self.cut(|from, to| from == node || to == node);
+        self.partition(|from, to| from == node || to == node);
     }
 
     /// Closes the connections between two nodes, and refuses new ones.
-    pub fn sever(&mut self, a: usize, b: usize) {
+    pub fn disconnect(&mut self, a: usize, b: usize) {
         self.links.retain(|ends, _| ![(a, b), (b, a)].contains(ends));
     }
 
-    pub fn mend_links(&self) {
-        self.links.values().for_each(|link| link.stall(false));
+    pub fn heal_partitions(&self) {
+        self.links.values().for_each(|link| link.resume());
     }
 }

@@ -15,7 +15,7 @@ mod tenancy;
 
 use std::time::{Duration, Instant};
 
-pub use certificates::Authority;
+pub use certificates::CertificateAuthority;
 pub use cli::Cli;
 pub use client::{Client, Stream};
 pub use cluster::{Cluster, Node};
@@ -26,7 +26,7 @@ pub use raw_worker::RawWorker;
 pub use tenancy::ADMIN_TOKEN;
 
 /// Far longer than anything should take, since many clusters share a small machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits until `probe` gives something.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
@@ -35,7 +35,7 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
         if let Some(found) = probe().await {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         tokio::time::sleep(Duration::from_millis(40)).await;
     }
 }
@@ -47,7 +47,7 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
 
 /// Asserts that some text has a part, and shows the text if not.
 #[track_caller]
-pub fn assert_has(text: impl ToString, part: &str) {
+pub fn assert_contains(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "expected {part:?} in: {}", &text[..text.floor_char_boundary(4000)]);
 }

@@ -51,7 +51,7 @@ pub async fn assert_each_completed_once(cluster: &Cluster, client: &Client, task
         client.wait(task, "completed").await;
     }
     let mut runs: HashMap<String, usize> = HashMap::new();
-    for (task, _) in cluster.whole_journal().into_iter().filter(|(_, event)| event.starts_with("start")) {
+    for (task, _) in cluster.journal_entries().into_iter().filter(|(_, event)| event.starts_with("start")) {
         *runs.entry(task).or_default() += 1;
     }
     assert_eq!(runs, tasks.iter().map(|task| (task.clone(), 1)).collect());

@@ -22,7 +22,7 @@ pub struct Ports {
 impl Ports {
     const SIZE: u16 = 100;
 
-    pub fn claim() -> Self {
+    pub fn reserve() -> Self {
         loop {
             let first = rand::random_range(100..320) * Self::SIZE;
             let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok();
@@ -61,7 +61,7 @@ impl Process {
     }
 
     /// For a process that may have ended and been waited for, after which its id is not its own.
-    pub fn signal_unless_gone(&mut self, signal: Signal) {
+    pub fn signal_if_running(&mut self, signal: Signal) {
         if !self.has_exited() {
             self.signal(signal);
         }

@@ -60,8 +60,13 @@ impl Proxy {
         Self { to_target, from_target, _accepting: AbortOnDropHandle::new(accepting) }
     }
 
-    pub fn stall(&self, stalled: bool) {
-        self.to_target.send_replace(stalled);
-        self.from_target.send_replace(stalled);
+    pub fn stall(&self) {
+        self.to_target.send_replace(true);
+        self.from_target.send_replace(true);
+    }
+
+    pub fn resume(&self) {
+        self.to_target.send_replace(false);
+        self.from_target.send_replace(false);
     }
 }

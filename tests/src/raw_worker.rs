@@ -9,7 +9,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
 
-use crate::{Node, PATIENCE};
+use crate::{Node, WAIT_TIMEOUT};
 
 /// A worker that speaks the protocol by hand, so that a test can misbehave. It offers the tool `raw`.
 pub struct RawWorker {
@@ -60,7 +60,7 @@ impl RawWorker {
     }
 
     pub async fn next(&mut self) -> node_message::Kind {
-        tokio::time::timeout(PATIENCE, self.incoming.message())
+        tokio::time::timeout(WAIT_TIMEOUT, self.incoming.message())
             .await
             .expect("no message came")
             .unwrap()

@@ -8,9 +8,9 @@ pub const ADMIN_TOKEN: &str = "the-administrator-of-this-test";
 
 impl Cluster {
     /// Turns authentication on, before the nodes start.
-    pub fn secured(mut self) -> Self {
+    pub fn with_auth(mut self) -> Self {
         for node in &mut self.nodes {
-            node.variables =
+            node.env =
                 vec![("TASKRAFT_ADMIN_TOKEN", ADMIN_TOKEN.into()), ("TASKRAFT_CLUSTER_SECRET", "among-peers".into())];
             node.dialer.token = Some(ADMIN_TOKEN.to_owned());
         }
@@ -18,13 +18,13 @@ impl Cluster {
     }
 
     /// Has commands show the administrator's token.
-    pub fn signed_in(mut self) -> Self {
-        self.variables.push(("TASKRAFT_TOKEN", ADMIN_TOKEN.into()));
+    pub fn with_admin_cli(mut self) -> Self {
+        self.env.push(("TASKRAFT_TOKEN", ADMIN_TOKEN.into()));
         self
     }
 
     /// Returns the token.
-    pub async fn key(&self, role: Role, tenant: &str, subject: &str) -> String {
+    pub async fn create_key(&self, role: Role, tenant: &str, subject: &str) -> String {
         let key = CreateKeyRequest {
             token: String::new(),
             role: role.into(),
@@ -35,7 +35,7 @@ impl Cluster {
         self.nodes[0].admin().create_key(key).await.unwrap().into_inner().token
     }
 
-    pub async fn revoke(&self, token: &str) {
+    pub async fn revoke_key(&self, token: &str) {
         let id = token.split('_').nth(1).unwrap().to_owned();
         self.nodes[0].admin().revoke_key(RevokeKeyRequest { id }).await.unwrap();
     }
@@ -44,7 +44,7 @@ impl Cluster {
     pub async fn tenant_token(&self, name: &str, quotas: Quotas) -> String {
         let tenant = CreateTenantRequest { name: name.into(), quotas: Some(quotas), tools: None };
         self.nodes[0].admin().create_tenant(tenant).await.unwrap();
-        self.key(Role::Tenant, name, "").await
+        self.create_key(Role::Tenant, name, "").await
     }
 
     /// Creates a tenant, and returns its client on the first node.
@@ -54,9 +54,9 @@ impl Cluster {
 
     /// A fixture worker with a new key, for one tenant, or with "" for all.
     pub async fn worker_for(&self, tenant: &str, slots: usize) -> Process {
-        let (token, slots) = (self.key(Role::Worker, tenant, "").await, slots.to_string());
+        let (token, slots) = (self.create_key(Role::Worker, tenant, "").await, slots.to_string());
         let ca_file = self.nodes[0].dialer.ca_file.as_ref().map_or("", |path| path.to_str().unwrap());
-        let variables = [("TASKRAFT_TOKEN", token.as_str()), ("SLOTS", &slots), ("TASKRAFT_CA_FILE", ca_file)];
-        self.attached(self.spawn_worker(&self.grpc_addresses(), &variables)).await
+        let env = [("TASKRAFT_TOKEN", token.as_str()), ("SLOTS", &slots), ("TASKRAFT_CA_FILE", ca_file)];
+        self.attached(self.spawn_worker(&self.grpc_addresses(), &env)).await
     }
 }

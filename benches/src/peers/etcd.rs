@@ -44,7 +44,7 @@ pub(crate) struct Figures {
 
 struct Etcd {
     nodes: Vec<Process>,
-    place: Cluster,
+    sandbox: Cluster,
 }
 
 async fn call<T: Message + Default + 'static>(channel: &Channel, method: &str, request: Put) -> Option<T> {
@@ -60,7 +60,7 @@ fn put() -> Put {
 
 impl Etcd {
     fn url(&self, index: usize) -> String {
-        format!("http://{}", self.place.ports.address(index))
+        format!("http://{}", self.sandbox.ports.address(index))
     }
 
     fn channel(&self, node: usize) -> Channel {
@@ -69,12 +69,12 @@ impl Etcd {
 
     fn start(&self, node: usize) -> Process {
         let members: Vec<_> = (0..3).map(|node| format!("n{node}={}", self.url(10 + node))).collect();
-        let mut command = installed(&self.place, "etcd/bin/etcd");
+        let mut command = installed(&self.sandbox, "etcd/bin/etcd");
         command.args([format!("--name=n{node}"), format!("--initial-cluster={}", members.join(","))]);
         command.args(
             ["listen-peer", "initial-advertise-peer"].map(|flag| format!("--{flag}-urls={}", self.url(10 + node))),
         );
-        self.place
+        self.sandbox
             .run(command.args(["listen", "advertise"].map(|flag| format!("--{flag}-client-urls={}", self.url(node)))))
     }
 
@@ -94,7 +94,7 @@ impl Etcd {
 
     /// h2load takes less of the machine than a gRPC client would.
     fn rate(&self, node: usize, method: &str, request: &Put, duration: Duration) -> f64 {
-        let body = self.place.dir().join("body");
+        let body = self.sandbox.dir().join("body");
         std::fs::write(
             &body,
             [&[0][..], &(request.encoded_len() as u32).to_be_bytes(), &request.encode_to_vec()].concat(),
@@ -134,7 +134,7 @@ impl Etcd {
 }
 
 async fn started() -> Etcd {
-    let mut etcd = Etcd { nodes: Vec::new(), place: Cluster::plan(0, &[]) };
+    let mut etcd = Etcd { nodes: Vec::new(), sandbox: Cluster::without_nodes() };
     etcd.nodes = (0..3).map(|node| etcd.start(node)).collect();
     etcd.leader().await;
     etcd

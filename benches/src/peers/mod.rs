@@ -20,9 +20,9 @@ pub(crate) fn home() -> PathBuf {
 }
 
 /// An installed program, to be run in the cluster's directory.
-fn installed(place: &Cluster, program: &str) -> Command {
+fn installed(sandbox: &Cluster, program: &str) -> Command {
     let mut command = Command::new(home().join(program));
-    command.current_dir(place.dir());
+    command.current_dir(sandbox.dir());
     command
 }
 
@@ -32,15 +32,15 @@ async fn await_port(address: &str) {
 
 /// One process that gives a fixed reply to the same polls: the most that this machine and this load can show.
 pub(crate) async fn nginx_polls(duration: Duration) -> f64 {
-    let place = Cluster::plan(0, &[]);
-    let (address, reply) = (place.spare_address(0), r#"{"result":{"status":"completed","text":"ok"}}"#);
+    let sandbox = Cluster::without_nodes();
+    let (address, reply) = (sandbox.spare_address(0), r#"{"result":{"status":"completed","text":"ok"}}"#);
     let config = format!(
         "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
         http {{ access_log off; keepalive_requests 100000000;
         server {{ listen {address}; location / {{ default_type application/json; return 200 '{reply}'; }} }} }}"
     );
-    std::fs::write(place.dir().join("nginx.conf"), config).unwrap();
-    let _nginx = place.run(Command::new("nginx").arg("-p").arg(place.dir()).args(["-c", "nginx.conf"]));
+    std::fs::write(sandbox.dir().join("nginx.conf"), config).unwrap();
+    let _nginx = sandbox.run(Command::new("nginx").arg("-p").arg(sandbox.dir()).args(["-c", "nginx.conf"]));
     await_port(&address).await;
     let client = Client::new(&format!("http://{address}/mcp"));
     let (mut lanes, task) =
@@ -54,10 +54,10 @@ pub(crate) async fn nginx_polls(duration: Duration) -> f64 {
 
 /// Whole tasks a second, of two replicas on one Redis that syncs every write.
 pub(crate) async fn fastmcp_tasks(duration: Duration) -> f64 {
-    let place = Cluster::plan(0, &[]);
-    let port = |index: usize| place.ports.port(index).to_string();
-    let mut redis = installed(&place, "conda/bin/redis-server");
-    let _redis = place.run(redis.args([
+    let sandbox = Cluster::without_nodes();
+    let port = |index: usize| sandbox.ports.port(index).to_string();
+    let mut redis = installed(&sandbox, "conda/bin/redis-server");
+    let _redis = sandbox.run(redis.args([
         "--bind",
         "127.0.0.1",
         "--port",
@@ -67,20 +67,20 @@ pub(crate) async fn fastmcp_tasks(duration: Duration) -> f64 {
         "--appendfsync",
         "always",
     ]));
-    await_port(&place.ports.address(0)).await;
+    await_port(&sandbox.ports.address(0)).await;
     let _replicas = [1, 2].map(|index| {
-        let mut replica = installed(&place, "python/bin/python");
+        let mut replica = installed(&sandbox, "python/bin/python");
         replica
             .arg(home().join("fastmcp_peer.py"))
-            .args([port(index), format!("redis://{}/0", place.ports.address(0))]);
-        place.run(
+            .args([port(index), format!("redis://{}/0", sandbox.ports.address(0))]);
+        sandbox.run(
             replica
-                .env("FASTMCP_HOME", place.dir())
+                .env("FASTMCP_HOME", sandbox.dir())
                 .envs(["FASTMCP_CHECK_FOR_UPDATES", "FASTMCP_TELEMETRY_MODE"].map(|name| (name, "off"))),
         )
     });
     let mut lanes = Vec::new();
-    for address in [1, 2].map(|index| place.ports.address(index)) {
+    for address in [1, 2].map(|index| sandbox.ports.address(index)) {
         await_port(&address).await;
         lanes.extend(vec![Client::new(&format!("http://{address}/mcp")); 8]);
     }
@@ -100,13 +100,14 @@ pub(crate) async fn fastmcp_tasks(duration: Duration) -> f64 {
 
 /// Workflows of one activity a second, on the development server.
 pub(crate) async fn temporal_tasks() -> f64 {
-    let place = Cluster::plan(0, &[]);
-    let mut server = installed(&place, "conda/bin/temporal");
+    let sandbox = Cluster::without_nodes();
+    let mut server = installed(&sandbox, "conda/bin/temporal");
     server.args(["server", "start-dev", "--headless", "--ip=127.0.0.1", "--db-filename=t.db", "--log-level=error"]);
-    let server =
-        place.run(server.arg(format!("--port={}", place.ports.port(0))).env("TEMPORAL_VERSION_CHECK_DISABLED", "1"));
+    let server = sandbox
+        .run(server.arg(format!("--port={}", sandbox.ports.port(0))).env("TEMPORAL_VERSION_CHECK_DISABLED", "1"));
     server.await_output("Metrics:").await;
-    let load = place
-        .run(installed(&place, "python/bin/python").arg(home().join("temporal_peer.py")).arg(place.ports.address(0)));
+    let load = sandbox.run(
+        installed(&sandbox, "python/bin/python").arg(home().join("temporal_peer.py")).arg(sandbox.ports.address(0)),
+    );
     eventually("Temporal's figure", async || load.output().lines().last()?.parse().ok()).await
 }

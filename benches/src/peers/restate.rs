@@ -27,8 +27,8 @@ fn post(path: &str, headers: &str, body: &str) -> String {
     )
 }
 
-fn start(place: &Cluster, node: usize) -> Process {
-    let address = |index| place.ports.address(index);
+fn start(sandbox: &Cluster, node: usize) -> Process {
+    let address = |index| sandbox.ports.address(index);
     let config = format!(
         r#"node-name = "n{node}"
         disable-telemetry = true
@@ -48,10 +48,10 @@ fn start(place: &Cluster, node: usize) -> Process {
         address(INGRESS + node),
         own = address(node),
     );
-    let file = place.dir().join(format!("{node}.toml"));
+    let file = sandbox.dir().join(format!("{node}.toml"));
     std::fs::write(&file, config).unwrap();
-    let mut server = installed(place, "node_modules/@restatedev/restate-server-linux-x64/bin/restate-server");
-    place.run(server.arg("-c").arg(file).env("DO_NOT_TRACK", "1"))
+    let mut server = installed(sandbox, "node_modules/@restatedev/restate-server-linux-x64/bin/restate-server");
+    sandbox.run(server.arg("-c").arg(file).env("DO_NOT_TRACK", "1"))
 }
 
 async fn succeeds(address: &str, request: &str) -> bool {
@@ -66,13 +66,15 @@ async fn gives_ok(lane: &mut Connection, request: &str) -> usize {
 }
 
 pub(crate) async fn measure(duration: Duration) -> Figures {
-    let place = Cluster::plan(0, &[]);
-    let mut service = installed(&place, "conda/bin/node");
-    service.arg(home().join("restate_service.mjs")).arg(place.ports.port(SERVICE).to_string());
-    let _processes = (place.run(service.env("RESTATE_LOGGING", "ERROR")), [0, 1, 2].map(|node| start(&place, node)));
-    let register = post("/deployments", "", &format!(r#"{{"uri":"http://{}"}}"#, place.ports.address(SERVICE)));
-    until("Restate to take the service", async || succeeds(&place.ports.address(ADMIN), &register).await).await;
-    let (call, ingresses) = (post("/Bench/noop", "", "{}"), [0, 1, 2].map(|node| place.ports.address(INGRESS + node)));
+    let sandbox = Cluster::without_nodes();
+    let mut service = installed(&sandbox, "conda/bin/node");
+    service.arg(home().join("restate_service.mjs")).arg(sandbox.ports.port(SERVICE).to_string());
+    let _processes =
+        (sandbox.run(service.env("RESTATE_LOGGING", "ERROR")), [0, 1, 2].map(|node| start(&sandbox, node)));
+    let register = post("/deployments", "", &format!(r#"{{"uri":"http://{}"}}"#, sandbox.ports.address(SERVICE)));
+    until("Restate to take the service", async || succeeds(&sandbox.ports.address(ADMIN), &register).await).await;
+    let (call, ingresses) =
+        (post("/Bench/noop", "", "{}"), [0, 1, 2].map(|node| sandbox.ports.address(INGRESS + node)));
     for ingress in ingresses.iter().cycle().take(60) {
         until("Restate to serve", async || succeeds(ingress, &call).await).await;
     }

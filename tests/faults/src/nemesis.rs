@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rustix::process::Signal;
 use taskraft_proto::admin::{RemoveMemberRequest, TransferLeaderRequest};
-use taskraft_tests::{Cluster, PATIENCE, Process};
+use taskraft_tests::{Cluster, Process, WAIT_TIMEOUT};
 use tokio::time::{sleep, timeout};
 
 use crate::checks::Violation;
@@ -78,7 +78,7 @@ impl Nemesis {
             "--verify-interval=3s",
             "--shutdown-delay=0s",
         ];
-        let cluster = Cluster::plan(nodes, &flags).with_links().await;
+        let cluster = Cluster::new(nodes, &flags).with_link_proxies().await;
         // With this, every kill loses what the node had not synced.
         cluster.nodes.iter().for_each(|node| node.inject("power_cuts", 1));
         let (cluster, mut workers) = (cluster.started().await, Vec::new());
@@ -124,12 +124,12 @@ impl Nemesis {
         };
         sleep(least.max(Duration::from_millis(self.rng.random_range(0..3500)))).await;
         let done = done.join(", ");
-        let cured = timeout(PATIENCE, self.cure()).await.unwrap_or(Err(Violation::NoRecovery));
+        let cured = timeout(WAIT_TIMEOUT, self.cure()).await.unwrap_or(Err(Violation::NoRecovery));
         cured.map(|()| done.clone()).map_err(|violation| (violation, format!("after {done}")))
     }
 
     fn signal(&mut self, node: usize, signal: Signal) {
-        self.cluster.nodes[node].process.iter_mut().for_each(|process| process.signal_unless_gone(signal));
+        self.cluster.nodes[node].process.iter_mut().for_each(|process| process.signal_if_running(signal));
     }
 
     /// Returns whether it took effect, which another fault of the round can prevent.
@@ -147,9 +147,11 @@ impl Nemesis {
             Fault::Terminate => self.signal(node, Signal::TERM),
             Fault::Crash => cluster.nodes[node].inject(CRASH_POINTS.choose(&mut self.rng).unwrap(), 1),
             Fault::Freeze => side.into_iter().for_each(|node| self.signal(node, Signal::STOP)),
-            Fault::Partition => cluster.cut(|from, to| side.contains(&from) != side.contains(&to)),
-            Fault::OneWayPartition => cluster.cut(|from, to| node == if coin { from } else { to }),
-            Fault::PartialPartition => cluster.cut(|from, to| [(node, other), (other, node)].contains(&(from, to))),
+            Fault::Partition => cluster.partition(|from, to| side.contains(&from) != side.contains(&to)),
+            Fault::OneWayPartition => cluster.partition(|from, to| node == if coin { from } else { to }),
+            Fault::PartialPartition => {
+                cluster.partition(|from, to| [(node, other), (other, node)].contains(&(from, to)))
+            }
             Fault::Wipe => self.cluster.nodes[node].wipe(),
             Fault::PowerCut => self.cluster.kill_all(),
             Fault::SlowDisk => cluster.nodes[node].inject("slow_sync_ms", self.rng.random_range(20..400)),
@@ -177,12 +179,12 @@ impl Nemesis {
     }
 
     async fn cure(&mut self) -> Result<(), Violation> {
-        self.cluster.mend_links();
+        self.cluster.heal_partitions();
         for index in 0..self.cluster.nodes.len() {
             CRASH_POINTS
                 .iter()
                 .chain(&["slow_sync_ms", "clock_offset_ms"])
-                .for_each(|name| self.cluster.nodes[index].cure(name));
+                .for_each(|name| self.cluster.nodes[index].clear_fault(name));
             self.signal(index, Signal::CONT);
         }
         self.workers.retain_mut(|worker| !worker.has_exited());
@@ -191,7 +193,7 @@ impl Nemesis {
         // Twice in a row, since a node that is about to go still looks well.
         while calm_for < 2 {
             self.revive().await?;
-            let is_whole = self.cluster.whole_status().await.is_some() && self.all_are_ready().await;
+            let is_whole = self.cluster.healthy_status().await.is_some() && self.all_are_ready().await;
             calm_for = if is_whole { calm_for + 1 } else { 0 };
             sleep(Duration::from_millis(100)).await;
         }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use taskraft_tests::{Cluster, Node, PATIENCE};
+use taskraft_tests::{Cluster, Node, WAIT_TIMEOUT};
 use tokio::time::{sleep, timeout};
 
 use crate::checks::{Violation, violations};
@@ -37,7 +37,7 @@ pub(crate) struct Verdict {
 async fn settle(cluster: &Cluster) -> bool {
     let mut quiet_at = None;
     loop {
-        if let Some(status) = cluster.whole_status().await.filter(|status| status.tasks == Some(Default::default())) {
+        if let Some(status) = cluster.healthy_status().await.filter(|status| status.tasks == Some(Default::default())) {
             let index =
                 *quiet_at.get_or_insert(status.members.iter().map(|member| member.applied_index).max().unwrap());
             if let Some(agree) = cluster.hashes_agree(index).await {
@@ -101,7 +101,7 @@ impl Trial<'_> {
             );
             if self.bug.is_none() {
                 let stalled = |_| (Violation::NoRecovery, format!("no new task completed after {done}"));
-                timeout(PATIENCE, load.completes_a_new_task()).await.map_err(stalled)?;
+                timeout(WAIT_TIMEOUT, load.completes_a_new_task()).await.map_err(stalled)?;
             }
         }
         Ok(())
@@ -119,11 +119,11 @@ impl Trial<'_> {
         if let Err((violation, evidence)) = harmed {
             note(violation, evidence);
         } else {
-            if timeout(PATIENCE, &mut clients).await.map(Result::unwrap).is_err() {
+            if timeout(WAIT_TIMEOUT, &mut clients).await.map(Result::unwrap).is_err() {
                 note(Violation::NeverEnded, "a client is still waiting".to_owned());
             }
             if self.bug.is_none() {
-                match timeout(PATIENCE, settle(&nemesis.cluster)).await {
+                match timeout(WAIT_TIMEOUT, settle(&nemesis.cluster)).await {
                     Ok(true) => {}
                     Ok(false) => note(Violation::HashesDiffer, format!("{:?}", nemesis.cluster.status().await.members)),
                     Err(_) => note(Violation::NeverEnded, format!("{:?}", nemesis.cluster.status().await)),
@@ -136,7 +136,7 @@ impl Trial<'_> {
         }
         clients.abort();
         let (lives, mut runs) = (load.lives.lock().clone(), HashMap::<usize, Vec<Run>>::new());
-        for run in nemesis.cluster.whole_journal().into_iter().map(Run::parse) {
+        for run in nemesis.cluster.journal_entries().into_iter().map(Run::parse) {
             runs.entry(run.number).or_default().push(run);
         }
         self.say(&format!("checking the history of {} tasks", lives.len()));

@@ -22,14 +22,14 @@ fn tidy(database: &Path) {
 async fn main() {
     let target = PathBuf::from(std::env::args().nth(1).expect("give a directory"));
     fs::create_dir(&target).expect("a fixture is never replaced");
-    let mut cluster = Cluster::plan(1, &[&CLOCKS[..], &["--snapshot-after-bytes=4KiB"]].concat())
-        .secured()
-        .signed_in()
+    let mut cluster = Cluster::new(1, &[&CLOCKS[..], &["--snapshot-after-bytes=4KiB"]].concat())
+        .with_auth()
+        .with_admin_cli()
         .started()
         .await;
     let token = cluster.tenant_token("acme", Quotas { max_running: Some(50), ..Quotas::default() }).await;
-    let (revoked, client) = (cluster.key(Role::Tenant, "acme", "").await, cluster.client(0).with_token(&token));
-    cluster.revoke(&revoked).await;
+    let (revoked, client) = (cluster.create_key(Role::Tenant, "acme", "").await, cluster.client(0).with_token(&token));
+    cluster.revoke_key(&revoked).await;
     let (worker, mut tasks) = (cluster.worker_for("", 16).await, Map::new());
     for (name, tool, arguments, status) in [
         ("completed", "work", json!({"label": "naïve"}), "completed"),

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_has, under_light_load};
+use taskraft_tests::{Cluster, assert_contains, under_light_load};
 
 fn text(path: &std::path::Path) -> String {
     path.to_str().unwrap().to_owned()
@@ -59,34 +59,34 @@ async fn a_backup_under_load_founds_a_new_cluster_that_the_old_members_cannot_jo
     cluster.nodes[..2].iter_mut().for_each(|node| node.wipe());
     let restored = cluster.json(&["restore", &file, "--data-dir", &text(&cluster.nodes[1].data_dir)]).await;
     cluster.start_all().await;
-    let new = cluster.await_whole().await.cluster_id;
+    let new = cluster.await_healthy().await.cluster_id;
     assert!(new != old.cluster_id && restored["cluster_id"] == new);
     assert_eq!(cluster.client(2).get(&ended).await.unwrap(), result);
     assert_eq!(cluster.client(0).text(&just_before).await, "done kept");
-    assert_has(cluster.client(0).get(&after).await.unwrap_err(), "-32602");
+    assert_contains(cluster.client(0).get(&after).await.unwrap_err(), "-32602");
     unfinished.assert_refounded(&cluster).await;
     cluster.assert_same_state().await;
 
     cluster.nodes[2].kill();
     cluster.nodes[2].data_dir = old_disk;
     cluster.nodes[2].start();
-    assert_has(cluster.nodes[2].stopped().await, "belongs to another cluster");
+    assert_contains(cluster.nodes[2].await_failure().await, "belongs to another cluster");
 }
 
 #[tokio::test]
 async fn a_survivor_founds_a_new_cluster_with_all_that_it_holds() {
     let mut cluster = Cluster::start(3, &[]).await;
-    cluster.crown(0).await;
+    cluster.transfer_leader(0).await;
     let (_worker, survivor) = (cluster.worker().await, text(&cluster.nodes[0].data_dir));
     let unfinished = Unfinished::start(&cluster).await;
     let last = cluster.client(0).start("safe_work", json!({"label": "kept"})).await;
     cluster.nodes[1..].iter_mut().for_each(|node| node.wipe());
-    assert_has(cluster.fails(&["recover", "--data-dir", &survivor]).await, "in use");
+    assert_contains(cluster.fails(&["recover", "--data-dir", &survivor]).await, "in use");
 
     cluster.nodes[0].kill();
-    assert_has(cluster.succeeds(&["recover", "--data-dir", &survivor]).await, "2 failed as \"outcome unknown\"");
+    assert_contains(cluster.succeeds(&["recover", "--data-dir", &survivor]).await, "2 failed as \"outcome unknown\"");
     cluster.start_all().await;
-    cluster.await_whole().await;
+    cluster.await_healthy().await;
     assert_eq!(cluster.client(1).text(&last).await, "done kept");
     unfinished.assert_refounded(&cluster).await;
 }
@@ -113,17 +113,20 @@ async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
     for bytes in cut.into_iter().chain([0, 17, whole.len() / 2, whole.len() - 1].map(flipped)).chain([whole.repeat(2)])
     {
         fs::write(&damaged, bytes).unwrap();
-        assert_has(
+        assert_contains(
             cluster.fails(&["restore", &text(&damaged), "--data-dir", &text(&target)]).await,
             "not a whole Taskraft backup",
         );
         assert!(!target.exists());
     }
     cluster.kill_all();
-    assert_has(cluster.fails(&["backup", &files[2]]).await, "no backup was made");
+    assert_contains(cluster.fails(&["backup", &files[2]]).await, "no backup was made");
     assert_eq!(fs::read(&files[2]).unwrap(), whole);
     let in_use = text(&cluster.nodes[0].data_dir);
-    assert_has(cluster.fails(&["restore", &files[2], "--data-dir", &in_use]).await, "a restore overwrites nothing");
+    assert_contains(
+        cluster.fails(&["restore", &files[2], "--data-dir", &in_use]).await,
+        "a restore overwrites nothing",
+    );
     cluster.start_all().await;
     assert_eq!(cluster.client(0).text(&task).await, "done kept");
 }
@@ -136,11 +139,11 @@ async fn a_lost_majority_that_returns_gives_way_to_the_recovered_cluster() {
     cluster.kill_all();
     cluster.succeeds(&["recover", "--data-dir", &text(&cluster.nodes[0].data_dir)]).await;
     cluster.nodes[0].start();
-    cluster.await_whole().await;
+    cluster.await_healthy().await;
     let since = client.start("work", json!({"label": "since"})).await;
     cluster.nodes[1..].iter_mut().for_each(|node| node.start());
     for node in &mut cluster.nodes[1..] {
-        assert_has(node.stopped().await, "belongs to another cluster");
+        assert_contains(node.await_failure().await, "belongs to another cluster");
     }
     assert_eq!(client.text(&since).await, "done since");
 }
@@ -154,7 +157,7 @@ async fn a_node_that_had_only_begun_to_join_is_no_survivor() {
     cluster.nodes[..2].iter_mut().for_each(|node| node.start());
     cluster.nodes[1].process().await_output("started").await;
     cluster.nodes[1].kill();
-    assert_has(
+    assert_contains(
         cluster.fails(&["recover", "--data-dir", &text(&cluster.nodes[1].data_dir)]).await,
         "holds no cluster's data",
     );
@@ -162,7 +165,7 @@ async fn a_node_that_had_only_begun_to_join_is_no_survivor() {
 
 #[tokio::test]
 async fn a_worker_that_strays_into_another_cluster_and_returns_runs_no_unsafe_tool_again() {
-    let (mut home, mut other) = (Cluster::start(1, &["--worker-lost-after=10s"]).await, Cluster::plan(1, &[]));
+    let (mut home, mut other) = (Cluster::start(1, &["--worker-lost-after=10s"]).await, Cluster::new(1, &[]));
     let _worker =
         home.attached(home.spawn_worker(&format!("{},{}", home.nodes[0].grpc, other.nodes[0].grpc), &[])).await;
     let task = home.client(0).start("work", json!({"seconds": 1000})).await;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_has};
+use taskraft_tests::{Cluster, assert_contains};
 
 #[tokio::test]
 async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() {
@@ -14,9 +14,9 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
     cluster.client(0).initialize("2025-11-25", json!({})).await;
     let logged = cluster.nodes[0].metric("taskraft_raft_last_index").await;
 
-    let (headers, good) = client.frame("1", "tools/call", r#"{"name":"work"}"#);
+    let (headers, good) = client.build_request("1", "tools/call", r#"{"name":"work"}"#);
     let nested = client
-        .frame(
+        .build_request(
             "1",
             "tools/call",
             &format!(r#"{{"name":"work","arguments":{{"a":{}{}}}}}"#, "[".repeat(99_999), "]".repeat(99_999)),
@@ -30,8 +30,11 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
         (nested, 400, codes::OVER_LIMIT),
         (" ".repeat(9 << 20), 413, codes::OVER_LIMIT),
     ] {
-        let mut reply = client.post(headers.clone(), body).await;
-        assert_eq!((reply.0.status().as_u16(), &reply.until("").await["error"]["code"]), (status, &json!(code)));
+        let mut stream = client.post(headers.clone(), body).await;
+        assert_eq!(
+            (stream.reply.status().as_u16(), &stream.until_response().await["error"]["code"]),
+            (status, &json!(code))
+        );
     }
     let unknown = format!("t{}", "0".repeat(48));
     for (method, params, told) in [
@@ -52,9 +55,9 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
     ] {
         let error = client.rpc(method, params).await.unwrap_err();
         assert_eq!(error.code, codes::INVALID_PARAMS);
-        assert_has(error, told);
+        assert_contains(error, told);
     }
-    assert_has(client.raw("tools/call", r#"{"name":"panic","name":"work"}"#).await.unwrap_err(), "twice");
+    assert_contains(client.raw("tools/call", r#"{"name":"panic","name":"work"}"#).await.unwrap_err(), "twice");
     let wrong = client.call("work", json!({"seconds": "soon"})).await.unwrap();
     assert_eq!(wrong["isError"], true);
     assert_eq!(
@@ -87,7 +90,7 @@ async fn one_byte_over_a_limit_fails_at_once_and_the_limit_itself_passes() {
         let task = client.start(tool, json!({"count": limit + 1})).await;
         let failed = client.wait(&task, "failed").await;
         assert_eq!(failed["error"]["code"], codes::OVER_LIMIT);
-        assert_has(&failed["statusMessage"], &format!("{setting} = {limit}"));
+        assert_contains(&failed["statusMessage"], &format!("{setting} = {limit}"));
         assert!(cluster.journal(&task).len() <= 1, "it is not retried");
     }
     client.answer(&bystander, "first", json!({"word": "fine"})).await;

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use taskraft_tests::{Cluster, Process, assert_has, until};
+use taskraft_tests::{Cluster, Process, assert_contains, until};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::bridge_stdio::answer;
@@ -21,7 +21,7 @@ async fn a_servers_own_task_is_followed_answered_and_cancelled() {
     until("its status", async || client.get(&asking).await.unwrap()["statusMessage"].to_string().starts_with("\"at "))
         .await;
     assert_eq!(client.text(&asking).await, "done through");
-    assert_has(client.wait(&client.start("panic", json!({})).await, "failed").await, "on purpose");
+    assert_contains(client.wait(&client.start("panic", json!({})).await, "failed").await, "on purpose");
     assert_eq!(
         client.rpc("resources/read", json!({"uri": "book://Emma/1"})).await.unwrap()["contents"][0]["text"],
         "Emma"
@@ -33,7 +33,7 @@ async fn a_servers_own_task_is_followed_answered_and_cancelled() {
     })
     .await;
     client.cancel(&long).await.unwrap();
-    until("the server to stop", async || server.whole_journal().iter().any(|(_, event)| event == "stopped")).await;
+    until("the server to stop", async || server.journal_entries().iter().any(|(_, event)| event == "stopped")).await;
 
     server.client(0).call("add_tools", json!({"count": 1})).await.unwrap();
     until("the new tool", async || cluster.status().await.tools.contains(&"added_000".to_owned())).await;
@@ -61,18 +61,18 @@ async fn a_restarted_bridge_picks_the_servers_task_up_and_starts_no_other() {
 
 #[tokio::test]
 async fn the_server_gets_the_configured_headers_and_none_of_taskrafts_secrets() {
-    let place = Cluster::plan(1, &[]);
-    let listener = tokio::net::TcpListener::bind(place.spare_address(0)).await.unwrap();
+    let sandbox = Cluster::new(1, &[]);
+    let listener = tokio::net::TcpListener::bind(sandbox.spare_address(0)).await.unwrap();
     let mut command = std::process::Command::new(taskraft_tests::binary("taskraft"));
     command.args([
         "worker",
         "--cluster",
-        &place.grpc_addresses(),
+        &sandbox.grpc_addresses(),
         "--url",
-        &format!("http://{}/mcp", place.spare_address(0)),
+        &format!("http://{}/mcp", sandbox.spare_address(0)),
     ]);
     let mut bridge =
-        place.run(command.env("TASKRAFT_HEADER", "X-Key: one\nX-Other: a:b").env("TASKRAFT_TOKEN", "cluster-secret"));
+        sandbox.run(command.env("TASKRAFT_HEADER", "X-Key: one\nX-Other: a:b").env("TASKRAFT_TOKEN", "cluster-secret"));
     // One for the probe, and one for the handshake.
     for _ in 0..2 {
         let (mut stream, mut request) = (listener.accept().await.unwrap().0, Vec::new());
@@ -89,5 +89,5 @@ async fn the_server_gets_the_configured_headers_and_none_of_taskrafts_secrets() 
         stream.write_all(b"HTTP/1.1 401 Unauthorized\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").await.unwrap();
     }
     assert!(!bridge.exited().await.success());
-    assert_has(bridge.output(), "401 Unauthorized; check the headers");
+    assert_contains(bridge.output(), "401 Unauthorized; check the headers");
 }

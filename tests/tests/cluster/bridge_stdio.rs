@@ -5,7 +5,7 @@ use std::process::Command;
 use futures::future::join_all;
 use serde_json::{Value, json};
 use taskraft_proto::codes;
-use taskraft_tests::{Client, Cluster, Process, assert_has, binary, eventually, until};
+use taskraft_tests::{Client, Cluster, Process, assert_contains, binary, eventually, until};
 
 /// Every call then gets a task.
 const NO_INLINE: [&str; 2] = ["--inline-wait=0s", "--worker-move-after=3s"];
@@ -119,7 +119,7 @@ async fn a_shared_old_child_serves_calls_at_once_and_may_not_ask() {
     let cluster = Cluster::start(1, &NO_INLINE).await;
     let (_bridge, client) = (bridge(&cluster, &["--shared"], &["old"]).await, cluster.client(0));
     for task in join_all((0..20).map(|_| client.start("meet", json!({"crowd": 20})))).await {
-        assert_has(client.text(&task).await, "belongs to no call");
+        assert_contains(client.text(&task).await, "belongs to no call");
     }
 }
 
@@ -222,7 +222,7 @@ async fn a_crash_or_an_oversized_result_fails_its_call_by_name_and_the_server_se
             ("big", 66 << 20, "result is too large"),
         ] {
             let task = client.start(tool, json!({"bytes": bytes})).await;
-            assert_has(&client.wait(&task, "failed").await["statusMessage"], told);
+            assert_contains(&client.wait(&task, "failed").await["statusMessage"], told);
             assert_eq!(result(&client, "big", json!({"bytes": 1})).await["content"][0]["text"], "x");
         }
     }
@@ -242,7 +242,7 @@ async fn a_server_that_cannot_start_or_that_claims_anothers_name_is_refused_with
         (spawn(&cluster, &[], &["old", "two"]), "is offered by \"one\""),
     ] {
         assert!(!refused.exited().await.success());
-        assert_has(refused.output(), told);
+        assert_contains(refused.output(), told);
     }
     let _prefixed = bridge(&cluster, &["--prefix=two_"], &["old", "two"]).await;
 }
@@ -275,18 +275,18 @@ async fn a_hosts_file_runs_several_servers_with_their_own_settings() {
 
 #[tokio::test]
 async fn dev_makes_a_command_durable() {
-    let place = Cluster::plan(0, &[]);
+    let sandbox = Cluster::without_nodes();
     let server = binary("fixture-server");
-    let mut dev = place.taskraft(&[
+    let mut dev = sandbox.taskraft(&[
         "dev",
         "--nodes=1",
-        &format!("--port={}", place.ports.port(0)),
+        &format!("--port={}", sandbox.ports.port(0)),
         "--",
         server.to_str().unwrap(),
         "old",
     ]);
     dev.await_output("Ctrl-C stops everything").await;
-    let child = pid(&Client::new(&format!("http://{}/mcp", place.ports.address(0)))).await;
+    let child = pid(&Client::new(&format!("http://{}/mcp", sandbox.ports.address(0)))).await;
     dev.signal(rustix::process::Signal::INT);
     assert!(dev.exited().await.success());
     await_death(&child).await;
@@ -302,7 +302,7 @@ async fn a_list_change_that_is_refused_lets_the_running_tasks_finish() {
     let running = client.start("count_once", json!({"to": 8})).await;
     client.start("grow", json!({})).await;
     assert!(!refused.exited().await.success());
-    assert_has(refused.output(), "grown is offered by \"rival\"");
+    assert_contains(refused.output(), "grown is offered by \"rival\"");
     assert_eq!(client.text(&running).await, "attempt 1");
     drop(rival);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use taskraft_tests::{Client, Cluster, assert_has, until};
+use taskraft_tests::{Client, Cluster, assert_contains, until};
 use tokio::net::{TcpSocket, TcpStream};
 
 #[tokio::test]
@@ -27,7 +27,7 @@ async fn call_prints_results_prompts_for_input_and_cancels_on_ctrl_c() {
         let mut call = cluster.taskraft(&["call", tool, arguments, &urls]);
         call.child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
         assert_eq!(call.exited().await.code(), Some(code), "{tool}");
-        assert_has(call.output(), told);
+        assert_contains(call.output(), told);
         assert!(!call.output().contains('\u{1b}'));
     }
     let mut call = cluster.taskraft(&["call", "work", r#"{"seconds":100}"#, &urls]);
@@ -57,31 +57,31 @@ async fn status_shows_the_cluster_and_fails_without_a_quorum() {
     cluster.nodes[1].kill();
     let mut status = cluster.taskraft(&["status"]);
     assert!(!status.exited().await.success());
-    assert_has(status.output(), "NO QUORUM");
-    assert_has(status.output(), "unreachable");
+    assert_contains(status.output(), "NO QUORUM");
+    assert_contains(status.output(), "unreachable");
 }
 
 #[tokio::test]
 async fn dev_runs_a_cluster_keeps_its_data_and_leaves_no_process_behind() {
-    let place = Cluster::plan(0, &[]);
+    let sandbox = Cluster::without_nodes();
     let (port, data_dir) =
-        (format!("--port={}", place.ports.port(0)), format!("--data-dir={}", place.dir().join("dev").display()));
-    let client = || Client::new(&format!("http://{}/mcp", place.ports.address(20)));
+        (format!("--port={}", sandbox.ports.port(0)), format!("--data-dir={}", sandbox.dir().join("dev").display()));
+    let client = || Client::new(&format!("http://{}/mcp", sandbox.ports.address(20)));
     let all_ports_are_free =
-        async || (0..24).all(|index| std::net::TcpListener::bind(place.ports.address(index)).is_ok());
+        async || (0..24).all(|index| std::net::TcpListener::bind(sandbox.ports.address(index)).is_ok());
 
-    let mut dev = place.taskraft(&["dev", &port, &data_dir]);
+    let mut dev = sandbox.taskraft(&["dev", &port, &data_dir]);
     dev.await_output("Ctrl-C stops everything").await;
     let task = client().start("noop", json!({})).await;
     client().wait(&task, "completed").await;
-    let mut second = place.taskraft(&["dev", &port]);
+    let mut second = sandbox.taskraft(&["dev", &port]);
     assert!(!second.exited().await.success());
-    assert_has(second.output(), "Address already in use");
+    assert_contains(second.output(), "Address already in use");
     dev.signal(Signal::INT);
     assert!(dev.exited().await.success());
     assert!(all_ports_are_free().await);
 
-    let mut dev = place.taskraft(&["dev", &port, &data_dir]);
+    let mut dev = sandbox.taskraft(&["dev", &port, &data_dir]);
     dev.await_output("Ctrl-C stops everything").await;
     assert_eq!(client().text(&task).await, "ok");
     dev.kill();
@@ -90,7 +90,7 @@ async fn dev_runs_a_cluster_keeps_its_data_and_leaves_no_process_behind() {
 
 #[tokio::test]
 async fn bench_loads_many_tenants_with_a_mix_and_counts_a_stall_against_every_call_that_was_due() {
-    let mut cluster = Cluster::plan(1, &[]).secured().signed_in().started().await;
+    let mut cluster = Cluster::new(1, &[]).with_auth().with_admin_cli().started().await;
     let (_worker, url) = (cluster.worker_for("", 64).await, format!("--url={}", cluster.nodes[0].url));
     let common = ["bench", &url, "--tenants=3", "--rate=40", "--max-open=2"];
     let mix = ["--duration=2s", "--tool=3*work", r#"--tool=auto_work={"label":"a=b*"}"#, "--json"];
@@ -101,12 +101,12 @@ async fn bench_loads_many_tenants_with_a_mix_and_counts_a_stall_against_every_ca
     cluster.nodes[0].process().signal(Signal::CONT);
     assert!(bench.exited().await.success());
     let report: Value = serde_json::from_str(&bench.output()).unwrap();
-    assert_eq!((&report["completed"], cluster.whole_journal().len()), (&json!(80), 80));
+    assert_eq!((&report["completed"], cluster.journal_entries().len()), (&json!(80), 80));
     // Only two calls were open during the stall, so a closed loop would have shown it in two.
     assert!(report["result_ms"]["p90"].as_f64().unwrap() > 1000.0, "{report}");
     assert_eq!(cluster.json(&["tenant", "list"]).await.as_array().unwrap().len(), 3);
 
-    assert_has(
+    assert_contains(
         cluster.fails(&[&common[..], &["--duration=100ms", "--tool=refuse"]].concat()).await,
         "4 failed: refuse gave an error",
     );
@@ -132,5 +132,5 @@ async fn an_administrators_command_outlasts_a_connection_that_times_out() {
             tokio::spawn(async move { tokio::io::copy_bidirectional(&mut caller, &mut node).await });
         }
     });
-    assert_has(cluster.succeeds(&["status", "--cluster", &address]).await, "has a quorum");
+    assert_contains(cluster.succeeds(&["status", "--cluster", &address]).await, "has a quorum");
 }

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, PATIENCE, binary};
+use taskraft_tests::{Cluster, WAIT_TIMEOUT, binary};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
@@ -38,8 +38,10 @@ impl Host {
     }
 
     async fn next(&mut self) -> Value {
-        serde_json::from_str(&tokio::time::timeout(PATIENCE, self.lines.next_line()).await.unwrap().unwrap().unwrap())
-            .unwrap()
+        serde_json::from_str(
+            &tokio::time::timeout(WAIT_TIMEOUT, self.lines.next_line()).await.unwrap().unwrap().unwrap(),
+        )
+        .unwrap()
     }
 }
 
@@ -70,7 +72,7 @@ async fn a_node_that_dies_under_a_held_call_never_reaches_the_host() {
         host.next().await,
         json!({"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": "once"}]}})
     );
-    assert_eq!(cluster.whole_journal().iter().filter(|(_, event)| event.starts_with("start")).count(), 2);
+    assert_eq!(cluster.journal_entries().iter().filter(|(_, event)| event.starts_with("start")).count(), 2);
 
     host.write("not json").await;
     assert_eq!(host.next().await["error"]["code"], codes::PARSE_ERROR);
@@ -87,15 +89,17 @@ async fn a_2026_host_gets_its_headers_made_and_its_cancel_carried() {
     );
     let (mut host, framer) = (Host::launch(&cluster), cluster.client(0).with_capabilities(json!({})));
     host.write(
-        &framer.frame("1", "tools/call", r#"{"name":"test_mirrored_header","arguments":{"region":"Zürich"}}"#).1,
+        &framer
+            .build_request("1", "tools/call", r#"{"name":"test_mirrored_header","arguments":{"region":"Zürich"}}"#)
+            .1,
     )
     .await;
     assert_eq!(host.next().await["result"]["content"][0]["text"], "Matched");
 
-    host.write(&framer.frame("2", "tools/call", r#"{"name":"work","arguments":{"seconds":100}}"#).1).await;
+    host.write(&framer.build_request("2", "tools/call", r#"{"name":"work","arguments":{"seconds":100}}"#).1).await;
     let task = cluster.first_task().await;
     host.send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}})).await;
     cluster.await_event(&task, "stopped").await;
-    host.write(&framer.frame("3", "server/discover", "{}").1).await;
+    host.write(&framer.build_request("3", "server/discover", "{}").1).await;
     assert_eq!(host.next().await["id"], 3, "a cancelled request gets no response");
 }

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use taskraft_proto::codes;
-use taskraft_tests::{Client, Cluster, assert_has};
+use taskraft_tests::{Client, Cluster, assert_contains};
 use taskraft_wire::names;
 
 async fn client(cluster: &Cluster) -> Client {
@@ -47,7 +47,7 @@ async fn the_handshake_advertises_the_whole_tasks_capability_and_each_tools_supp
 
     let mut stranger = client.clone();
     stranger.headers.insert("mcp-session-id", "forged".parse().unwrap());
-    assert_eq!(stranger.stream("ping", json!({})).await.0.status(), 404);
+    assert_eq!(stranger.stream("ping", json!({})).await.reply.status(), 404);
 }
 
 #[tokio::test]
@@ -155,7 +155,7 @@ async fn two_settings_keep_tasks_result_from_blocking() {
             (client.start("work", json!({"seconds": 100})).await, client.start("work", json!({})).await);
         let error = client.rpc("tasks/result", json!({"taskId": slow})).await.unwrap_err();
         assert_eq!(error.code, codes::NOT_READY);
-        assert_has(error, "Keep polling");
+        assert_contains(error, "Keep polling");
         client.wait(&quick, "completed").await;
         assert!(client.rpc("tasks/result", json!({"taskId": quick})).await.is_ok());
     }
@@ -173,9 +173,9 @@ async fn a_blocked_result_is_taken_up_on_another_node_when_its_own_stops_or_dies
         cluster.nodes[1].process().signal(signal);
         cluster.nodes[1].process().exited().await;
 
-        let mut resumed = client.at(&cluster.nodes[2]).get_stream(broken.0.last_event_id()).await;
+        let mut resumed = client.at(&cluster.nodes[2]).get_stream(broken.reply.last_event_id()).await;
         client.send(accept(&resumed.until("elicitation/create").await, "resumed")).await;
-        let response = resumed.until("").await;
+        let response = resumed.until_response().await;
         assert_eq!((&response["id"], &response["result"]["content"][0]["text"]), (&json!(77), &json!("resumed")));
         cluster.nodes[1].kill();
         cluster.start_all().await;
@@ -191,7 +191,7 @@ async fn only_the_march_version_has_batches_and_a_session_hears_of_list_changes(
     let ping = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"});
     let call = json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "auto_work"}});
     let batch = json!([ping, {"jsonrpc": "2.0", "method": "notifications/initialized"}, call, 5]);
-    let responses = march.post(march.headers.clone(), batch.to_string()).await.until("").await;
+    let responses = march.post(march.headers.clone(), batch.to_string()).await.until_response().await;
     assert_eq!(
         responses.as_array().unwrap().iter().map(|response| response["id"].clone()).collect::<Value>(),
         json!([1, 2, null])
@@ -199,7 +199,7 @@ async fn only_the_march_version_has_batches_and_a_session_hears_of_list_changes(
     assert_eq!(responses[1]["result"]["content"][0]["text"], "done ");
     let later = client(&cluster).await;
     for (client, batch) in [(&march, json!(vec![&ping; 33])), (&march, json!([])), (&later, batch)] {
-        assert_eq!(client.post(client.headers.clone(), batch.to_string()).await.0.status(), 400);
+        assert_eq!(client.post(client.headers.clone(), batch.to_string()).await.reply.status(), 400);
     }
     let mut changes = march.get_stream(None).await;
     march.call("add_tools", json!({"count": 1})).await.unwrap();

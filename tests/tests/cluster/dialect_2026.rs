@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_has, until};
+use taskraft_tests::{Cluster, assert_contains, until};
 use taskraft_wire::names;
 
 fn accept(word: &str) -> Value {
@@ -37,11 +37,11 @@ async fn a_subscription_gets_the_current_state_then_each_change_in_order_and_end
     client.call("add_tools", json!({"count": 1})).await.unwrap();
     assert_eq!(stream.next().await.unwrap()["method"], "notifications/tools/list_changed");
     cluster.nodes[2].process().signal(Signal::TERM);
-    assert_eq!(stream.until("").await["result"]["_meta"][names::SUBSCRIPTION_ID], "s");
+    assert_eq!(stream.until_response().await["result"]["_meta"][names::SUBSCRIPTION_ID], "s");
     assert!(cluster.nodes[2].process().exited().await.success());
 
     let too_many = client.rpc("subscriptions/listen", json!({"notifications": {"taskIds": vec![&task; 1001]}})).await;
-    assert_has(too_many.unwrap_err(), "max_subscription_ids = 1000");
+    assert_contains(too_many.unwrap_err(), "max_subscription_ids = 1000");
     let untasked = client
         .with_capabilities(json!({}))
         .rpc("subscriptions/listen", json!({"notifications": {"taskIds": []}}))
@@ -95,7 +95,7 @@ async fn rounds_of_input_can_each_land_on_another_node_and_their_state_is_sealed
         (json!({"name": "direct_ask", "arguments": {"other": 1}}), state),
         (json!({"name": "prepared"}), state),
     ] {
-        assert_has(round(0, params, state, json!({})).await.unwrap_err(), "Invalid requestState");
+        assert_contains(round(0, params, state, json!({})).await.unwrap_err(), "Invalid requestState");
     }
     let unable = cluster.client(0).with_capabilities(json!({})).call("direct_ask", json!({})).await.unwrap_err();
     assert_eq!(
@@ -118,7 +118,7 @@ async fn a_question_is_a_request_only_for_a_client_that_can_answer_it() {
     let client = cluster.client(0).with_capabilities(json!({"extensions": {names::TASKS_EXTENSION: {}}}));
     let waiting = client.wait(&client.start("ask", json!({})).await, "input_required").await;
     assert_eq!(waiting["inputRequests"], json!({}));
-    assert_has(&waiting["statusMessage"], "did not declare the capability");
+    assert_contains(&waiting["statusMessage"], "did not declare the capability");
     assert_eq!(waiting["_meta"]["taskraft/inputRequests"]["first"]["method"], "elicitation/create");
 }
 
@@ -163,7 +163,10 @@ async fn prompts_resources_and_an_apps_view_arrive_intact_from_another_nodes_wor
         assert_eq!(rpc("resources/read", json!({"uri": "book://only"})).await.unwrap_err().code, not_found);
         let completion = json!({"ref": {"type": "ref/resource", "uri": "book://{title}/{page}"}, "argument": {"name": "title", "value": "E"}});
         assert_eq!(rpc("completion/complete", completion).await.unwrap()["completion"]["values"], json!(["Emma"]));
-        assert_has(rpc("prompts/get", json!({"name": "greeting", "arguments": {"who": "Ada"}})).await.unwrap(), "Ada");
-        assert_has(rpc("prompts/get", json!({"name": "greeting"})).await.unwrap_err(), "needs the argument who");
+        assert_contains(
+            rpc("prompts/get", json!({"name": "greeting", "arguments": {"who": "Ada"}})).await.unwrap(),
+            "Ada",
+        );
+        assert_contains(rpc("prompts/get", json!({"name": "greeting"})).await.unwrap_err(), "needs the argument who");
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use taskraft_tests::{Cluster, RawWorker, assert_each_completed_once, assert_has, under_light_load, until};
+use taskraft_tests::{Cluster, RawWorker, assert_contains, assert_each_completed_once, under_light_load, until};
 
 const SMALL_LOG: [&str; 2] = ["--snapshot-after-bytes=16KiB", "--verify-interval=1s"];
 
@@ -38,7 +38,7 @@ fn scramble(path: &Path) {
 
 #[tokio::test]
 async fn when_every_node_loses_its_unsynced_writes_at_once_each_acknowledged_task_survives() {
-    let mut cluster = Cluster::plan(3, &SMALL_LOG);
+    let mut cluster = Cluster::new(3, &SMALL_LOG);
     cluster.nodes.iter().for_each(|node| node.inject("power_cuts", 1));
     cluster.start_all().await;
     let (_worker, clients) = (cluster.worker().await, [0, 1, 2].map(|node| cluster.client(node)));
@@ -72,7 +72,7 @@ async fn a_node_with_damaged_files_stands_aside_and_says_how_to_replace_it() {
         for _ in 0..2 {
             fs::remove_file(node.data_dir.with_extension("log")).unwrap();
             node.start();
-            assert_has(node.stopped().await, "To replace this node, empty");
+            assert_contains(node.await_failure().await, "To replace this node, empty");
         }
         node.wipe();
         cluster.start_all().await;
@@ -83,12 +83,13 @@ async fn a_node_with_damaged_files_stands_aside_and_says_how_to_replace_it() {
 #[tokio::test]
 async fn a_node_whose_state_differs_stops_serving() {
     let mut cluster = Cluster::start(3, &SMALL_LOG).await;
-    cluster.crown(0).await;
+    cluster.transfer_leader(0).await;
     let (_worker, client) = (cluster.worker_on(1).await, [cluster.client(1)]);
     cluster.nodes[0].inject("diverge", 1);
-    let stop = async { assert_has(cluster.nodes[0].stopped().await, "its state differs from that of a majority") };
+    let stop =
+        async { assert_contains(cluster.nodes[0].await_failure().await, "its state differs from that of a majority") };
     let tasks = under_light_load(&client, stop).await;
-    cluster.nodes[0].cure("diverge");
+    cluster.nodes[0].clear_fault("diverge");
     cluster.nodes[0].wipe();
     cluster.start_all().await;
     cluster.assert_same_state().await;
@@ -108,8 +109,8 @@ async fn a_crash_at_each_step_of_apply_snapshot_and_purge_leaves_equal_states() 
                     node.wipe();
                     node.start();
                 }
-                node.stopped().await;
-                node.cure(&point);
+                node.await_failure().await;
+                node.clear_fault(&point);
                 cluster.start_all().await;
             }
         }
@@ -126,10 +127,10 @@ async fn a_failed_fsync_stops_the_node_and_the_others_go_on() {
     let client = [cluster.client(others[0])];
     let fail = async {
         cluster.nodes[leader].inject("failed_sync", 1);
-        assert_has(cluster.nodes[leader].stopped().await, "fsync failed");
+        assert_contains(cluster.nodes[leader].await_failure().await, "fsync failed");
     };
     let tasks = under_light_load(&client, fail).await;
-    cluster.nodes[leader].cure("failed_sync");
+    cluster.nodes[leader].clear_fault("failed_sync");
     cluster.start_all().await;
     assert_each_completed_once(&cluster, &cluster.client(leader), &tasks).await;
 }
@@ -145,15 +146,15 @@ async fn a_nearly_full_disk_refuses_only_new_tasks_and_intake_resumes_by_itself(
 
     full.inject("free_bytes", 1 << 20);
     let refusal = taskraft_tests::eventually("a refusal", async || client.call("brief", json!({})).await.err()).await;
-    assert_has(refusal, "min_free_bytes");
+    assert_contains(refusal, "min_free_bytes");
     assert_eq!(client.rpc("tools/call", keyed).await.unwrap()["taskId"], made["taskId"]);
     client.answer(&asking, "first", json!({"word": "room"})).await;
     assert_eq!(full.client().text(&asking).await, "room");
     client.cancel(&long).await.unwrap();
     assert!(full.is_ready().await && full.metric("taskraft_disk_short").await == 1.0);
-    assert_has(cluster.succeeds(&["status"]).await, "(SHORT)");
+    assert_contains(cluster.succeeds(&["status"]).await, "(SHORT)");
 
-    full.cure("free_bytes");
+    full.clear_fault("free_bytes");
     until("intake to resume", async || client.call("work", json!({})).await.is_ok()).await;
 }
 

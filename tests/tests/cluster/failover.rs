@@ -4,7 +4,7 @@ use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_each_completed_once, assert_has, under_load, until};
+use taskraft_tests::{Cluster, assert_contains, assert_each_completed_once, under_load, until};
 
 async fn lose_the_leader(signal: Signal) {
     let mut cluster = Cluster::start(3, &[]).await;
@@ -129,9 +129,9 @@ async fn without_a_quorum_polls_are_stale_and_writes_say_that_their_outcome_is_u
         client.stream("tasks/get", json!({"taskId": unknown})),
         client.stream("tools/call", json!({"name": "work"}))
     );
-    assert_eq!((read.0.status().as_u16(), write.0.status().as_u16()), (503, 503));
-    assert_eq!(read.until("").await["error"]["code"], codes::UNAVAILABLE);
-    assert_has(write.until("").await, "outcome of the request is unknown");
+    assert_eq!((read.reply.status().as_u16(), write.reply.status().as_u16()), (503, 503));
+    assert_eq!(read.until_response().await["error"]["code"], codes::UNAVAILABLE);
+    assert_contains(write.until_response().await, "outcome of the request is unknown");
 
     cluster.start_all().await;
     client.answer(&live, "first", json!({"word": "still here"})).await;

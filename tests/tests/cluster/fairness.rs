@@ -5,14 +5,14 @@ use futures::stream::{FuturesUnordered, StreamExt};
 use serde_json::json;
 use taskraft_proto::admin::{ListTenantsRequest, Quotas};
 use taskraft_proto::codes;
-use taskraft_tests::{Client, Cluster, assert_has, until};
+use taskraft_tests::{Client, Cluster, assert_contains, until};
 
 async fn secured(size: usize, flags: &[&str]) -> Cluster {
-    Cluster::plan(size, flags).secured().started().await
+    Cluster::new(size, flags).with_auth().started().await
 }
 
 fn started(cluster: &Cluster) -> Vec<String> {
-    cluster.whole_journal().into_iter().filter(|(_, event)| event == "start 1").map(|(task, _)| task).collect()
+    cluster.journal_entries().into_iter().filter(|(_, event)| event == "start 1").map(|(task, _)| task).collect()
 }
 
 async fn start_many(client: &Client, tool: &str, count: usize) -> Vec<String> {
@@ -33,7 +33,7 @@ async fn racing_creates_stop_at_max_open_and_running_tasks_at_max_running() {
     assert_eq!(made.len(), 20);
     for refusal in refused.into_iter().map(Result::unwrap_err) {
         assert_eq!(refusal.code, codes::OVER_QUOTA);
-        assert_has(refusal.message, "max_open = 20. Try again in");
+        assert_contains(refusal.message, "max_open = 20. Try again in");
     }
     until("three to start", async || started(&cluster).len() >= 3).await;
     let running = started(&cluster);
@@ -42,7 +42,7 @@ async fn racing_creates_stop_at_max_open_and_running_tasks_at_max_running() {
         .flatten()
         .filter_map(|task| task["taskId"].as_str())
         .find(|id| !running.iter().any(|task| task == id));
-    assert_has(&client.get(waiting.unwrap()).await.unwrap()["statusMessage"], "max_running = 3");
+    assert_contains(&client.get(waiting.unwrap()).await.unwrap()["statusMessage"], "max_running = 3");
     assert_eq!(cluster.status().await.tasks.unwrap().running, 3);
 
     client.cancel(&running[0]).await.unwrap();
@@ -57,7 +57,7 @@ async fn stored_bytes_refuse_new_work_until_tasks_expire() {
     let client = cluster.tenant("acme", Quotas { max_stored_bytes: Some(15_000), ..Quotas::default() }).await;
     let task = client.start("brief", json!({"label": "x".repeat(10_000), "seconds": 600})).await;
     let second = client.call("brief", json!({"label": "x".repeat(10_000), "seconds": 600})).await;
-    assert_has(
+    assert_contains(
         client.call("brief", json!({"label": "x".repeat(10_000)})).await.unwrap_err().message,
         "max_stored_bytes = 15000",
     );
@@ -115,7 +115,7 @@ async fn a_tools_concurrency_holds_across_workers_and_tenants() {
         (cluster.tenant("first", Quotas::default()).await, cluster.tenant("second", Quotas::default()).await);
     let long = first.start("single", json!({"seconds": 600})).await;
     let short = second.start("single", json!({"label": "next"})).await;
-    assert_has(&second.get(&short).await.unwrap()["statusMessage"], "concurrency");
+    assert_contains(&second.get(&short).await.unwrap()["statusMessage"], "concurrency");
     first.cancel(&long).await.unwrap();
     assert_eq!(second.text(&short).await, "done next");
 }
@@ -140,9 +140,9 @@ async fn polls_over_the_rate_are_held_then_answered_and_never_logged() {
     let task = still.start("work", json!({"seconds": 600})).await;
     let mut flood: FuturesUnordered<_> = (0..100).map(|_| still.stream("tasks/get", json!({"taskId": task}))).collect();
     let refusal = loop {
-        let reply = flood.next().await.expect("no poll was refused");
-        if reply.0.status() != 200 {
-            break reply.0;
+        let response = flood.next().await.expect("no poll was refused");
+        if response.reply.status() != 200 {
+            break response.reply;
         }
     };
     assert_eq!((refusal.status().as_u16(), refusal.headers()["retry-after"].to_str().unwrap()), (429, "1"));
@@ -156,7 +156,7 @@ async fn creates_over_the_rate_are_refused_with_its_name() {
     let client = cluster.tenant("acme", Quotas { create_rate: Some(1), ..Quotas::default() }).await;
     let calls = join_all((0..60).map(|_| client.call("work", json!({})))).await;
     assert!(calls.iter().any(Result::is_ok));
-    assert_has(calls.into_iter().find_map(Result::err).unwrap().message, "create_rate = 1");
+    assert_contains(calls.into_iter().find_map(Result::err).unwrap().message, "create_rate = 1");
 }
 
 #[tokio::test]
@@ -168,9 +168,9 @@ async fn one_tenants_streams_leave_room_for_the_others() {
         client.stream("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}})).await
     };
     let streams = [listen(&greedy).await, listen(&greedy).await, listen(&greedy).await, listen(&other).await];
-    assert_eq!(streams.each_ref().map(|stream| stream.0.status().as_u16()), [200, 200, 429, 200]);
+    assert_eq!(streams.each_ref().map(|stream| stream.reply.status().as_u16()), [200, 200, 429, 200]);
     drop(streams);
-    until("the room to be given back", async || listen(&greedy).await.0.status() == 200).await;
+    until("the room to be given back", async || listen(&greedy).await.reply.status() == 200).await;
 }
 
 #[tokio::test]
@@ -180,7 +180,7 @@ async fn one_tenants_direct_calls_leave_room_on_a_shared_worker() {
     let greedy = cluster.tenant("greedy", Quotas { create_rate: Some(0), ..Quotas::default() }).await;
     let mut calls: FuturesUnordered<_> =
         (0..257).map(|_| greedy.call("direct_work", json!({"seconds": 600}))).collect();
-    assert_has(calls.next().await.unwrap().unwrap_err().message, "256 of one tenant");
+    assert_contains(calls.next().await.unwrap().unwrap_err().message, "256 of one tenant");
     cluster.tenant("other", Quotas::default()).await.call("direct_work", json!({})).await.unwrap();
 }
 
@@ -191,9 +191,9 @@ async fn a_response_that_is_not_read_counts_against_its_tenant() {
     let task = client.start("sized", json!({"count": 15 << 20})).await;
     until("the end", async || cluster.status().await.tasks.is_some_and(|tasks| tasks.queued + tasks.running == 0))
         .await;
-    let is_refused = async || client.stream("tools/list", json!({})).await.0.status() == 429;
+    let is_refused = async || client.stream("tools/list", json!({})).await.reply.status() == 429;
     for accept in ["application/json", "text/event-stream"] {
-        let (mut headers, body) = client.frame("1", "tasks/get", &json!({"taskId": task}).to_string());
+        let (mut headers, body) = client.build_request("1", "tasks/get", &json!({"taskId": task}).to_string());
         headers.insert(http::header::ACCEPT, accept.parse().unwrap());
         let http = reqwest::Client::builder().tls_certs_only([]).build().unwrap();
         let unread = http.post(client.url.clone()).headers(headers).body(body).send().await.unwrap();

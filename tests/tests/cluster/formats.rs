@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use taskraft_proto::codes;
-use taskraft_tests::{Client, Cluster, assert_has, copy_tree};
+use taskraft_tests::{Client, Cluster, assert_contains, copy_tree};
 
 struct Fixture {
     dir: PathBuf,
@@ -36,14 +36,14 @@ impl Fixture {
             }
             assert_eq!(client.rpc("tools/call", stored["call"].clone()).await.unwrap()["taskId"], self.id(name));
         }
-        assert_eq!(revoked.stream("tools/list", json!({})).await.0.status().as_u16(), 401);
+        assert_eq!(revoked.stream("tools/list", json!({})).await.reply.status().as_u16(), 401);
         assert_eq!(cluster.json(&["tenant", "list"]).await[0]["max_running"], 50);
         assert_eq!(
             cluster.json(&["task", "list", "--tenant=acme", "--status=completed"]).await.as_array().unwrap().len(),
             3
         );
-        assert_has(cluster.succeeds(&["task", "show", self.id("retried")]).await, "retried    try again");
-        assert_has(cluster.succeeds(&["tool", "list"]).await, "ask_then_work");
+        assert_contains(cluster.succeeds(&["task", "show", self.id("retried")]).await, "retried    try again");
+        assert_contains(cluster.succeeds(&["tool", "list"]).await, "ask_then_work");
         client
     }
 
@@ -58,15 +58,15 @@ async fn a_data_directory_of_every_format_opens_whole() {
     let leases =
         |after: &str| ["TASKRAFT_WORKER_MOVE_AFTER", "TASKRAFT_WORKER_LOST_AFTER"].map(|name| (name, after.to_owned()));
     for fixture in fixtures() {
-        let mut cluster = Cluster::plan(1, &[]).secured().signed_in();
-        cluster.nodes[0].variables.extend(leases("100s"));
+        let mut cluster = Cluster::new(1, &[]).with_auth().with_admin_cli();
+        cluster.nodes[0].env.extend(leases("100s"));
         copy_tree(&fixture.dir.join("data"), &cluster.nodes[0].data_dir);
         cluster.start_all().await;
         let client = fixture.check(&cluster, &["running", "queued", "asking", "suspended", "checkpointed"]).await;
 
         // Its worker is long gone.
         cluster.kill_all();
-        cluster.nodes[0].variables.extend(leases("5s"));
+        cluster.nodes[0].env.extend(leases("5s"));
         cluster.start_all().await;
         let _worker = cluster.worker_for("", 4).await;
         assert_eq!(client.wait(fixture.id("running"), "failed").await["error"]["code"], codes::WORKER_LOST);
@@ -80,7 +80,7 @@ async fn a_data_directory_of_every_format_opens_whole() {
 #[tokio::test]
 async fn a_backup_of_every_format_restores_whole() {
     for fixture in fixtures() {
-        let mut cluster = Cluster::plan(1, &[]).secured().signed_in();
+        let mut cluster = Cluster::new(1, &[]).with_auth().with_admin_cli();
         let (backup, data_dir) = (fixture.dir.join("backup"), cluster.nodes[0].data_dir.clone());
         cluster.succeeds(&["restore", backup.to_str().unwrap(), "--data-dir", data_dir.to_str().unwrap()]).await;
         cluster.start_all().await;
@@ -102,12 +102,12 @@ async fn a_newer_leader_proposes_nothing_new_until_every_member_knows_it() {
     };
     upgrade(&cluster, 0);
     upgrade(&cluster, 1);
-    cluster.crown(0).await;
+    cluster.transfer_leader(0).await;
     let _worker = cluster.worker_on(0).await;
     let task = client.start("ask", json!({})).await;
     let mut cancel = std::pin::pin!(client.cancel(&task));
     assert!(tokio::time::timeout(Duration::from_secs(3), &mut cancel).await.is_err());
-    assert_eq!(cluster.await_whole().await.format, taskraft_core::FORMAT);
+    assert_eq!(cluster.await_healthy().await.format, taskraft_core::FORMAT);
     assert_eq!(cluster.client(2).get(&task).await.unwrap()["status"], "input_required");
 
     upgrade(&cluster, 2);
@@ -117,10 +117,10 @@ async fn a_newer_leader_proposes_nothing_new_until_every_member_knows_it() {
     // From here on the older release refuses the directory, and leaves it as it is.
     let node = &mut cluster.nodes[2];
     node.kill();
-    node.cure("format");
+    node.clear_fault("format");
     let listing =
         || std::process::Command::new("ls").arg("-lR").arg("--full-time").arg(&node.data_dir).output().unwrap().stdout;
     let (before, mut refused) = (listing(), node.command());
-    assert_has(String::from_utf8_lossy(&refused.output().unwrap().stderr), &format!("has format {newer}"));
+    assert_contains(String::from_utf8_lossy(&refused.output().unwrap().stderr), &format!("has format {newer}"));
     assert_eq!(listing(), before);
 }

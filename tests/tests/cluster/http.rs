@@ -1,7 +1,7 @@
 //! The HTTP around every dialect.
 
 use serde_json::json;
-use taskraft_tests::{Cluster, assert_has};
+use taskraft_tests::{Cluster, assert_contains};
 use taskraft_wire::names;
 
 #[tokio::test]
@@ -9,7 +9,7 @@ async fn what_real_clients_send_works() {
     let cluster = Cluster::start(1, &[]).await;
     let (_worker, client) = (cluster.worker().await, cluster.client(0).with_capabilities(json!({})));
     let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build().unwrap();
-    let (headers, body) = client.frame(
+    let (headers, body) = client.build_request(
         "1",
         "tools/call",
         r#"{"name":"auto_work","arguments":null,"task":null,"_meta":{"progressToken":null}}"#,
@@ -34,12 +34,12 @@ async fn what_real_clients_send_works() {
             if accept.contains("pplication/") { !is_stream } else { is_stream || accept != "text/event-stream" },
             "{accept}"
         );
-        assert_has(response.text().await.unwrap(), if status == 200 { "done" } else { "Accept must allow" });
+        assert_contains(response.text().await.unwrap(), if status == 200 { "done" } else { "Accept must allow" });
     }
     // With no handshake, no version and no params.
     let bare =
         http.post(client.url.clone()).body(r#"{"jsonrpc":"2.0","id":"","method":"tools/list"}"#).send().await.unwrap();
-    assert_has(bare.text().await.unwrap(), "auto_work");
+    assert_contains(bare.text().await.unwrap(), "auto_work");
     for method in [http::Method::GET, http::Method::DELETE] {
         assert_eq!(
             http.request(method, client.url.clone()).headers(headers.clone()).send().await.unwrap().status(),
@@ -63,14 +63,14 @@ async fn health_passes_under_any_host_and_only_listed_origins_may_call() {
             200
         );
     }
-    let (headers, body) = node.client().frame("1", "server/discover", "{}");
+    let (headers, body) = node.client().build_request("1", "server/discover", "{}");
     let from = async |origin| {
         http.post(&node.url).headers(headers.clone()).header("origin", origin).body(body.clone()).send().await.unwrap()
     };
     assert_eq!(from("https://app.example").await.headers()["access-control-allow-origin"], "https://app.example");
     let refused = from("https://other.example").await;
     assert_eq!(refused.status(), 403);
-    assert_has(refused.text().await.unwrap(), "allowed_origins");
+    assert_contains(refused.text().await.unwrap(), "allowed_origins");
 
     let preflight = http.request(http::Method::OPTIONS, &node.url).header("origin", "https://app.example");
     let preflight =
@@ -83,7 +83,7 @@ async fn health_passes_under_any_host_and_only_listed_origins_may_call() {
 async fn a_2026_request_must_agree_with_its_headers_and_state_its_version_and_capabilities() {
     let cluster = Cluster::start(1, &[]).await;
     let client = cluster.client(0);
-    let (good, body) = client.frame("7", "tasks/get", r#"{"taskId":"x"}"#);
+    let (good, body) = client.build_request("7", "tasks/get", r#"{"taskId":"x"}"#);
     let with = |name: &'static str, value: Option<&str>| {
         let mut headers = good.clone();
         headers.remove(name);
@@ -105,10 +105,10 @@ async fn a_2026_request_must_agree_with_its_headers_and_state_its_version_and_ca
         (good.clone(), body.replace(names::TASKS_EXTENSION, "other"), 400, names::MISSING_CAPABILITY),
         (with("mcp-method", Some("tasks/result")), body.replace("tasks/get", "tasks/result"), 404, -32601),
     ] {
-        let mut reply = client.post(headers, body).await;
-        let response = reply.until("").await;
+        let mut stream = client.post(headers, body).await;
+        let response = stream.until_response().await;
         assert_eq!(
-            (reply.0.status().as_u16(), &response["id"], &response["error"]["code"]),
+            (stream.reply.status().as_u16(), &response["id"], &response["error"]["code"]),
             (status, &json!(7), &json!(code))
         );
     }

@@ -11,12 +11,12 @@ use taskraft_proto::peer::{
     GreetRequest, Letter, raft_service_client::RaftServiceClient, relay_service_client::RelayServiceClient,
 };
 use taskraft_proto::worker::{RenewRequest, Write, worker_service_client::WorkerServiceClient, write::End};
-use taskraft_tests::{ADMIN_TOKEN, Client, Cluster, Node, RawWorker, assert_has, binary, until};
+use taskraft_tests::{ADMIN_TOKEN, Client, Cluster, Node, RawWorker, assert_contains, binary, until};
 use taskraft_wire::names;
 use tonic::Code;
 
 async fn secured(size: usize) -> Cluster {
-    Cluster::plan(size, &[]).secured().started().await
+    Cluster::new(size, &[]).with_auth().started().await
 }
 
 fn code<T>(reply: Result<T, tonic::Status>) -> Code {
@@ -37,13 +37,13 @@ async fn mcp_statuses(node: &Node, token: Option<&str>) -> Vec<u16> {
         "tasks/cancel",
     ] {
         let params = json!({"name": "none", "taskId": "none", "inputResponses": {}});
-        statuses.push(client.stream(method, params).await.0.status().as_u16());
+        statuses.push(client.stream(method, params).await.reply.status().as_u16());
     }
     let handshake =
         json!({"id": 1, "method": "initialize", "params": {"protocolVersion": names::V2025_11_25, "capabilities": {}}});
     statuses.push(client.send(handshake).await);
     statuses.push(client.send(json!({"method": "notifications/initialized"})).await);
-    statuses.push(client.get_stream(Some("none")).await.0.status().as_u16());
+    statuses.push(client.get_stream(Some("none")).await.reply.status().as_u16());
     statuses
 }
 
@@ -93,13 +93,14 @@ pub(crate) async fn assert_opens(node: &Node, token: Option<&str>, role: Option<
 async fn each_credential_opens_its_own_routes_and_no_others() {
     let mut cluster = secured(3).await;
     let tenant = cluster.tenant_token("acme", Quotas::default()).await;
-    let (revoked, forged) = (cluster.key(Role::Admin, "", "").await, format!("{}x", &tenant[..tenant.len() - 1]));
-    cluster.revoke(&revoked).await;
+    let (revoked, forged) =
+        (cluster.create_key(Role::Admin, "", "").await, format!("{}x", &tenant[..tenant.len() - 1]));
+    cluster.revoke_key(&revoked).await;
     let credentials = [
         (tenant, Some(Role::Tenant)),
-        (cluster.key(Role::Worker, "", "").await, Some(Role::Worker)),
-        (cluster.key(Role::Worker, "acme", "").await, Some(Role::Worker)),
-        (cluster.key(Role::Admin, "", "").await, Some(Role::Admin)),
+        (cluster.create_key(Role::Worker, "", "").await, Some(Role::Worker)),
+        (cluster.create_key(Role::Worker, "acme", "").await, Some(Role::Worker)),
+        (cluster.create_key(Role::Admin, "", "").await, Some(Role::Admin)),
         (ADMIN_TOKEN.to_owned(), Some(Role::Admin)),
         ("among-peers".to_owned(), None),
         (forged, None),
@@ -115,7 +116,7 @@ async fn each_credential_opens_its_own_routes_and_no_others() {
     assert_opens(&cluster.nodes[1], Some(&credentials[0].0), Some(Role::Tenant)).await;
     assert_opens(&cluster.nodes[1], Some(&credentials[7].0), None).await;
     let logs: String = cluster.nodes.iter_mut().map(|node| node.process().output()).collect();
-    ["create tenant", "create key", "revoke key", "refused"].iter().for_each(|act| assert_has(&logs, act));
+    ["create tenant", "create key", "revoke key", "refused"].iter().for_each(|act| assert_contains(&logs, act));
     assert!(credentials.iter().all(|(token, _)| !logs.contains(token)));
 }
 
@@ -126,7 +127,7 @@ async fn another_owners_task_looks_exactly_like_an_unknown_one() {
     let task = owner.start("ask", json!({})).await;
     owner.wait(&task, "input_required").await;
     let unknown = format!("{}{}", &task[..task.len() - 1], if task.ends_with('0') { '1' } else { '0' });
-    let colleague = cluster.client(1).with_token(&cluster.key(Role::Tenant, "acme", "colleague").await);
+    let colleague = cluster.client(1).with_token(&cluster.create_key(Role::Tenant, "acme", "colleague").await);
     for stranger in [colleague, cluster.tenant("rival", Quotas::default()).await.at(&cluster.nodes[2])] {
         let (old, _) = stranger.clone().initialize(names::V2025_11_25, json!({})).await;
         let attempts = async |id: &str| {
@@ -174,15 +175,15 @@ async fn a_revoked_key_loses_its_streams_and_its_successor_keeps_the_task() {
     let task = client.start("work", json!({"seconds": 600})).await;
     let mut listening = client.stream("subscriptions/listen", json!({"notifications": {"taskIds": [task]}})).await;
     listening.until("notifications/tasks").await;
-    cluster.revoke(&token).await;
-    assert_eq!(listening.until("").await["error"]["code"], codes::UNAUTHORIZED);
+    cluster.revoke_key(&token).await;
+    assert_eq!(listening.until_response().await["error"]["code"], codes::UNAUTHORIZED);
     for node in &cluster.nodes {
         until("the revocation", async || {
             client.at(node).get(&task).await.is_err_and(|error| error.code == codes::UNAUTHORIZED)
         })
         .await;
     }
-    let successor = cluster.client(2).with_token(&cluster.key(Role::Tenant, "acme", "").await);
+    let successor = cluster.client(2).with_token(&cluster.create_key(Role::Tenant, "acme", "").await);
     successor.cancel(&task).await.unwrap();
     successor.wait(&task, "cancelled").await;
 }
@@ -220,7 +221,7 @@ async fn a_worker_cannot_write_as_one_with_another_key() {
     let cluster = secured(1).await;
     let (node, client) = (&cluster.nodes[0], cluster.tenant("acme", Quotas::default()).await);
     let attach = async |epoch| {
-        let token = cluster.key(Role::Worker, "", "").await;
+        let token = cluster.create_key(Role::Worker, "", "").await;
         let mut worker = RawWorker::attach_as(Some(&token), node, 7, epoch, false, vec![]).await.unwrap();
         worker.reconciliation().await;
         worker
@@ -239,8 +240,8 @@ async fn a_worker_cannot_write_as_one_with_another_key() {
 
 #[tokio::test]
 async fn a_node_with_another_secret_cannot_found_the_cluster() {
-    let mut cluster = Cluster::plan(3, &[]).secured();
-    cluster.nodes[2].variables[1].1 = "a-guess".to_owned();
+    let mut cluster = Cluster::new(3, &[]).with_auth();
+    cluster.nodes[2].env[1].1 = "a-guess".to_owned();
     cluster.nodes.iter_mut().for_each(Node::start);
     cluster.nodes[2].process().await_output("TASKRAFT_CLUSTER_SECRET").await;
     assert!(!cluster.nodes[2].is_ready().await);
@@ -256,13 +257,13 @@ async fn the_command_line_manages_tenants_and_keys() {
         serde_json::from_slice::<Value>(&output.stdout).map_err(|_| String::from_utf8(output.stderr).unwrap())
     };
     assert_eq!(run(ADMIN_TOKEN, "tenant create acme --max-open 5 --tools a,b*").unwrap()["tools"], json!(["a", "b*"]));
-    assert_has(run(ADMIN_TOKEN, "tenant create acme").unwrap_err(), "exists already");
+    assert_contains(run(ADMIN_TOKEN, "tenant create acme").unwrap_err(), "exists already");
     run(ADMIN_TOKEN, "tenant update acme --poll-rate 7").unwrap();
     let listed = run(ADMIN_TOKEN, "tenant list").unwrap();
     assert_eq!([&listed[0]["max_open"], &listed[0]["poll_rate"], &listed[0]["create_rate"]], [5, 7, 500]);
-    assert_has(run(ADMIN_TOKEN, "key create --tenant nobody").unwrap_err(), "no tenant");
+    assert_contains(run(ADMIN_TOKEN, "key create --tenant nobody").unwrap_err(), "no tenant");
     let token = run(ADMIN_TOKEN, "key create --tenant acme").unwrap()["token"].as_str().unwrap().to_owned();
-    assert_has(run(&token, "key list").unwrap_err(), "not for administration");
+    assert_contains(run(&token, "key list").unwrap_err(), "not for administration");
     run(ADMIN_TOKEN, "tenant delete acme").unwrap();
     assert_opens(&cluster.nodes[0], Some(&token), None).await;
 }
@@ -275,5 +276,5 @@ async fn state_that_a_shared_worker_sealed_does_not_open_for_a_tenants_own() {
     let again = json!({"name": "direct_ask", "arguments": {}, "requestState": state});
     assert_eq!(client.rpc("tools/call", again.clone()).await.unwrap()["resultType"], "input_required");
     let _own = cluster.worker_for("acme", 8).await;
-    assert_has(client.rpc("tools/call", again).await.unwrap_err().message, "Invalid requestState");
+    assert_contains(client.rpc("tools/call", again).await.unwrap_err().message, "Invalid requestState");
 }

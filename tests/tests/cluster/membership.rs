@@ -7,15 +7,15 @@ use futures::future::join_all;
 use rand::seq::IndexedRandom;
 use rustix::process::Signal;
 use serde_json::json;
-use taskraft_tests::{Cluster, assert_each_completed_once, assert_has, under_light_load};
+use taskraft_tests::{Cluster, assert_contains, assert_each_completed_once, under_light_load};
 
 async fn ids(cluster: &Cluster) -> Vec<String> {
-    cluster.await_whole().await.members.into_iter().map(|member| member.id).collect()
+    cluster.await_healthy().await.members.into_iter().map(|member| member.id).collect()
 }
 
 #[tokio::test]
 async fn a_cluster_grows_and_shrinks_under_load_and_a_removed_disk_never_votes() {
-    let mut cluster = Cluster::plan(5, &["--snapshot-after-bytes=64KiB", "--verify-interval=1s"]);
+    let mut cluster = Cluster::new(5, &["--snapshot-after-bytes=64KiB", "--verify-interval=1s"]);
     let kept: Vec<_> = cluster.nodes[..3].iter().map(|node| node.peer.clone()).collect();
     for node in &mut cluster.nodes[..3] {
         node.set_peers(&kept);
@@ -26,7 +26,7 @@ async fn a_cluster_grows_and_shrinks_under_load_and_a_removed_disk_never_votes()
     let tasks = under_light_load(&clients, async {
         cluster.start_all().await;
         let five = ids(&cluster).await;
-        cluster.crown(4).await;
+        cluster.transfer_leader(4).await;
         cluster.succeeds(&["member", "remove", "--all-but", &kept.join(",")]).await;
         for node in &mut cluster.nodes[3..] {
             node.process().await_output("was removed from its cluster").await;
@@ -69,7 +69,7 @@ async fn a_first_node_that_loses_its_disk_while_its_peers_are_away_founds_nothin
     cluster.nodes[0].process().await_output("this node is empty, and waits").await;
     assert!(cluster.nodes[0].status().await.is_none());
     cluster.start_all().await;
-    assert_eq!(cluster.await_whole().await.cluster_id, founded);
+    assert_eq!(cluster.await_healthy().await.cluster_id, founded);
 }
 
 #[tokio::test]
@@ -77,16 +77,16 @@ async fn a_change_that_would_lose_the_quorum_is_refused_with_the_reason() {
     let mut cluster = Cluster::start(3, &[]).await;
     let ([first, second, third], before) =
         ([0, 1, 2].map(|node| cluster.nodes[node].peer.clone()), ids(&cluster).await);
-    cluster.crown(1).await;
+    cluster.transfer_leader(1).await;
     assert_eq!(cluster.json(&["member", "list"]).await[1]["role"], "leader");
     cluster.nodes[2].kill();
-    assert_has(
+    assert_contains(
         cluster.fails(&["member", "remove", &first]).await,
         &format!("only 1 would be ready. Bring back or remove {third}"),
     );
-    assert_has(cluster.fails(&["member", "transfer-leader", &third]).await, "not a voter that is ready");
-    assert_has(cluster.fails(&["member", "remove", "nobody"]).await, "no member has");
-    assert_has(cluster.fails(&["member", "remove", "--all-but=elsewhere:1"]).await, "none would be left");
+    assert_contains(cluster.fails(&["member", "transfer-leader", &third]).await, "not a voter that is ready");
+    assert_contains(cluster.fails(&["member", "remove", "nobody"]).await, "no member has");
+    assert_contains(cluster.fails(&["member", "remove", "--all-but=elsewhere:1"]).await, "none would be left");
 
     // A node that was removed while it was down finds that out when it starts, and joins as a new one.
     cluster.succeeds(&["member", "remove", &before[2]]).await;
@@ -96,7 +96,7 @@ async fn a_change_that_would_lose_the_quorum_is_refused_with_the_reason() {
     assert!(cluster.nodes[2].data_dir.join(format!("set-aside-{}", before[2])).is_dir());
 
     cluster.succeeds(&["member", "remove", "--all-but", &second]).await;
-    assert_has(cluster.fails(&["member", "remove", &second]).await, "only voter");
+    assert_contains(cluster.fails(&["member", "remove", &second]).await, "only voter");
 }
 
 /// Sends tasks, polls and direct calls to whichever nodes said a moment ago that they were ready, during `change`.
@@ -140,7 +140,7 @@ async fn behind_a_load_balancer(cluster: &mut Cluster, change: impl AsyncFnOnce(
 async fn a_rolling_restart_fails_no_request_and_restarts_no_tool() {
     behind_a_load_balancer(&mut Cluster::start(3, &[]).await, async |cluster| {
         for index in 0..3 {
-            cluster.crown(index).await;
+            cluster.transfer_leader(index).await;
             let node = &mut cluster.nodes[index];
             node.process().signal(Signal::TERM);
             assert!(node.process().exited().await.success());
@@ -154,7 +154,7 @@ async fn a_rolling_restart_fails_no_request_and_restarts_no_tool() {
 #[tokio::test]
 async fn removing_nodes_that_are_serving_fails_no_request() {
     behind_a_load_balancer(&mut Cluster::start(3, &[]).await, async |cluster| {
-        cluster.crown(2).await;
+        cluster.transfer_leader(2).await;
         cluster.succeeds(&["member", "remove", "--all-but", &cluster.nodes[0].peer]).await;
         assert_eq!(cluster.status().await.members.len(), 1);
     })
@@ -163,11 +163,11 @@ async fn removing_nodes_that_are_serving_fails_no_request() {
 
 #[tokio::test]
 async fn a_removed_node_that_knows_no_other_founds_no_cluster_of_its_own() {
-    let mut cluster = Cluster::plan(2, &["--shutdown-delay=0s"]);
+    let mut cluster = Cluster::new(2, &["--shutdown-delay=0s"]);
     let first = cluster.nodes[0].peer.clone();
     cluster.nodes[0].set_peers(std::slice::from_ref(&first));
     cluster.nodes[0].start();
-    cluster.await_whole().await;
+    cluster.await_healthy().await;
     cluster.start_all().await;
     cluster.succeeds(&["member", "remove", &first]).await;
     let node = &mut cluster.nodes[0];

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use taskraft_proto::admin::{Quotas, Role};
 use taskraft_proto::dial::Dialer;
-use taskraft_tests::{ADMIN_TOKEN, Cluster, assert_has, binary, eventually, until};
+use taskraft_tests::{ADMIN_TOKEN, Cluster, assert_contains, binary, eventually, until};
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::{ServerReflectionRequest, server_reflection_request::MessageRequest};
@@ -26,7 +26,7 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 
 #[tokio::test]
 async fn every_metric_that_is_named_exists_and_none_grows_with_the_tenants() {
-    let cluster = Cluster::plan(1, &[]).secured().started().await;
+    let cluster = Cluster::new(1, &[]).with_auth().started().await;
     let (_worker, mut series) = (cluster.worker_for("", 8).await, Vec::new());
     for tenants in [0..1, 1..40] {
         for tenant in tenants {
@@ -39,7 +39,7 @@ async fn every_metric_that_is_named_exists_and_none_grows_with_the_tenants() {
     }
     assert_eq!(series[0].lines().count(), series[1].lines().count());
     let exposed = metric_names(&series[1]);
-    exposed.iter().for_each(|name| assert_has(&series[1], &format!("# HELP {name} ")));
+    exposed.iter().for_each(|name| assert_contains(&series[1], &format!("# HELP {name} ")));
     let read =
         |file: &str| std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(file)).unwrap();
     let manual = read("docs/monitoring.md");
@@ -52,8 +52,8 @@ async fn every_metric_that_is_named_exists_and_none_grows_with_the_tenants() {
 
 #[tokio::test]
 async fn logs_can_be_json_and_are_quiet_while_all_is_well() {
-    let mut cluster = Cluster::plan(1, &[]);
-    cluster.nodes[0].variables.push(("TASKRAFT_LOG_FORMAT", "json".into()));
+    let mut cluster = Cluster::new(1, &[]);
+    cluster.nodes[0].env.push(("TASKRAFT_LOG_FORMAT", "json".into()));
     cluster.start_all().await;
     let (at_start, _worker, client) = (cluster.nodes[0].process().output(), cluster.worker().await, cluster.client(0));
     for tool in ["work", "refuse", "panic"] {
@@ -62,10 +62,10 @@ async fn logs_can_be_json_and_are_quiet_while_all_is_well() {
     assert_eq!(cluster.nodes[0].process().output(), at_start);
     cluster.nodes[0].inject("failed_sync", 1);
     until("a write to fail", async || client.try_rpc("tools/call", &json!({"name": "work"})).await.is_none()).await;
-    let log = cluster.nodes[0].stopped().await;
+    let log = cluster.nodes[0].await_failure().await;
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().all(|line| line["timestamp"].is_string() && line["level"].is_string()));
-    assert_has(&lines.last().unwrap()["message"], "fsync failed");
+    assert_contains(&lines.last().unwrap()["message"], "fsync failed");
 }
 
 #[derive(Clone, Default)]
@@ -89,16 +89,16 @@ fn hex(bytes: &[u8]) -> String {
 
 #[tokio::test]
 async fn a_trace_runs_from_the_client_through_the_node_and_the_bridge_to_the_server() {
-    let (mut cluster, collector) = (Cluster::plan(1, &[]), Collector::default());
+    let (mut cluster, collector) = (Cluster::new(1, &[]), Collector::default());
     let (address, trace, client_span) =
         (cluster.spare_address(0), "0af7651916cd43dd8448eb211c80319c", "00f067aa0ba902b7");
     tokio::spawn(
         tonic::transport::Server::builder().serve(address.parse().unwrap(), TraceServiceServer::new(collector.clone())),
     );
-    cluster.variables =
+    cluster.env =
         vec![("TASKRAFT_OTLP_ENDPOINT", format!("http://{address}")), ("OTEL_BSP_SCHEDULE_DELAY", "100".into())];
-    cluster.nodes[0].variables = cluster.variables.clone();
-    cluster.variables.push(("JOURNAL", cluster.dir().join("journal").display().to_string()));
+    cluster.nodes[0].env = cluster.env.clone();
+    cluster.env.push(("JOURNAL", cluster.dir().join("journal").display().to_string()));
     cluster.start_all().await;
     let _bridge =
         cluster.attached(cluster.taskraft(&["worker", "--", binary("fixture-server").to_str().unwrap(), "old"])).await;
@@ -111,14 +111,14 @@ async fn a_trace_runs_from_the_client_through_the_node_and_the_bridge_to_the_ser
     };
     let in_node = child_of(client_span).await;
     let in_bridge = child_of(&hex(&in_node.span_id)).await;
-    assert_has(&in_node.name, "tools/call");
-    assert_has(reply, &format!("00-{trace}-{}-01", hex(&in_bridge.span_id)));
+    assert_contains(&in_node.name, "tools/call");
+    assert_contains(reply, &format!("00-{trace}-{}-01", hex(&in_bridge.span_id)));
     assert!(!format!("{:?}", collector.0.lock()).contains("hush"));
 }
 
 #[tokio::test]
 async fn grpc_health_needs_no_token_and_reflection_shows_the_public_services() {
-    let mut cluster = Cluster::plan(3, &[]).secured().started().await;
+    let mut cluster = Cluster::new(3, &[]).with_auth().started().await;
     let stranger = Dialer::default().dial(&cluster.nodes[0].grpc).unwrap();
     let reports = async |wanted: ServingStatus| {
         let mut health = HealthClient::new(stranger.clone());
@@ -147,10 +147,10 @@ async fn grpc_health_needs_no_token_and_reflection_shows_the_public_services() {
 async fn the_dashboards_api_opens_only_to_its_own_pages_and_to_administrators() {
     let (open, secured) = tokio::join!(
         Cluster::start(1, &["--allowed-origins=http://ops.example"]),
-        Cluster::plan(1, &[]).secured().started()
+        Cluster::new(1, &[]).with_auth().started()
     );
     let (admin, worker) =
-        (format!("Bearer {ADMIN_TOKEN}"), format!("Bearer {}", secured.key(Role::Worker, "", "").await));
+        (format!("Bearer {ADMIN_TOKEN}"), format!("Bearer {}", secured.create_key(Role::Worker, "", "").await));
     let http = reqwest::Client::builder().tls_certs_only([]).build().unwrap();
     for (cluster, name, value, status) in [
         (&open, "sec-fetch-site", "same-origin", 200),

@@ -1,7 +1,7 @@
 //! Hosts that know nothing of tasks.
 
 use serde_json::{Value, json};
-use taskraft_tests::{Client, Cluster, assert_has};
+use taskraft_tests::{Client, Cluster, assert_contains};
 use taskraft_wire::names;
 
 use crate::dialect_2025::accept;
@@ -27,7 +27,7 @@ async fn a_call_that_outlasts_the_hosts_limit_runs_once_and_the_model_fetches_it
     let cluster = Cluster::start(3, &["--blocking-wait=2s"]).await;
     let _worker = cluster.worker().await;
     for host in hosts(&cluster, json!({})).await {
-        assert_has(host.rpc("tools/list", json!({})).await.unwrap(), "wait_for_task");
+        assert_contains(host.rpc("tools/list", json!({})).await.unwrap(), "wait_for_task");
         let call = json!({"name": "typed_work", "arguments": {"seconds": 5}, "_meta": {"progressToken": 1}});
         let mut messages = host.stream("tools/call", call).await.rest().await;
         let handle = messages.pop().unwrap()["result"].take();
@@ -35,7 +35,7 @@ async fn a_call_that_outlasts_the_hosts_limit_runs_once_and_the_model_fetches_it
             messages.iter().map(|message| message["params"]["progress"].as_f64().unwrap()).collect();
         assert!(!progress.is_empty() && progress.is_sorted_by(|a, b| a < b), "{progress:?}");
         let task = task_of(&handle);
-        assert_has(text(&handle), &format!("call wait_for_task with {{\"taskId\": \"{task}\"}}"));
+        assert_contains(text(&handle), &format!("call wait_for_task with {{\"taskId\": \"{task}\"}}"));
         assert!(
             handle["isError"] == true && handle.get("structuredContent").is_none(),
             "it must pass a check of the output schema"
@@ -60,7 +60,7 @@ async fn a_model_answers_and_cancels_through_tools_when_its_host_cannot() {
     let _worker = cluster.worker().await;
     for host in hosts(&cluster, json!({})).await {
         let handle = host.call("ask", json!({})).await.unwrap();
-        assert_has(text(&handle), "call answer_task");
+        assert_contains(text(&handle), "call answer_task");
         let answer = async |answers| {
             host.at(&cluster.nodes[1])
                 .call("answer_task", json!({"taskId": task_of(&handle), "answers": answers}))
@@ -72,10 +72,10 @@ async fn a_model_answers_and_cancels_through_tools_when_its_host_cannot() {
 
         let handle = host.call("ask", json!({})).await.unwrap();
         let with_id = async |tool, id| host.at(&cluster.nodes[2]).call(tool, json!({"taskId": id})).await.unwrap();
-        assert_has(with_id("cancel_task", task_of(&handle)).await, "was cancelled");
+        assert_contains(with_id("cancel_task", task_of(&handle)).await, "was cancelled");
         cluster.await_event(task_of(&handle), "stopped").await;
         assert_eq!(with_id("wait_for_task", task_of(&handle)).await["isError"], true);
-        assert_has(with_id("wait_for_task", "made up").await, "Unknown task");
+        assert_contains(with_id("wait_for_task", "made up").await, "Unknown task");
     }
 }
 
@@ -91,14 +91,14 @@ async fn a_host_that_can_answer_is_asked_in_its_own_dialect() {
                 202
             );
         }
-        assert_eq!(text(&stream.until("").await["result"]), result);
+        assert_eq!(text(&stream.until_response().await["result"]), result);
     }
     let mut stream = old.stream("tools/call", json!({"name": "ask"})).await;
     old.send(
         json!({"id": stream.until("elicitation/create").await["id"], "error": {"code": -1, "message": "no user"}}),
     )
     .await;
-    assert_has(stream.until("").await, "no user");
+    assert_contains(stream.until_response().await, "no user");
 
     let asked = new.call("ask", json!({})).await.unwrap();
     assert_eq!(asked["resultType"], "input_required");
@@ -113,7 +113,7 @@ async fn a_dropped_call_cancels_its_task_only_where_its_version_says_so() {
     let (_worker, [old, new]) = (cluster.worker().await, hosts(&cluster, json!({})).await);
     let dropped = async |host: &Client, id, params: Value| {
         let stream = host.open(id, "tools/call", &params.to_string()).await;
-        let task = stream.0.headers()["taskraft-task-id"].to_str().unwrap().to_owned();
+        let task = stream.reply.headers()["taskraft-task-id"].to_str().unwrap().to_owned();
         cluster.await_event(&task, "start 1").await;
         task
     };
@@ -146,7 +146,7 @@ async fn with_the_helper_tools_hidden_a_call_is_held_to_its_end() {
     let _worker = cluster.worker().await;
     for host in hosts(&cluster, json!({})).await {
         assert!(!host.rpc("tools/list", json!({})).await.unwrap().to_string().contains("wait_for_task"));
-        assert_has(host.call("wait_for_task", json!({})).await.unwrap_err(), "Unknown tool");
+        assert_contains(host.call("wait_for_task", json!({})).await.unwrap_err(), "Unknown tool");
         assert_eq!(text(&host.call("work", json!({"seconds": 1})).await.unwrap()), "done ");
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use taskraft_proto::admin::{ListTenantsRequest, Role};
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_has};
+use taskraft_tests::{Cluster, assert_contains};
 
 use crate::identity::assert_opens;
 
@@ -62,7 +62,7 @@ impl Issuer {
 
     async fn cluster(&self) -> Cluster {
         let flags = ["--oauth-issuer", &self.url, "--public-url", AUDIENCE, "--default-max-open=77"];
-        Cluster::plan(1, &flags).secured().started().await
+        Cluster::new(1, &flags).with_auth().started().await
     }
 }
 
@@ -104,7 +104,7 @@ async fn only_the_issuers_current_tokens_for_this_audience_pass() {
 
     let refusal = node.client().stream("tools/list", json!({})).await;
     let pointer = r#"resource_metadata="https://mcp.example/.well-known/oauth-protected-resource/mcp""#;
-    assert_has(refusal.0.headers()["www-authenticate"].to_str().unwrap(), pointer);
+    assert_contains(refusal.reply.headers()["www-authenticate"].to_str().unwrap(), pointer);
     let http = reqwest::Client::builder().tls_certs_only([]).build().unwrap();
     let metadata =
         http.get(node.url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp")).send().await.unwrap();
@@ -118,7 +118,7 @@ async fn keys_follow_a_rotation_and_outlast_an_outage() {
     let issuer = Issuer::start(&old).await;
     let cluster = issuer.cluster().await;
     let status = async |token: &str| {
-        cluster.client(0).with_token(token).stream("tools/list", json!({})).await.0.status().as_u16()
+        cluster.client(0).with_token(token).stream("tools/list", json!({})).await.reply.status().as_u16()
     };
     let first = issuer.token(&old, json!({}));
     assert_eq!(status(&first).await, 200);
@@ -141,7 +141,7 @@ async fn a_task_outlives_its_token_and_its_node() {
     let task = client(&cluster, json!({})).start("work", json!({"seconds": 600})).await;
     let expiring = client(&cluster, json!({"exp": now()}));
     let mut listening = expiring.stream("subscriptions/listen", json!({"notifications": {"taskIds": [task]}})).await;
-    assert_has(&listening.until("").await["error"]["message"], "expired");
+    assert_contains(&listening.until_response().await["error"]["message"], "expired");
 
     cluster.kill_all();
     cluster.start_all().await;

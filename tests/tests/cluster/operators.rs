@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use taskraft_proto::admin::Quotas;
-use taskraft_tests::{Cluster, assert_has, until};
+use taskraft_tests::{Cluster, assert_contains, until};
 
 fn each(list: &Value, member: &str) -> Vec<String> {
     list.as_array().unwrap().iter().map(|item| item[member].as_str().unwrap().to_owned()).collect()
@@ -10,7 +10,7 @@ fn each(list: &Value, member: &str) -> Vec<String> {
 
 #[tokio::test]
 async fn a_task_says_why_it_waits_and_what_has_happened_to_it() {
-    let cluster = Cluster::plan(1, &[]).secured().signed_in().started().await;
+    let cluster = Cluster::new(1, &[]).with_auth().with_admin_cli().started().await;
     let client = cluster.tenant("acme", Quotas::default()).await;
     let capped = cluster.tenant("capped", Quotas { max_running: Some(1), ..Quotas::default() }).await;
     let mut worker = cluster.worker_for("", 3).await;
@@ -46,9 +46,9 @@ async fn a_task_says_why_it_waits_and_what_has_happened_to_it() {
         each(&cluster.json(&["task", "show", &long]).await["history"], "kind"),
         ["created", "assigned", "cancelled", "stopped"]
     );
-    assert_has(cluster.fails(&["task", "cancel", &long]).await, "had already ended");
+    assert_contains(cluster.fails(&["task", "cancel", &long]).await, "had already ended");
 
-    assert_has(cluster.fails(&["tool", "remove", "work"]).await, "a worker still offers");
+    assert_contains(cluster.fails(&["tool", "remove", "work"]).await, "a worker still offers");
     worker.kill();
     until("the worker to be missed", async || cluster.nodes[0].metric("taskraft_workers_active").await == 0.0).await;
     let orphan = client.start("work", json!({})).await;
@@ -60,7 +60,7 @@ async fn a_task_says_why_it_waits_and_what_has_happened_to_it() {
 
 #[tokio::test]
 async fn tasks_are_found_by_tenant_tool_status_and_age() {
-    let cluster = Cluster::plan(1, &[]).secured().signed_in().started().await;
+    let cluster = Cluster::new(1, &[]).with_auth().with_admin_cli().started().await;
     let (a, b) = (cluster.tenant("a", Quotas::default()).await, cluster.tenant("b", Quotas::default()).await);
     let (_worker, mut tasks) = (cluster.worker_for("", 8).await, Vec::new());
     for (client, tool, status) in [
@@ -92,11 +92,11 @@ async fn tasks_are_found_by_tenant_tool_status_and_age() {
             "{flags}"
         );
     }
-    assert_has(cluster.fails(&["task", "retry", &tasks[4]]).await, "has not ended");
+    assert_contains(cluster.fails(&["task", "retry", &tasks[4]]).await, "has not ended");
     let again = cluster.json(&["task", "retry", &tasks[1]]).await;
     assert_eq!(again["retry_of"], tasks[1]);
     assert_eq!(b.text(again["id"].as_str().unwrap()).await, "done ");
-    assert_has(cluster.fails(&["task", "show", "nothing"]).await, "task");
+    assert_contains(cluster.fails(&["task", "show", "nothing"]).await, "task");
     cluster.fails(&["task", "watch", &tasks[2]]).await;
 }
 
@@ -110,7 +110,7 @@ async fn watch_follows_a_task_through_the_loss_of_its_node() {
     cluster.nodes[0].kill();
     client.answer(&task, "first", json!({"word": "seen"})).await;
     assert!(watch.exited().await.success());
-    assert_has(watch.output(), r#""text":"seen""#);
+    assert_contains(watch.output(), r#""text":"seen""#);
     assert_eq!(watch.output().matches("created").count(), 1);
 }
 
@@ -123,24 +123,24 @@ async fn what_a_tenant_wrote_stays_text_and_keeps_every_digit() {
     let task = handle["taskId"].as_str().unwrap();
     for arguments in [&["task", "watch", task][..], &["task", "show", task], &["task", "show", task, "--json"]] {
         let output = cluster.succeeds(arguments).await;
-        assert_has(&output, "123456789012345678901234567890.10");
+        assert_contains(&output, "123456789012345678901234567890.10");
         assert!(!output.contains(['\u{9b}', '\u{202e}', '\u{7f}', '\r']), "{output:?}");
     }
-    assert_has(cluster.succeeds(&["task", "show", task, "--json"]).await, r#""s":"\u009b2J\u202e\u007f""#);
+    assert_contains(cluster.succeeds(&["task", "show", task, "--json"]).await, r#""s":"\u009b2J\u202e\u007f""#);
 }
 
 #[tokio::test]
 async fn config_check_prints_the_settings_in_force_and_no_secret() {
-    let mut place = Cluster::plan(0, &[]);
-    let file = place.dir().join("taskraft.toml");
+    let mut sandbox = Cluster::without_nodes();
+    let file = sandbox.dir().join("taskraft.toml");
     let check = ["config", "check", "--config", file.to_str().unwrap(), "--max-attempts=5"];
-    place.variables = vec![("TASKRAFT_ADMIN_TOKEN", "hush".into()), ("TASKRAFT_RUN_TIMEOUT", "2h".into())];
+    sandbox.env = vec![("TASKRAFT_ADMIN_TOKEN", "hush".into()), ("TASKRAFT_RUN_TIMEOUT", "2h".into())];
     std::fs::write(
         &file,
         "data_dir = \"data\"\nretention = \"1h\"\notlp_endpoint = \"https://me:hush@collector:4317\"\n",
     )
     .unwrap();
-    let printed = place.succeeds(&check).await;
+    let printed = sandbox.succeeds(&check).await;
     for line in [
         "retention = \"1h\"  # from the file\n",
         "run_timeout = \"2h\"  # from TASKRAFT_RUN_TIMEOUT\n",
@@ -148,7 +148,7 @@ async fn config_check_prints_the_settings_in_force_and_no_secret() {
         "queue_timeout = \"24h\"\n",
         "# TASKRAFT_ADMIN_TOKEN is set\n",
     ] {
-        assert_has(&printed, line);
+        assert_contains(&printed, line);
     }
     assert!(!printed.contains("hush"), "{printed}");
     for (text, told) in [
@@ -160,7 +160,7 @@ async fn config_check_prints_the_settings_in_force_and_no_secret() {
         ("data_dir = \"data\"\ntls_key = \"key\"", "give all of"),
     ] {
         std::fs::write(&file, text).unwrap();
-        assert_has(place.fails(&check).await, told);
+        assert_contains(sandbox.fails(&check).await, told);
     }
-    assert_has(place.succeeds(&["completions", "bash"]).await, "transfer-leader");
+    assert_contains(sandbox.succeeds(&["completions", "bash"]).await, "transfer-leader");
 }

@@ -9,7 +9,7 @@ use taskraft_tests::{Cluster, Node, assert_each_completed_once, eventually, unde
 use tokio::time::sleep;
 
 async fn linked(flags: &[&str]) -> Cluster {
-    Cluster::plan(3, flags).with_links().await.started().await
+    Cluster::new(3, flags).with_link_proxies().await.started().await
 }
 
 /// Waits until a follower that stays behind can catch up only by a snapshot.
@@ -49,7 +49,7 @@ async fn a_leader_that_stalls_for_three_leases_and_wakes_deposed_harms_no_task()
     cluster.nodes[leader].process().signal(Signal::STOP);
     sleep(Duration::from_secs(15)).await;
     cluster.nodes[leader].process().signal(Signal::CONT);
-    cluster.await_whole().await;
+    cluster.await_healthy().await;
     assert_undisturbed(&cluster, &tasks).await;
 }
 
@@ -83,7 +83,7 @@ async fn a_leader_whose_clock_is_an_hour_off_expires_nothing_and_never_turns_tim
     let (ended, live) = (client.start("work", json!({})).await, long_tasks(&cluster, 0).await);
     for (node, offset_ms) in [(1, 3_600_000), (2, -3_600_000), (0, 0)] {
         cluster.nodes[node].inject("clock_offset_ms", offset_ms);
-        cluster.crown(node).await;
+        cluster.transfer_leader(node).await;
         // Clocks are compared once a second.
         sleep(Duration::from_millis(1500)).await;
         let task = cluster.client(node).start("work", json!({})).await;
@@ -104,9 +104,9 @@ async fn a_follower_that_is_cut_off_for_30_s_catches_up_with_no_election() {
     cluster.isolate(others[0]);
     let missed = cluster.client(leader).start("work", json!({})).await;
     sleep(Duration::from_secs(30)).await;
-    cluster.mend_links();
+    cluster.heal_partitions();
     assert_eq!(cluster.client(others[0]).text(&missed).await, "done ");
-    assert_eq!(cluster.await_whole().await.term, term);
+    assert_eq!(cluster.await_healthy().await.term, term);
 }
 
 #[tokio::test]
@@ -114,7 +114,7 @@ async fn one_follower_whose_connections_to_the_leader_are_refused_causes_no_elec
     let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
     let (leader, others) = cluster.roles().await;
     let term = cluster.status().await.term;
-    cluster.sever(leader, others[0]);
+    cluster.disconnect(leader, others[0]);
     until("it to lose touch", async || !cluster.nodes[others[0]].is_ready().await).await;
     assert_eq!(cluster.status().await.term, term);
 }
@@ -124,7 +124,7 @@ async fn a_living_leader_that_refuses_both_followers_is_succeeded_and_acknowledg
     let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
     let (_worker, (leader, others)) = (cluster.worker().await, cluster.roles().await);
     let before = cluster.client(leader).start("work", json!({"seconds": 0})).await;
-    others.iter().for_each(|other| cluster.sever(leader, *other));
+    others.iter().for_each(|other| cluster.disconnect(leader, *other));
     let (deposed, client) = (cluster.client(leader), cluster.client(others[0]));
     let after = client.start("work", json!({"seconds": 0})).await;
     let alone = tokio::time::timeout(Duration::from_secs(1), deposed.start("work", json!({"seconds": 0}))).await;
@@ -137,7 +137,7 @@ async fn a_living_leader_that_refuses_both_followers_is_succeeded_and_acknowledg
 #[tokio::test]
 async fn a_slow_snapshot_that_is_interrupted_still_leads_to_normal_replication() {
     let mut cluster = linked(&["--snapshot-after-bytes=16KiB", "--verify-interval=1s"]).await;
-    cluster.crown(0).await;
+    cluster.transfer_leader(0).await;
     let (_worker, client) = (cluster.worker_on(0).await, [cluster.client(0)]);
     cluster.nodes.iter().for_each(|node| node.inject("slow_snapshot_ms", 300));
     let catch_up = async {
@@ -150,7 +150,7 @@ async fn a_slow_snapshot_that_is_interrupted_still_leads_to_normal_replication()
         let incoming = node.data_dir.join("snapshots");
         let count = || std::fs::read_dir(&incoming).unwrap().count();
         let own = count();
-        cluster.mend_links();
+        cluster.heal_partitions();
         until("a snapshot to be on its way", async || count() > own).await;
         cluster.nodes[2].kill();
         cluster.start_all().await;
@@ -165,7 +165,7 @@ async fn a_slow_snapshot_that_is_interrupted_still_leads_to_normal_replication()
 async fn a_node_that_catches_up_by_snapshot_tells_its_workers_and_waiters_what_it_skipped() {
     let cluster =
         linked(&["--snapshot-after-bytes=16KiB", "--worker-move-after=100s", "--worker-lost-after=100s"]).await;
-    cluster.crown(0).await;
+    cluster.transfer_leader(0).await;
     let (_worker, client, behind) = (cluster.worker_on(2).await, cluster.client(0), &cluster.nodes[2]);
     let [cancelled, _] = long_tasks(&cluster, 0).await;
     let mut waiter =
@@ -185,9 +185,9 @@ async fn a_node_that_catches_up_by_snapshot_tells_its_workers_and_waiters_what_i
         () = purged_past(&cluster, behind) => {}
     }
     // The leader must give up the entries that it has on their way.
-    cluster.crown(1).await;
+    cluster.transfer_leader(1).await;
     assert_eq!(cluster.journal(&assigned), [""; 0]);
-    cluster.mend_links();
+    cluster.heal_partitions();
 
     while waiter.until("notifications/tasks").await["params"]["status"] != "cancelled" {}
     cluster.await_event(&cancelled, "stopped").await;
@@ -214,7 +214,7 @@ async fn a_leader_that_can_send_but_not_hear_is_replaced() {
     let (leader, others) = cluster.roles().await;
     let (_worker, client) = (cluster.worker().await, [cluster.client(others[0])]);
     let deafen = async {
-        cluster.cut(|_, to| to == leader);
+        cluster.partition(|_, to| to == leader);
         eventually("another leader", async || {
             let status = cluster.nodes[others[0]].status().await?;
             status.members.into_iter().find(|member| member.leader && member.address != cluster.nodes[leader].peer)
@@ -222,6 +222,6 @@ async fn a_leader_that_can_send_but_not_hear_is_replaced() {
         .await;
     };
     let tasks = under_light_load(&client, deafen).await;
-    cluster.mend_links();
+    cluster.heal_partitions();
     assert_each_completed_once(&cluster, &cluster.client(leader), &tasks).await;
 }

@@ -7,7 +7,7 @@ use taskraft_core::{LogTime, TaskId};
 use taskraft_proto::peer::{ProposeRequest, raft_service_client::RaftServiceClient};
 use taskraft_proto::storage::{Create, Policy, command, outcome::Code};
 use taskraft_proto::worker::{Assignment, Failure, Question, Suspend, Write, node_message::Kind, write::End};
-use taskraft_tests::{Cluster, RawWorker, assert_has, eventually, until};
+use taskraft_tests::{Cluster, RawWorker, assert_contains, eventually, until};
 
 fn write(assignment: &Assignment, sequence: u64, end: Option<End>) -> Write {
     Write { id: assignment.id.clone(), sequence, end, ..Write::default() }
@@ -25,7 +25,7 @@ async fn raw_worker(cluster: &Cluster, node: usize, retry_safe: bool) -> RawWork
 
 #[tokio::test]
 async fn a_worker_that_reattaches_to_a_lagging_node_is_not_given_its_finished_task_again() {
-    let cluster = Cluster::plan(3, &[]).with_proxies().await.started().await;
+    let cluster = Cluster::new(3, &[]).with_peer_proxies().await.started().await;
     let (leader, others) = cluster.roles().await;
     let (lagging, client) = (&cluster.nodes[others[0]], cluster.client(leader));
     let mut worker = raw_worker(&cluster, leader, false).await;
@@ -33,7 +33,7 @@ async fn a_worker_that_reattaches_to_a_lagging_node_is_not_given_its_finished_ta
     let assignment = worker.assignment().await;
     assert_eq!(lagging.client().get(&task).await.unwrap()["statusMessage"], "Running");
 
-    lagging.deafen(true);
+    lagging.stall_inbound();
     assert!(worker.write(write(&assignment, 1, done())).await);
     drop(worker);
     let mut worker = RawWorker::attach(lagging, 1, 2, false, Vec::new()).await;
@@ -50,7 +50,7 @@ async fn a_worker_that_reattaches_to_a_lagging_node_is_not_given_its_finished_ta
         cluster.nodes[leader].status().await.unwrap().workers[0].node_id == lagging_id
     })
     .await;
-    lagging.deafen(false);
+    lagging.resume_inbound();
     assert_eq!(worker.reconciliation().await, []);
     assert_eq!(lagging.client().text(&task).await, "done");
 }
@@ -173,16 +173,16 @@ async fn a_write_that_skips_the_sdks_checks_fails_its_own_task_alone() {
         let task = client.start("raw", json!({})).await;
         let assignment = worker.assignment().await;
         worker.write(write(&assignment, 1, Some(End::Result(result.to_owned().into())))).await;
-        assert_has(client.wait(&task, "failed").await, why);
+        assert_contains(client.wait(&task, "failed").await, why);
     }
 }
 
 #[tokio::test]
 async fn empty_nodes_form_one_cluster_in_any_order_although_the_founder_dies_halfway() {
     for order in [[0, 1, 2], [2, 1, 0], [1, 0, 2]] {
-        let mut cluster = Cluster::plan(3, &[]).with_proxies().await;
+        let mut cluster = Cluster::new(3, &[]).with_peer_proxies().await;
         // The first node can ask the others, and so found the cluster, but they cannot learn of it.
-        cluster.nodes[0].deafen(true);
+        cluster.nodes[0].stall_inbound();
         for (count, node) in order.into_iter().enumerate() {
             cluster.nodes[node].start();
             until("a node to listen", async || cluster.nodes[node].ops("/healthz").await.is_some()).await;
@@ -193,7 +193,7 @@ async fn empty_nodes_form_one_cluster_in_any_order_although_the_founder_dies_hal
         }
         let founded = eventually("the founding", async || cluster.nodes[0].status().await).await.cluster_id;
         cluster.nodes[0].kill();
-        cluster.nodes[0].deafen(false);
+        cluster.nodes[0].resume_inbound();
         cluster.start_all().await;
         for node in &cluster.nodes {
             let status = node.status().await.unwrap();
@@ -212,7 +212,7 @@ async fn a_task_is_not_retried_if_the_worker_that_ran_it_calls_its_tool_unsafe()
     let task = client.start("raw", json!({})).await;
     let assignment = old.assignment().await;
     old.write(write(&assignment, 1, Some(End::Stopped(Default::default())))).await;
-    assert_has(client.wait(&task, "failed").await, "not marked safe to retry");
+    assert_contains(client.wait(&task, "failed").await, "not marked safe to retry");
 }
 
 #[tokio::test]

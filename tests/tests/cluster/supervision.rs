@@ -1,6 +1,6 @@
 //! A node that loses a background loop stops, and says which loop it was.
 
-use taskraft_tests::{Cluster, assert_has};
+use taskraft_tests::{Cluster, assert_contains};
 
 /// All but those that need TLS or OAuth, and the log's writer, which is a thread.
 const LOOPS: [&str; 22] = [
@@ -30,13 +30,16 @@ const LOOPS: [&str; 22] = [
 
 #[tokio::test]
 async fn a_panic_in_any_loop_stops_the_node_with_the_loops_name() {
-    let mut cluster = Cluster::plan(1, &[]);
+    let mut cluster = Cluster::new(1, &[]);
     let node = &mut cluster.nodes[0];
     for name in LOOPS {
         let fault = format!("panic_in_{name}_after_ms");
         node.inject(&fault, 50);
         node.start();
-        assert_has(node.stopped().await, &format!("this node has stopped: the background loop `{name}` panicked"));
-        node.cure(&fault);
+        assert_contains(
+            node.await_failure().await,
+            &format!("this node has stopped: the background loop `{name}` panicked"),
+        );
+        node.clear_fault(&fault);
     }
 }

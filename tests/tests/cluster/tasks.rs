@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_has, eventually, until};
+use taskraft_tests::{Cluster, assert_contains, eventually, until};
 use tokio::io::AsyncWriteExt;
 
 #[tokio::test]
@@ -178,7 +178,7 @@ async fn a_create_whose_reply_was_lost_is_one_task_when_repeated_with_its_key() 
     let call = |arguments: &str| {
         format!(r#"{{"name":"work","arguments":{arguments},"_meta":{{"taskraft/idempotencyKey":"k"}}}}"#)
     };
-    let (headers, body) = cluster.client(0).frame("1", "tools/call", &call(r#"{"seconds":1,"label":"x"}"#));
+    let (headers, body) = cluster.client(0).build_request("1", "tools/call", &call(r#"{"seconds":1,"label":"x"}"#));
     let headers: String =
         headers.iter().map(|(name, value)| format!("{name}: {}\r\n", value.to_str().unwrap())).collect();
     let mut lost = tokio::net::TcpStream::connect(cluster.ports.address(0)).await.unwrap();
@@ -190,11 +190,14 @@ async fn a_create_whose_reply_was_lost_is_one_task_when_repeated_with_its_key() 
     let task = cluster.first_task().await;
     drop(lost);
 
-    assert_has(cluster.client(1).raw("tools/call", &call(r#"{ "label": "x", "seconds": 1 }"#)).await.unwrap(), &task);
+    assert_contains(
+        cluster.client(1).raw("tools/call", &call(r#"{ "label": "x", "seconds": 1 }"#)).await.unwrap(),
+        &task,
+    );
     assert_eq!(cluster.client(2).text(&task).await, "done x");
-    assert_has(cluster.client(2).raw("tools/call", &call(r#"{"seconds":1,"label":"x"}"#)).await.unwrap(), &task);
+    assert_contains(cluster.client(2).raw("tools/call", &call(r#"{"seconds":1,"label":"x"}"#)).await.unwrap(), &task);
     assert_eq!(cluster.client(2).raw("tools/call", &call("{}")).await.unwrap_err().code, codes::IDEMPOTENCY_CONFLICT);
-    assert_eq!(cluster.whole_journal().iter().filter(|(_, event)| event.starts_with("start")).count(), 1);
+    assert_eq!(cluster.journal_entries().iter().filter(|(_, event)| event.starts_with("start")).count(), 1);
 }
 
 #[tokio::test]
@@ -217,15 +220,15 @@ async fn vendor_meta_unknown_fields_and_every_digit_arrive_unchanged() {
     let direct = client
         .open("90071992547409930001", "tools/call", &call("direct_mirror"))
         .await
-        .0
+        .reply
         .next()
         .await
         .unwrap()
         .unwrap();
-    assert_has(&direct, r#""id":90071992547409930001,"#);
+    assert_contains(&direct, r#""id":90071992547409930001,"#);
     for reply in [durable, direct] {
         let returned =
             [r#""x-block":1.50"#, r#""x-top":[1e400]"#, r#""_meta":{"com.example/n":123456789012345678901234567890}"#];
-        sent.iter().chain(&returned).for_each(|part| assert_has(&reply, part));
+        sent.iter().chain(&returned).for_each(|part| assert_contains(&reply, part));
     }
 }

@@ -6,13 +6,13 @@ use serde_json::json;
 use taskraft_proto::admin::{GetStatusRequest, Quotas, admin_service_client::AdminServiceClient};
 use taskraft_proto::dial::Dialer;
 use taskraft_proto::peer::{GreetRequest, raft_service_client::RaftServiceClient};
-use taskraft_tests::{Authority, Cluster, until};
+use taskraft_tests::{CertificateAuthority, Cluster, until};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 #[tokio::test]
 async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
-    let authority = Authority::new("ours");
-    let cluster = Cluster::plan(1, &[]).secured().with_tls(&authority).started().await;
+    let authority = CertificateAuthority::new("ours");
+    let cluster = Cluster::new(1, &[]).with_auth().with_tls(&authority).started().await;
     let node = &cluster.nodes[0];
     let root = reqwest::Certificate::from_pem(authority.pem().as_bytes()).unwrap();
     let http = reqwest::Client::builder().tls_certs_only([root]).build().unwrap();
@@ -24,9 +24,11 @@ async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
     assert!(AdminServiceClient::new(in_the_clear).get_status(GetStatusRequest {}).await.is_err());
     assert!(node.status().await.is_some());
 
-    for (identity, is_let_in) in [(None, false), (Some(&Authority::new("theirs")), false), (Some(&authority), true)] {
+    for (identity, is_let_in) in
+        [(None, false), (Some(&CertificateAuthority::new("theirs")), false), (Some(&authority), true)]
+    {
         let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority.pem()));
-        if let Some((certificate, key)) = identity.map(Authority::issue) {
+        if let Some((certificate, key)) = identity.map(CertificateAuthority::issue) {
             tls = tls.identity(Identity::from_pem(certificate, key));
         }
         let peer = Endpoint::from_shared(format!("https://{}", node.peer)).unwrap().tls_config(tls).unwrap();
@@ -37,8 +39,8 @@ async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
 
 #[tokio::test]
 async fn certificates_and_then_the_authority_are_renewed_under_load() {
-    let (old, new) = (Authority::new("old"), Authority::new("new"));
-    let mut cluster = Cluster::plan(3, &[]).secured().with_tls(&old).started().await;
+    let (old, new) = (CertificateAuthority::new("old"), CertificateAuthority::new("new"));
+    let mut cluster = Cluster::new(3, &[]).with_auth().with_tls(&old).started().await;
     let (_worker, token) = (cluster.worker_for("", 8).await, cluster.tenant_token("acme", Quotas::default()).await);
     let (finished, is_over) = (Cell::new(0), Cell::new(false));
     let load = async |cluster: &Cluster, node: usize| {

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_has, until};
+use taskraft_tests::{Cluster, assert_contains, until};
 
 const SHORT_LEASE: [&str; 2] = ["--worker-move-after=3s", "--worker-lost-after=6s"];
 
@@ -134,6 +134,6 @@ async fn a_direct_call_reaches_a_worker_on_another_node_with_its_progress_and_it
 
     let mut orphaned = client.stream("tools/call", call(100)).await;
     drop(worker);
-    assert_eq!(orphaned.until("").await["error"]["code"], codes::WORKER_LOST);
-    assert_has(client.call("direct_work", json!({})).await.unwrap_err(), "No worker is serving direct_work");
+    assert_eq!(orphaned.until_response().await["error"]["code"], codes::WORKER_LOST);
+    assert_contains(client.call("direct_work", json!({})).await.unwrap_err(), "No worker is serving direct_work");
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use futures::future::join_all;
 use serde_json::{Value, json};
 use taskraft_proto::codes;
-use taskraft_tests::{Client, Cluster, Process, assert_has, until};
+use taskraft_tests::{Client, Cluster, Process, assert_contains, until};
 
 use crate::stage::{in_repository, installed};
 
@@ -96,13 +96,13 @@ async fn server_everything_is_the_same_through_the_cluster_and_can_ask() {
     let client = cluster.client(0).with_capabilities(
         json!({"elicitation": {}, "sampling": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}),
     );
-    assert_has(
+    assert_contains(
         client.rpc("resources/read", json!({"uri": "demo://resource/dynamic/text/7"})).await.unwrap(),
         "Resource 7",
     );
     let eliciting = client.start("trigger-elicitation-request", json!({})).await;
     let sampling = client.start("trigger-sampling-request", json!({"prompt": "a riddle"})).await;
-    assert_has(
+    assert_contains(
         answer(
             &client,
             &sampling,
@@ -112,8 +112,8 @@ async fn server_everything_is_the_same_through_the_cluster_and_can_ask() {
         "a riddle",
     );
     answer(&client, &eliciting, accept(json!({"name": "Ada"}))).await;
-    assert_has(client.wait(&eliciting, "completed").await, "Ada");
-    assert_has(client.text(&sampling).await, "solved");
+    assert_contains(client.wait(&eliciting, "completed").await, "Ada");
+    assert_contains(client.text(&sampling).await, "solved");
 }
 
 #[tokio::test]
@@ -127,7 +127,7 @@ async fn an_old_servers_own_task_is_followed_over_stdio_and_taken_up_over_http_a
             let choice = &request["params"]["requestedSchema"]["properties"]["interpretation"]["oneOf"][0]["const"];
             client.answer(task, key, json!({"interpretation": choice})).await;
         }
-        assert_has(client.text(task).await, "Research Report: rafts");
+        assert_contains(client.text(task).await, "Research Report: rafts");
     };
     let _over_stdio = bridge(&cluster, &["--prefix=stdio_", "--allow=simulate-*"], &command).await;
     choose(&research("stdio_simulate-research-query", true).await).await;
@@ -150,7 +150,7 @@ async fn an_old_servers_own_task_is_followed_over_stdio_and_taken_up_over_http_a
         .await;
     drop(doomed);
     let _heir = bridge(&cluster, &[&url], &[]).await;
-    assert_has(client.text(&task).await, "Research Report: rafts");
+    assert_contains(client.text(&task).await, "Research Report: rafts");
 }
 
 #[tokio::test]
@@ -163,7 +163,7 @@ async fn mcp_server_git_is_the_same_through_the_cluster() {
     let _bridge = bridge(&cluster, &[], &command).await;
     let at = json!({"repo_path": repository});
     let requests = json!([call("git_status", at.clone()), call("git_log", at.clone()), call("git_diff_unstaged", at)]);
-    assert_has(
+    assert_contains(
         &assert_same_through_the_cluster(&cluster, &json!(command).to_string(), requests).await["replies"][1],
         "first",
     );
@@ -233,7 +233,7 @@ async fn a_bridged_call_survives_the_death_of_the_leader_and_of_the_bridges_node
     }
     let survivor = cluster.nodes.iter().find(|node| node.process.is_some()).unwrap().client();
     assert_eq!(survivor.get(&task).await.unwrap()["status"], "working");
-    assert_has(survivor.text(&task).await, "Long running operation completed");
+    assert_contains(survivor.text(&task).await, "Long running operation completed");
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use rmcp::model::{
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt};
 use rmcp::transport::StreamableHttpClientTransport;
 use serde_json::{Value, from_value, json};
-use taskraft_tests::{Client, Cluster, assert_has, binary, eventually, until};
+use taskraft_tests::{Client, Cluster, assert_contains, binary, eventually, until};
 
 use crate::stage::{balance, driver, success};
 
@@ -18,15 +18,15 @@ async fn every_stock_client_completes_answers_and_cancels() {
     let cluster = Cluster::start(3, &[]).await;
     let (_worker, (_nginx, url)) = (cluster.demo_worker().await, balance(&cluster, "").await);
     for client in TASK_CLIENTS {
-        assert_has(
+        assert_contains(
             success(cluster.run(&mut driver(client, &url, "sleep", r#"{"seconds":1}"#))).await,
             r#""structuredContent":{"attempt":1}"#,
         );
-        assert_has(
+        assert_contains(
             success(cluster.run(&mut driver(client, &url, "approve", r#"{"question":"?"}"#))).await,
             r#""structuredContent":{"approved":true}"#,
         );
-        assert_has(
+        assert_contains(
             success(cluster.run(driver(client, &url, "sleep", r#"{"seconds":100}"#).env("CANCEL", "1"))).await,
             r#""status":"cancelled""#,
         );
@@ -43,7 +43,7 @@ async fn every_stock_client_gets_its_result_although_the_leader_is_killed() {
     until("every task to run", async || cluster.status().await.tasks.unwrap().running == 4).await;
     cluster.nodes[leader].kill();
     for client in running {
-        assert_has(success(client).await, r#""structuredContent":{"attempt":1}"#);
+        assert_contains(success(client).await, r#""structuredContent":{"attempt":1}"#);
     }
 }
 
@@ -53,19 +53,19 @@ async fn a_host_with_no_tasks_and_a_60_second_limit_gets_the_result_of_a_90_seco
     let (_worker, (_nginx, url)) = (cluster.worker().await, balance(&cluster, "").await);
     let long = || driver("ts1_plain", &url, "typed_work", r#"{"seconds":90}"#);
     let hosts = [cluster.run(&mut long()), cluster.run(long().env("CONNECT", binary("taskraft")))];
-    assert_has(
+    assert_contains(
         success(cluster.run(driver("ts1_plain", &url, "direct_ask", "{}").env("CONNECT", binary("taskraft")))).await,
         "AliceAlice",
     );
     // In two steps, as no one wait may last that long.
     for step in ["saved 20", "saved 60"] {
-        until(step, async || cluster.whole_journal().iter().any(|(_, event)| event == step)).await;
+        until(step, async || cluster.journal_entries().iter().any(|(_, event)| event == step)).await;
     }
     for host in hosts {
-        assert_has(success(host).await, r#""structuredContent":{"said":"done"}"#);
+        assert_contains(success(host).await, r#""structuredContent":{"said":"done"}"#);
     }
     assert_eq!(
-        cluster.whole_journal().iter().filter(|(task, event)| task != "direct" && event.starts_with("start")).count(),
+        cluster.journal_entries().iter().filter(|(task, event)| task != "direct" && event.starts_with("start")).count(),
         2
     );
 }

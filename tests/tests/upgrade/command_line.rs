@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use serde_json::{Value, json};
-use taskraft_tests::{Cluster, assert_has, until};
+use taskraft_tests::{Cluster, assert_contains, until};
 
 use crate::keys::{Keys, http_status};
 use crate::release::Release::{self, New, Old};
@@ -59,7 +59,7 @@ async fn stable_status(cluster: &Cluster, release: Release) -> Value {
 
 /// Runs the old commands that change something or stream. `task cancel` is run on one of the live tasks.
 pub(crate) async fn assert_old_works(cluster: &Cluster, keys: &Keys) {
-    assert_has(Old.cli(cluster).succeeds(&["status"]).await, "has a quorum");
+    assert_contains(Old.cli(cluster).succeeds(&["status"]).await, "has a quorum");
     manage_a_tenant(cluster).await;
     call_a_tool(cluster, keys).await;
     back_up(cluster).await;
@@ -88,7 +88,7 @@ async fn call_a_tool(cluster: &Cluster, keys: &Keys) {
         process.output().lines().last().unwrap().to_owned()
     };
     let result = call(Old).await;
-    assert_has(&result, r#""text":"done by hand""#);
+    assert_contains(&result, r#""text":"done by hand""#);
     assert_eq!(call(New).await, result);
 }
 

@@ -53,5 +53,5 @@ impl Keys {
 
 /// The status with which the client's node answers an ordinary request.
 pub(crate) async fn http_status(client: &Client) -> StatusCode {
-    client.stream("tools/list", json!({})).await.0.status()
+    client.stream("tools/list", json!({})).await.reply.status()
 }

@@ -96,7 +96,7 @@ async fn a_rolling_upgrade_with_a_rollback_loses_nothing_and_fails_no_request() 
 }
 
 async fn start_old_cluster() -> Cluster {
-    let mut cluster = Cluster::plan(3, &FLAGS).secured().signed_in();
+    let mut cluster = Cluster::new(3, &FLAGS).with_auth().with_admin_cli();
     for node in &mut cluster.nodes {
         node.binary = Old.binary("taskraft");
     }

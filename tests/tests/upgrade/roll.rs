@@ -18,7 +18,7 @@ pub(crate) struct Restart {
 pub(crate) async fn restart(cluster: &mut Cluster, load: &Load, restart: Restart) {
     println!("{restart:?}");
     let Restart { node, release, snapshot_from } = restart;
-    cluster.crown(node).await;
+    cluster.transfer_leader(node).await;
     load.await_progress().await;
 
     load.remove_node(node).await;
@@ -29,7 +29,7 @@ pub(crate) async fn restart(cluster: &mut Cluster, load: &Load, restart: Restart
 
     if let Some(sender) = snapshot_from {
         purge_log(cluster, load).await;
-        cluster.crown(sender.find_node(cluster).unwrap()).await;
+        cluster.transfer_leader(sender.find_node(cluster).unwrap()).await;
     }
     cluster.nodes[node].binary = release.binary("taskraft");
     cluster.start_all().await;
@@ -58,7 +58,7 @@ async fn purge_log(cluster: &Cluster, load: &Load) {
 pub(crate) async fn lead_under_load(cluster: &Cluster, load: &Load, node: usize) {
     // A starved machine can cause an election. The checks still hold then, but the node must lead again.
     until("a node to keep the lead", async || {
-        cluster.crown(node).await;
+        cluster.transfer_leader(node).await;
         load.await_progress().await;
         cluster.assert_same_state().await;
         let (leader, _) = cluster.roles().await;

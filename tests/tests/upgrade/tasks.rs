@@ -171,7 +171,7 @@ pub(crate) async fn assert_each_completed_once(cluster: &Cluster, client: &Clien
         assert_eq!(client.text(task).await, "done ");
     }
     let mut starts: HashMap<String, usize> = HashMap::new();
-    for (task, event) in cluster.whole_journal() {
+    for (task, event) in cluster.journal_entries() {
         if event.starts_with("start") {
             *starts.entry(task).or_default() += 1;
         }

@@ -11,15 +11,15 @@ use crate::tasks;
 
 /// Starts the old worker, which serves every tenant and may attach to any node.
 pub(crate) async fn start_old(cluster: &Cluster, keys: &Keys) -> Process {
-    let variables = [("TASKRAFT_TOKEN", keys.shared_worker.as_str())];
-    let worker = cluster.spawn_worker_from(&Old.binary("fixture-worker"), &cluster.grpc_addresses(), &variables);
+    let env = [("TASKRAFT_TOKEN", keys.shared_worker.as_str())];
+    let worker = cluster.spawn_worker_from(&Old.binary("fixture-worker"), &cluster.grpc_addresses(), &env);
     cluster.attached(worker).await
 }
 
 /// Starts a new worker that can reach only this node, has it work, and stops it.
 pub(crate) async fn assert_new_works_through(cluster: &Cluster, keys: &Keys, node: usize) {
-    let variables = [("TASKRAFT_TOKEN", keys.canary_worker.as_str())];
-    let worker = cluster.spawn_worker_from(&New.binary("fixture-worker"), &cluster.nodes[node].grpc, &variables);
+    let env = [("TASKRAFT_TOKEN", keys.canary_worker.as_str())];
+    let worker = cluster.spawn_worker_from(&New.binary("fixture-worker"), &cluster.nodes[node].grpc, &env);
     let mut worker = cluster.attached(worker).await;
     let client = cluster.client(New.find_node(cluster).unwrap()).with_token(&keys.canary_client);
     assert_works(cluster, &client, &mut worker).await;

@@ -1,4 +1,4 @@
-//! The tests' worker. `fixture-worker NODES`, with `JOURNAL`, `SLOTS`, `DRAIN_MS`, `CONFORMANCE` and `TRIALS` as variables.
+//! The tests' worker. `fixture-worker NODES`, with `JOURNAL`, `SLOTS`, `DRAIN_MS`, `CONFORMANCE` and `TRIALS` as env.
 
 mod conformance;
 mod tools;
