@@ -95,7 +95,8 @@ pub(crate) async fn compare(duration: Duration) {
     row("a cancel until the tool is told, p50 ms", &of(|round| round.own.cancel_ms), &[]);
     println!("elections under load: {}", rounds.iter().map(|round| round.own.elections).sum::<u64>());
     // Timeouts decide these, and the slow peers are so far behind that one sample does.
-    let (own, etcd) = (failovers_ms().await, peers::etcd::failovers_ms().await);
+    let own = failovers_ms().await;
+    let etcd = peers::etcd::failovers_ms().await;
     row("writes resume after a kill, p50 ms", &own[..1], &[("etcd", vec![etcd[0]])]);
     row("writes resume after a freeze, p50 ms", &own[1..], &[("etcd", vec![etcd[1]])]);
     let slow =

@@ -36,7 +36,8 @@ impl Connection {
                 body.len()
             )
         };
-        let (create, get) = (request("tools/call", call), request("tasks/get", &format!(r#"{{"taskId":"{NO_ID}"}}"#)));
+        let create = request("tools/call", call);
+        let get = request("tasks/get", &format!(r#"{{"taskId":"{NO_ID}"}}"#));
         Self { create, get, ..Self::to(client.url.authority()).await.unwrap() }
     }
 

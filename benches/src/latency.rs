@@ -27,7 +27,8 @@ pub(crate) async fn echo_ms(cluster: &Cluster) -> f64 {
 pub(crate) async fn cancel_ms(cluster: &Cluster) -> f64 {
     let mut times = Vec::new();
     for (home, node) in cluster.nodes.iter().enumerate() {
-        let ((events, mut heard), name) = (mpsc::channel(2), format!("wait_{home}"));
+        let (events, mut heard) = mpsc::channel(2);
+        let name = format!("wait_{home}");
         let wait = move |context: Context, _: NoArguments| {
             let events = events.clone();
             async move {
@@ -69,8 +70,10 @@ pub(crate) async fn failover_ms(cluster: &mut Cluster, signal: Signal) -> f64 {
 
 /// The p99 from sending a cancel to one node until another, which holds a stream for each task, has told of it.
 pub(crate) async fn notification_ms(cluster: &Cluster) -> f64 {
-    let (tasks, (leader, others)) = (park(cluster, SUBSCRIPTIONS).await, cluster.roles().await);
-    let (listener, canceller) = (cluster.client(others[0]), cluster.client(leader));
+    let tasks = park(cluster, SUBSCRIPTIONS).await;
+    let (leader, others) = cluster.roles().await;
+    let listener = cluster.client(others[0]);
+    let canceller = cluster.client(leader);
     let listen = async |task: String| {
         let mut stream = listener.stream("subscriptions/listen", json!({"notifications": {"taskIds": [task]}})).await;
         stream.until("notifications/tasks").await;

@@ -27,7 +27,8 @@ fn setting(name: &str, default: u64) -> u64 {
 async fn main() -> ExitCode {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
-    let (duration, mut passed) = (Duration::from_secs(setting("BENCH_SECONDS", 10)), true);
+    let duration = Duration::from_secs(setting("BENCH_SECONDS", 10));
+    let mut passed = true;
     let asked: Vec<_> = std::env::args().skip(1).collect();
     for part in if asked.is_empty() { USUAL_PARTS.map(str::to_owned).into() } else { asked } {
         println!("\n# {part}");

@@ -11,7 +11,8 @@ use crate::connection::between;
 
 /// Runs `round` on every lane for `duration`, and returns how much it counted each second.
 pub(crate) async fn rate<T>(lanes: &mut [T], duration: Duration, round: impl AsyncFn(&mut T) -> usize) -> f64 {
-    let (started, count) = (Instant::now(), Cell::new(0));
+    let started = Instant::now();
+    let count = Cell::new(0);
     let lanes = lanes.iter_mut().map(async |lane| {
         while started.elapsed() < duration {
             let done = round(lane).await;

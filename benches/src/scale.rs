@@ -36,7 +36,8 @@ pub(crate) async fn park(cluster: &Cluster, count: usize) -> Vec<String> {
 
 pub(crate) async fn idle() {
     let (_worker, cluster) = open(&[]).await;
-    let (before, period) = (processes(&cluster).map(cpu_time).collect::<Vec<_>>(), Duration::from_secs(10));
+    let before = processes(&cluster).map(cpu_time).collect::<Vec<_>>();
+    let period = Duration::from_secs(10);
     tokio::time::sleep(period).await;
     let busiest =
         processes(&cluster).map(cpu_time).zip(before).map(|(now, before)| now.saturating_sub(before)).max().unwrap();
@@ -48,7 +49,8 @@ pub(crate) async fn idle() {
 }
 
 pub(crate) async fn million(duration: Duration) {
-    let ((_worker, mut cluster), (other_worker, smaller)) = (open(&[]).await, open(&[]).await);
+    let (_worker, mut cluster) = open(&[]).await;
+    let (other_worker, smaller) = open(&[]).await;
     let term = cluster.status().await.term;
     park(&cluster, 1_000_000).await;
     park(&smaller, 100_000).await;
@@ -79,15 +81,17 @@ pub(crate) async fn catch_up() {
     let mut newcomer = cluster.nodes.pop().unwrap();
     cluster.nodes.iter_mut().for_each(|node| node.set_peers(&founders));
     let cluster = cluster.started().await;
-    let (_worker, client) = (cluster.demo_worker().await, cluster.client(0));
+    let _worker = cluster.demo_worker().await;
+    let client = cluster.client(0);
     list_unserved_tool(&cluster).await;
     for _ in 0..1024 {
         let noise: Vec<u8> = std::iter::repeat_with(rand::random).take(768 << 10).collect();
         client.start("raw", json!({"noise": base64::prelude::BASE64_STANDARD.encode(noise)})).await;
     }
-    let (term, mut lanes) =
-        (cluster.status().await.term, Connection::spread(&cluster, &client, NOOP, CONNECTIONS).await);
-    let (started, mut rates) = (Instant::now(), Vec::new());
+    let term = cluster.status().await.term;
+    let mut lanes = Connection::spread(&cluster, &client, NOOP, CONNECTIONS).await;
+    let started = Instant::now();
+    let mut rates = Vec::new();
     newcomer.start();
     while !newcomer.is_ready().await {
         assert!(started.elapsed() < Duration::from_secs(600), "the node never caught up");
@@ -107,14 +111,16 @@ pub(crate) async fn catch_up() {
 /// Full load, with tasks that are purged a minute after they are made.
 pub(crate) async fn soak(minutes: u64) {
     let (_worker, cluster) = open(&["--retention=30s"]).await;
-    let (term, node) = (cluster.status().await.term, &cluster.nodes[0]);
+    let term = cluster.status().await.term;
+    let node = &cluster.nodes[0];
     println!("one echo call at the start, p50: {:.2} ms", echo_ms(&cluster).await);
     let mut lanes = Connection::spread(&cluster, &cluster.client(0), NOOP, CONNECTIONS).await;
     for minute in 1..=minutes {
         let tasks = rate(&mut lanes, Duration::from_secs(60), whole_tasks).await;
         let kept =
             node.metric("taskraft_tasks_created_total").await - node.metric("taskraft_tasks_expired_total").await;
-        let (memory, disk) = (largest_node_mib(&cluster), disk_mib(&node.data_dir));
+        let memory = largest_node_mib(&cluster);
+        let disk = disk_mib(&node.data_dir);
         println!(
             "minute {minute}: {tasks:.0} tasks a second, {:.0} s of them kept, {memory} MiB of memory, {disk} MiB of disk",
             kept / tasks

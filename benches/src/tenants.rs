@@ -52,9 +52,11 @@ async fn obedient_clients(duration: Duration) -> bool {
     let quotas = Quotas { poll_rate: Some(BUDGET), create_rate: Some(0), max_running: Some(10), ..Quotas::default() };
     let mut connections =
         Connection::spread(&cluster, &cluster.tenant("patient", quotas).await, &sleep_call(600.0), 1000).await;
-    let (started, polls) = (Instant::now(), RefCell::new(vec![0; 2 * duration.as_secs() as usize]));
+    let started = Instant::now();
+    let polls = RefCell::new(vec![0; 2 * duration.as_secs() as usize]);
     let lane = async |connection: &mut Connection| {
-        let (mut due, mut to_create) = (BinaryHeap::<Reverse<(Instant, String)>>::new(), 10);
+        let mut due = BinaryHeap::<Reverse<(Instant, String)>>::new();
+        let mut to_create = 10;
         loop {
             let is_poll = to_create == 0 || due.peek().is_some_and(|Reverse((at, _))| *at <= Instant::now());
             let task = if is_poll { due.pop() } else { None };
@@ -77,7 +79,8 @@ async fn obedient_clients(duration: Duration) -> bool {
     join_all(connections.iter_mut().map(lane)).await;
     let held: f64 =
         join_all(cluster.nodes.iter().map(|node| node.metric("taskraft_polls_held_total"))).await.iter().sum();
-    let (tasks, busiest) = (cluster.status().await.tasks.unwrap(), polls.take().into_iter().max().unwrap());
+    let tasks = cluster.status().await.tasks.unwrap();
+    let busiest = polls.take().into_iter().max().unwrap();
     let figures = format!(
         "{} obedient tasks, a budget of {BUDGET}: at most {busiest} polls in a second, {held} held",
         tasks.queued + tasks.running
@@ -87,7 +90,9 @@ async fn obedient_clients(duration: Duration) -> bool {
 
 /// Each connection makes a task and polls it every two seconds. Returns the p99 of both, in milliseconds.
 async fn quiet_p99(connections: &mut [Connection], duration: Duration) -> [f64; 2] {
-    let (started, period, count) = (Instant::now(), Duration::from_secs(2), connections.len() as u32);
+    let started = Instant::now();
+    let period = Duration::from_secs(2);
+    let count = connections.len() as u32;
     let latencies = RefCell::new([Vec::new(), Vec::new()]);
     let lanes = connections.iter_mut().zip(0..).map(async |(connection, index)| {
         let mut due = started + period * index / count;
@@ -110,7 +115,8 @@ async fn quiet_p99(connections: &mut [Connection], duration: Duration) -> [f64; 
 
 async fn noisy_neighbour(duration: Duration) -> bool {
     let (_worker, cluster) = start(&[]).await;
-    let (client, mut others) = (cluster.client(0), Vec::new());
+    let client = cluster.client(0);
+    let mut others = Vec::new();
     for (index, node) in cluster.nodes.iter().cycle().take(999).enumerate() {
         let token = cluster.tenant_token(&format!("quiet-{index}"), Quotas::default()).await;
         others.push(Connection::open(client.at(node).with_token(&token), NOOP).await);
@@ -146,7 +152,8 @@ async fn racing_creates(duration: Duration) -> bool {
     let quotas = Quotas { max_open: Some(100), max_running: Some(10), create_rate: Some(0), ..Quotas::default() };
     let mut connections =
         Connection::spread(&cluster, &cluster.tenant("racer", quotas).await, &sleep_call(0.02), CONNECTIONS).await;
-    let (mut most, mut admin) = ((0, 0), cluster.nodes[0].admin());
+    let mut most = (0, 0);
+    let mut admin = cluster.nodes[0].admin();
     let sample = async {
         loop {
             let tenant =
@@ -167,7 +174,8 @@ async fn racing_creates(duration: Duration) -> bool {
 /// Twenty times the connections that saturate the cluster create without pause.
 async fn overload(duration: Duration, what: &str, call: &str, max_open: Option<u64>) -> bool {
     let (_worker, cluster) = start(&[]).await;
-    let (quotas, mut connections) = (Quotas { create_rate: Some(0), max_open, ..Quotas::default() }, Vec::new());
+    let quotas = Quotas { create_rate: Some(0), max_open, ..Quotas::default() };
+    let mut connections = Vec::new();
     for index in 0..10 {
         connections.extend(
             Connection::spread(
@@ -179,7 +187,10 @@ async fn overload(duration: Duration, what: &str, call: &str, max_open: Option<u
             .await,
         );
     }
-    let (term, made, mut memory, mut offered) = (cluster.status().await.term, Cell::new(0), Vec::new(), 0.0);
+    let term = cluster.status().await.term;
+    let made = Cell::new(0);
+    let mut memory = Vec::new();
+    let mut offered = 0.0;
     let create = async |connection: &mut Connection| {
         let is_made = task_id(connection.exchange(None).await).is_some();
         made.set(made.get() + u64::from(is_made));
@@ -197,7 +208,8 @@ async fn overload(duration: Duration, what: &str, call: &str, max_open: Option<u
     })
     .await;
     connections[0].create().await;
-    let (elections, taken) = (cluster.status().await.term - term, made.get() / duration.as_secs());
+    let elections = cluster.status().await.term - term;
+    let taken = made.get() / duration.as_secs();
     let figures = format!(
         "{what}: {offered:.0} creates a second offered, {taken} taken, {elections} elections, {memory:?} MiB, recovered in {:.1?}",
         stopped.elapsed()

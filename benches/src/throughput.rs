@@ -71,8 +71,8 @@ pub(crate) async fn in_turns(clusters: [(&Cluster, &[Client]); 2], duration: Dur
 pub(crate) async fn polls_a_second(cluster: &Cluster, duration: Duration) -> [f64; 2] {
     let client = cluster.client(0);
     let mut lanes = Connection::spread(cluster, &client, NOOP, CONNECTIONS).await;
-    let (finished, live) =
-        (lanes[0].create().await, client.start("approve", serde_json::json!({"question": "?"})).await);
+    let finished = lanes[0].create().await;
+    let live = client.start("approve", serde_json::json!({"question": "?"})).await;
     client.wait(&live, "input_required").await;
     // A node answers for its latest tasks from memory, and these two are to be read from RocksDB.
     rate(&mut lanes[..1], Duration::from_millis(500), whole_tasks).await;
@@ -90,9 +90,12 @@ pub(crate) async fn polls_a_second(cluster: &Cluster, duration: Duration) -> [f6
 
 /// With authentication over without, on two clusters in turns, so that the machine's moods hit both alike.
 pub(crate) async fn cost_of_authentication(duration: Duration) -> f64 {
-    let ((_worker, without), (_other_worker, with), mut tenants) = (open(&[]).await, secured(&[]).await, Vec::new());
+    let (_worker, without) = open(&[]).await;
+    let (_other_worker, with) = secured(&[]).await;
+    let mut tenants = Vec::new();
     for tenant in ["a", "b", "c", "d"] {
-        let (create_rate, poll_rate) = (Some(100_000), Some(100_000));
+        let create_rate = Some(100_000);
+        let poll_rate = Some(100_000);
         tenants.push(with.tenant(tenant, Quotas { create_rate, poll_rate, ..Quotas::default() }).await);
     }
     in_turns([(&without, &[without.client(0)]), (&with, &tenants)], duration).await.1
@@ -104,7 +107,8 @@ pub(crate) async fn as_on_a_cloud(duration: Duration) {
     let slow_sync = crate::peers::home().join("slow_sync.so").display().to_string();
     cluster.nodes.iter_mut().for_each(|node| node.env.push(("LD_PRELOAD", slow_sync.clone())));
     let cluster = cluster.started().await;
-    let (_worker, term) = (cluster.demo_worker().await, cluster.status().await.term);
+    let _worker = cluster.demo_worker().await;
+    let term = cluster.status().await.term;
     println!("one echo call, p50: {:.1} ms", crate::latency::echo_ms(&cluster).await);
     for connections in [CONNECTIONS, 4 * CONNECTIONS] {
         let tasks = tasks_a_second(&cluster, &[cluster.client(0)], connections, duration).await;

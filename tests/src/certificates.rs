@@ -20,7 +20,8 @@ impl CertificateAuthority {
 
     /// A new certificate and its key, in PEM.
     pub fn issue(&self) -> (String, String) {
-        let (params, key) = (CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        let params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let key = KeyPair::generate().unwrap();
         (params.signed_by(&key, &self.0).unwrap().pem(), key.serialize_pem())
     }
 }

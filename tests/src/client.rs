@@ -93,7 +93,8 @@ impl Client {
     }
 
     pub fn build_request(&self, id: &str, method: &str, params: &str) -> (HeaderMap, String) {
-        let (mut params, mut headers) = (Object::parse(params).unwrap(), HeaderMap::new());
+        let mut params = Object::parse(params).unwrap();
+        let mut headers = HeaderMap::new();
         if let Some(capabilities) = &self.capabilities {
             params = params
                 .with_meta(names::PROTOCOL_VERSION, "\"2026-07-28\"")

@@ -127,7 +127,8 @@ impl Node {
 impl Cluster {
     /// Lays a cluster out, and starts nothing.
     pub fn new(size: usize, flags: &[&str]) -> Self {
-        let (ports, dir) = (Ports::reserve(), TempDir::new().unwrap());
+        let ports = Ports::reserve();
+        let dir = TempDir::new().unwrap();
         let peers: Vec<_> = (0..size).map(|index| ports.address(5 * index + 2)).collect();
         let node = |index: usize| {
             let [mcp, grpc, peer, ops] = [0, 1, 2, 3].map(|offset| ports.address(5 * index + offset));
@@ -142,7 +143,8 @@ impl Cluster {
                 format!("--advertise={peer}"),
                 format!("--peer-listen={peer}"),
             ]);
-            let (url, data_dir) = (format!("http://{mcp}/mcp"), dir.path().join(format!("node{index}")));
+            let url = format!("http://{mcp}/mcp");
+            let data_dir = dir.path().join(format!("node{index}"));
             let (env, dialer) = Default::default();
             let binary = binary("taskraft");
             Node { url, grpc, peer, ops, data_dir, binary, env, dialer, process: None, proxy: None, arguments }

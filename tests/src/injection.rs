@@ -19,7 +19,8 @@ impl Node {
     }
 
     fn set_fault(&self, name: &str, value: Option<i64>) {
-        let (path, draft) = (self.faults_file(), self.data_dir.with_extension("draft"));
+        let path = self.faults_file();
+        let draft = self.data_dir.with_extension("draft");
         let old = std::fs::read_to_string(&path).unwrap_or_default();
         let others = old.lines().filter(|line| line.split(' ').next() != Some(name)).map(|line| format!("{line}\n"));
         std::fs::write(&draft, others.chain(value.map(|value| format!("{name} {value}\n"))).collect::<String>())

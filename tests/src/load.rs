@@ -21,7 +21,8 @@ pub async fn under_light_load(clients: &[Client], fault: impl Future<Output = ()
 }
 
 async fn loaded(clients: &[Client], lanes: usize, pause: Duration, fault: impl Future<Output = ()>) -> Vec<String> {
-    let (count, is_over) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let count = AtomicUsize::new(0);
+    let is_over = AtomicBool::new(false);
     let load = async |lane: usize| {
         let mut tasks = Vec::new();
         while !is_over.load(Ordering::Relaxed) {

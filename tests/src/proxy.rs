@@ -44,7 +44,8 @@ impl Proxy {
     /// It holds every byte for `delay`, each way.
     pub async fn delayed(listen: &str, target: String, delay: Duration) -> Self {
         let listener = TcpListener::bind(listen).await.unwrap();
-        let ((to_target, outward), (from_target, inward)) = (watch::channel(false), watch::channel(false));
+        let (to_target, outward) = watch::channel(false);
+        let (from_target, inward) = watch::channel(false);
         let accepting = tokio::spawn(async move {
             // Dropping the proxy closes its connections too.
             let mut pumps = JoinSet::new();
@@ -52,7 +53,8 @@ impl Proxy {
                 while pumps.try_join_next().is_some() {}
                 let Ok(far) = TcpStream::connect(&target).await else { continue };
                 let _ = (near.set_nodelay(true), far.set_nodelay(true));
-                let ((near_in, near_out), (far_in, far_out)) = (near.into_split(), far.into_split());
+                let (near_in, near_out) = near.into_split();
+                let (far_in, far_out) = far.into_split();
                 pumps.spawn(pump(near_in, far_out, outward.clone(), delay));
                 pumps.spawn(pump(far_in, near_out, inward.clone(), delay));
             }

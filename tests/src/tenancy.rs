@@ -54,7 +54,8 @@ impl Cluster {
 
     /// A fixture worker with a new key, for one tenant, or with "" for all.
     pub async fn worker_for(&self, tenant: &str, slots: usize) -> Process {
-        let (token, slots) = (self.create_key(Role::Worker, tenant, "").await, slots.to_string());
+        let token = self.create_key(Role::Worker, tenant, "").await;
+        let slots = slots.to_string();
         let ca_file = self.nodes[0].dialer.ca_file.as_ref().map_or("", |path| path.to_str().unwrap());
         let env = [("TASKRAFT_TOKEN", token.as_str()), ("SLOTS", &slots), ("TASKRAFT_CA_FILE", ca_file)];
         self.attached(self.spawn_worker(&self.grpc_addresses(), &env)).await

@@ -33,7 +33,8 @@ async fn await_port(address: &str) {
 /// One process that gives a fixed reply to the same polls: the most that this machine and this load can show.
 pub(crate) async fn nginx_polls(duration: Duration) -> f64 {
     let sandbox = Cluster::without_nodes();
-    let (address, reply) = (sandbox.spare_address(0), r#"{"result":{"status":"completed","text":"ok"}}"#);
+    let address = sandbox.spare_address(0);
+    let reply = r#"{"result":{"status":"completed","text":"ok"}}"#;
     let config = format!(
         "daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
         http {{ access_log off; keepalive_requests 100000000;
@@ -43,8 +44,8 @@ pub(crate) async fn nginx_polls(duration: Duration) -> f64 {
     let _nginx = sandbox.run(Command::new("nginx").arg("-p").arg(sandbox.dir()).args(["-c", "nginx.conf"]));
     await_port(&address).await;
     let client = Client::new(&format!("http://{address}/mcp"));
-    let (mut lanes, task) =
-        (join_all((0..CONNECTIONS).map(|_| Connection::open(client.clone(), NOOP))).await, "t".repeat(49));
+    let mut lanes = join_all((0..CONNECTIONS).map(|_| Connection::open(client.clone(), NOOP))).await;
+    let task = "t".repeat(49);
     rate(&mut lanes, duration / 2, async |lane: &mut Connection| {
         lane.fetch(&task).await;
         1

@@ -73,8 +73,8 @@ pub(crate) async fn measure(duration: Duration) -> Figures {
         (sandbox.run(service.env("RESTATE_LOGGING", "ERROR")), [0, 1, 2].map(|node| start(&sandbox, node)));
     let register = post("/deployments", "", &format!(r#"{{"uri":"http://{}"}}"#, sandbox.ports.address(SERVICE)));
     until("Restate to take the service", async || succeeds(&sandbox.ports.address(ADMIN), &register).await).await;
-    let (call, ingresses) =
-        (post("/Bench/noop", "", "{}"), [0, 1, 2].map(|node| sandbox.ports.address(INGRESS + node)));
+    let call = post("/Bench/noop", "", "{}");
+    let ingresses = [0, 1, 2].map(|node| sandbox.ports.address(INGRESS + node));
     for ingress in ingresses.iter().cycle().take(60) {
         until("Restate to serve", async || succeeds(ingress, &call).await).await;
     }

@@ -21,8 +21,10 @@ pub(crate) enum Violation {
 }
 
 pub(crate) fn violations(life: &Life, runs: &[Run]) -> Vec<Violation> {
-    let (script, acts) = (life.script, || life.operations.iter().map(|operation| &operation.act));
-    let (end, last_attempt) = (life.ends().next(), runs.iter().map(|run| run.attempt).max());
+    let script = life.script;
+    let acts = || life.operations.iter().map(|operation| &operation.act);
+    let end = life.ends().next();
+    let last_attempt = runs.iter().map(|run| run.attempt).max();
     let is_lost = acts().next_back() == Some(&Act::Poll(Seen::Unknown));
     // A stale reply is old, but was true once. An end is never marked stale.
     let was_never_true = |act: &Act| match act {

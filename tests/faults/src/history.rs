@@ -66,7 +66,9 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn parse((task, event): (String, String)) -> Self {
         let [step, number, attempt, worker] = event.split(' ').collect::<Vec<_>>()[..] else { panic!("{event}") };
-        let (number, attempt, worker) = (number.parse().unwrap(), attempt.parse().unwrap(), worker.parse().unwrap());
+        let number = number.parse().unwrap();
+        let attempt = attempt.parse().unwrap();
+        let worker = worker.parse().unwrap();
         Self { task, resumes: step == "resume", number, attempt, worker }
     }
 }

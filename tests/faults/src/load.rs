@@ -109,7 +109,8 @@ impl Load {
                 json!({"taskId": id, "inputResponses": {"word": {"action": "accept", "content": {"word": word}}}});
             self.write_and_poll(number, id, Act::Answer(word), "tasks/update", params)
         };
-        let (mut pause, mut has_answered) = (PAUSE, false);
+        let mut pause = PAUSE;
+        let mut has_answered = false;
         loop {
             match self.poll(number, id, self.any_node()).await {
                 Some(Seen::Ended(..) | Seen::Unknown) => return,
@@ -123,7 +124,8 @@ impl Load {
     }
 
     async fn live(self: Arc<Self>, script: Script, mut rng: StdRng) {
-        let (number, ms) = (script.number, [0, 0, 100, 1000][rng.random_range(0..4)]);
+        let number = script.number;
+        let ms = [0, 0, 100, 1000][rng.random_range(0..4)];
         let arguments = json!({"number": number, "ms": ms, "asks": script.asks, "suspends": rng.random_bool(0.5)});
         let mut params = json!({"name": if script.retry_safe { "safe" } else { "unsafe" }, "arguments": arguments});
         // Without a key a client must not try again. The tool then runs once or never, and nobody answers it.
@@ -146,7 +148,8 @@ impl Load {
 
     /// Starts tasks until [`Self::wind_up`], and returns once it has followed them all to their end.
     pub(crate) async fn run(self: Arc<Self>, seed: u64) {
-        let (mut rng, mut live) = (StdRng::seed_from_u64(seed), JoinSet::new());
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut live = JoinSet::new();
         while !self.is_over.load(Ordering::Relaxed) {
             std::iter::from_fn(|| live.try_join_next()).for_each(Result::unwrap);
             if live.len() < MAX_LIVE {

@@ -81,7 +81,8 @@ impl Nemesis {
         let cluster = Cluster::new(nodes, &flags).with_link_proxies().await;
         // With this, every kill loses what the node had not synced.
         cluster.nodes.iter().for_each(|node| node.inject("power_cuts", 1));
-        let (cluster, mut workers) = (cluster.started().await, Vec::new());
+        let cluster = cluster.started().await;
+        let mut workers = Vec::new();
         while workers.len() < WORKERS {
             workers.push(start_worker(&cluster).await);
         }
@@ -97,7 +98,8 @@ impl Nemesis {
         }
         // Two members lost for good at once could be a majority, which no cluster survives.
         let loses_member = |fault: &Fault| matches!(fault, Fault::Wipe | Fault::Removal);
-        let (mut hand, size) = (Vec::new(), self.rng.random_range(1..=3));
+        let mut hand = Vec::new();
+        let size = self.rng.random_range(1..=3);
         while hand.len() < size
             && let Some(fault) = self.deck.pop_if(|next| !(loses_member(next) && hand.iter().any(loses_member)))
         {
@@ -108,7 +110,9 @@ impl Nemesis {
 
     /// Returns what was done, or why the cluster did not come back.
     pub(crate) async fn round(&mut self, kinds: &[Fault]) -> Result<String, (Violation, String)> {
-        let (leader, hand, mut done) = (self.cluster.roles().await.0, self.deal(kinds), Vec::new());
+        let leader = self.cluster.roles().await.0;
+        let hand = self.deal(kinds);
+        let mut done = Vec::new();
         for fault in hand.iter().copied() {
             let node =
                 if self.rng.random_bool(0.5) { leader } else { self.rng.random_range(0..self.cluster.nodes.len()) };
@@ -136,12 +140,14 @@ impl Nemesis {
     async fn inflict(&mut self, fault: Fault, node: usize) -> bool {
         let is_running = self.cluster.nodes[node].process.as_mut().is_some_and(|process| !process.has_exited());
         let size = self.cluster.nodes.len();
-        let (other, worker) =
-            ((node + self.rng.random_range(1..size)) % size, self.rng.random_range(0..self.workers.len()));
+        let other = (node + self.rng.random_range(1..size)) % size;
+        let worker = self.rng.random_range(0..self.workers.len());
         // One node, or in a larger cluster sometimes two: still a minority.
         let side = if size > 3 && self.rng.random_bool(0.5) { [node, other] } else { [node, node] };
-        let (cluster, member) = (&self.cluster, self.cluster.nodes[node].peer.clone());
-        let (mut admin, coin) = (cluster.nodes[other].admin(), self.rng.random_bool(0.5));
+        let cluster = &self.cluster;
+        let member = self.cluster.nodes[node].peer.clone();
+        let mut admin = cluster.nodes[other].admin();
+        let coin = self.rng.random_bool(0.5);
         match fault {
             Fault::Kill => side.into_iter().for_each(|node| self.cluster.nodes[node].kill()),
             Fault::Terminate => self.signal(node, Signal::TERM),

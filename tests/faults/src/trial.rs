@@ -92,7 +92,8 @@ impl Trial<'_> {
     async fn harm(&self, nemesis: &mut Nemesis, load: &Load) -> Result<(), (Violation, String)> {
         sleep(Duration::from_secs(1)).await;
         while nemesis.counts.values().sum::<usize>() < self.faults {
-            let (started, done) = (Instant::now(), nemesis.round(self.kinds).await?);
+            let started = Instant::now();
+            let done = nemesis.round(self.kinds).await?;
             println!(
                 "{} nodes, {:>4}: {done} ({:.1?})",
                 self.nodes,
@@ -108,7 +109,8 @@ impl Trial<'_> {
     }
 
     pub(crate) async fn run(&self) -> Verdict {
-        let (started, mut verdict) = (Instant::now(), Verdict::default());
+        let started = Instant::now();
+        let mut verdict = Verdict::default();
         let mut nemesis = Nemesis::start(self.nodes, StdRng::seed_from_u64(self.seed)).await;
         nemesis.cluster.nodes.iter().for_each(|node| self.bug.into_iter().for_each(|bug| node.inject(bug, 1)));
         let load = Load::new(nemesis.cluster.nodes.iter().map(Node::client).collect());
@@ -135,7 +137,8 @@ impl Trial<'_> {
             }
         }
         clients.abort();
-        let (lives, mut runs) = (load.lives.lock().clone(), HashMap::<usize, Vec<Run>>::new());
+        let lives = load.lives.lock().clone();
+        let mut runs = HashMap::<usize, Vec<Run>>::new();
         for run in nemesis.cluster.journal_entries().into_iter().map(Run::parse) {
             runs.entry(run.number).or_default().push(run);
         }

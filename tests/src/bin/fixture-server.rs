@@ -55,7 +55,8 @@ fn ask(params: &Value) -> Value {
         let more = json!({"resultType": "input_required", "inputRequests": {"q": question}, "requestState": state});
         return if state.matches(';').count() == 2 { text(state) } else { more };
     }
-    let (id, (sender, answer)) = (LAST_ID.fetch_add(1, Ordering::Relaxed), mpsc::channel());
+    let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
+    let (sender, answer) = mpsc::channel();
     ASKED.lock().insert(id, sender);
     send(json!({"id": id, "method": question["method"], "params": question["params"]}));
     let answer = answer.recv().unwrap();
@@ -117,8 +118,8 @@ fn tools(cursor: &Value) -> Value {
 }
 
 fn serve(request: &Value) {
-    let (params, info) =
-        (&request["params"], json!({"name": std::env::args().nth(2).unwrap_or("fixture".to_owned()), "version": "1"}));
+    let params = &request["params"];
+    let info = json!({"name": std::env::args().nth(2).unwrap_or("fixture".to_owned()), "version": "1"});
     let capabilities = json!({"tools": {"listChanged": true}, "prompts": {}, "resources": {}});
     let result = match (request["method"].as_str().unwrap(), KIND.as_str()) {
         ("server/discover", "brittle") => std::process::exit(1),

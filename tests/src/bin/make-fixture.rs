@@ -28,9 +28,11 @@ async fn main() {
         .started()
         .await;
     let token = cluster.tenant_token("acme", Quotas { max_running: Some(50), ..Quotas::default() }).await;
-    let (revoked, client) = (cluster.create_key(Role::Tenant, "acme", "").await, cluster.client(0).with_token(&token));
+    let revoked = cluster.create_key(Role::Tenant, "acme", "").await;
+    let client = cluster.client(0).with_token(&token);
     cluster.revoke_key(&revoked).await;
-    let (worker, mut tasks) = (cluster.worker_for("", 16).await, Map::new());
+    let worker = cluster.worker_for("", 16).await;
+    let mut tasks = Map::new();
     for (name, tool, arguments, status) in [
         ("completed", "work", json!({"label": "naïve"}), "completed"),
         ("refused", "refuse", json!({}), "completed"),

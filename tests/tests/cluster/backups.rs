@@ -21,7 +21,8 @@ impl Unfinished {
     async fn start(cluster: &Cluster) -> Self {
         let client = cluster.client(0);
         let running = client.start("single", json!({"seconds": 1000})).await;
-        let (queued, safe) = (client.start("single", json!({})).await, client.start("ask_then_work", json!({})).await);
+        let queued = client.start("single", json!({})).await;
+        let safe = client.start("ask_then_work", json!({})).await;
         cluster.await_event(&running, "start 1").await;
         client.wait(&safe, "input_required").await;
         Self { running, queued, safe }
@@ -42,8 +43,11 @@ impl Unfinished {
 #[tokio::test]
 async fn a_backup_under_load_founds_a_new_cluster_that_the_old_members_cannot_join() {
     let mut cluster = Cluster::start(3, &["--verify-interval=1s"]).await;
-    let (_worker, file, old) = (cluster.worker().await, text(&cluster.dir().join("backup")), cluster.status().await);
-    let (unfinished, client) = (Unfinished::start(&cluster).await, cluster.client(0));
+    let _worker = cluster.worker().await;
+    let file = text(&cluster.dir().join("backup"));
+    let old = cluster.status().await;
+    let unfinished = Unfinished::start(&cluster).await;
+    let client = cluster.client(0);
     let ended = client.start("work", json!({"label": "ended"})).await;
     let result = client.wait(&ended, "completed").await;
     let mut just_before = String::new();
@@ -77,7 +81,8 @@ async fn a_backup_under_load_founds_a_new_cluster_that_the_old_members_cannot_jo
 async fn a_survivor_founds_a_new_cluster_with_all_that_it_holds() {
     let mut cluster = Cluster::start(3, &[]).await;
     cluster.transfer_leader(0).await;
-    let (_worker, survivor) = (cluster.worker().await, text(&cluster.nodes[0].data_dir));
+    let _worker = cluster.worker().await;
+    let survivor = text(&cluster.nodes[0].data_dir);
     let unfinished = Unfinished::start(&cluster).await;
     let last = cluster.client(0).start("safe_work", json!({"label": "kept"})).await;
     cluster.nodes[1..].iter_mut().for_each(|node| node.wipe());
@@ -94,7 +99,8 @@ async fn a_survivor_founds_a_new_cluster_with_all_that_it_holds() {
 #[tokio::test]
 async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
     let mut cluster = Cluster::start(1, &[]).await;
-    let (_worker, shelf) = (cluster.worker().await, cluster.dir().join("shelf"));
+    let _worker = cluster.worker().await;
+    let shelf = cluster.dir().join("shelf");
     let task = cluster.client(0).start("work", json!({"label": "kept"})).await;
     cluster.client(0).wait(&task, "completed").await;
     fs::create_dir(&shelf).unwrap();
@@ -106,8 +112,9 @@ async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
     assert_eq!(files.iter().map(|file| fs::exists(file).unwrap()).collect::<Vec<_>>(), [false, true, true]);
     assert_eq!(fs::read_dir(&shelf).unwrap().count(), 3);
 
-    let (whole, damaged, target) =
-        (fs::read(&files[2]).unwrap(), cluster.dir().join("damaged"), cluster.dir().join("new"));
+    let whole = fs::read(&files[2]).unwrap();
+    let damaged = cluster.dir().join("damaged");
+    let target = cluster.dir().join("new");
     let flipped = |at: usize| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat();
     let cut = [0, 18, whole.len() / 2, whole.len() - 1].map(|length| whole[..length].to_vec());
     for bytes in cut.into_iter().chain([0, 17, whole.len() / 2, whole.len() - 1].map(flipped)).chain([whole.repeat(2)])
@@ -134,7 +141,8 @@ async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
 #[tokio::test]
 async fn a_lost_majority_that_returns_gives_way_to_the_recovered_cluster() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker_on(0).await, cluster.client(0));
+    let _worker = cluster.worker_on(0).await;
+    let client = cluster.client(0);
     client.text(&client.start("work", json!({})).await).await;
     cluster.kill_all();
     cluster.succeeds(&["recover", "--data-dir", &text(&cluster.nodes[0].data_dir)]).await;
@@ -165,7 +173,8 @@ async fn a_node_that_had_only_begun_to_join_is_no_survivor() {
 
 #[tokio::test]
 async fn a_worker_that_strays_into_another_cluster_and_returns_runs_no_unsafe_tool_again() {
-    let (mut home, mut other) = (Cluster::start(1, &["--worker-lost-after=10s"]).await, Cluster::new(1, &[]));
+    let mut home = Cluster::start(1, &["--worker-lost-after=10s"]).await;
+    let mut other = Cluster::new(1, &[]);
     let _worker =
         home.attached(home.spawn_worker(&format!("{},{}", home.nodes[0].grpc, other.nodes[0].grpc), &[])).await;
     let task = home.client(0).start("work", json!({"seconds": 1000})).await;

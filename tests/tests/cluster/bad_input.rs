@@ -7,7 +7,8 @@ use taskraft_tests::{Cluster, assert_contains};
 #[tokio::test]
 async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() {
     let cluster = Cluster::start(1, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(0));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
     let bystander = client.start("ask", json!({})).await;
     client.wait(&bystander, "input_required").await;
     // A handshake waits for the sealing key, which is the last thing that a new cluster logs by itself.
@@ -73,7 +74,8 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
 #[tokio::test]
 async fn one_byte_over_a_limit_fails_at_once_and_the_limit_itself_passes() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(0));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
     let bystander = client.start("ask", json!({})).await;
 
     let arguments = |bytes: usize| json!({"padding": "x".repeat(bytes - r#"{"padding":""}"#.len())});

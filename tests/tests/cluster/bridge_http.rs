@@ -14,7 +14,8 @@ async fn bridge(cluster: &Cluster, server: &Cluster) -> Process {
 #[tokio::test]
 async fn a_servers_own_task_is_followed_answered_and_cancelled() {
     let (cluster, server) = tokio::join!(Cluster::start(1, &["--inline-wait=0s"]), Cluster::start(1, &[]));
-    let (_tools, client) = (server.worker().await, cluster.client(0));
+    let _tools = server.worker().await;
+    let client = cluster.client(0);
     let _bridge = bridge(&cluster, &server).await;
     let asking = client.start("ask_then_work", json!({"seconds": 2})).await;
     answer(&client, &asking, "through").await;
@@ -43,7 +44,8 @@ async fn a_servers_own_task_is_followed_answered_and_cancelled() {
 async fn a_restarted_bridge_picks_the_servers_task_up_and_starts_no_other() {
     let (cluster, server) =
         tokio::join!(Cluster::start(1, &["--inline-wait=0s", "--worker-move-after=3s"]), Cluster::start(1, &[]));
-    let (_tools, client) = (server.worker().await, cluster.client(0));
+    let _tools = server.worker().await;
+    let client = cluster.client(0);
     let mut current = bridge(&cluster, &server).await;
     // The tool is not retry-safe.
     let task = client.start("work", json!({"seconds": 12, "label": "once"})).await;
@@ -75,7 +77,8 @@ async fn the_server_gets_the_configured_headers_and_none_of_taskrafts_secrets() 
         sandbox.run(command.env("TASKRAFT_HEADER", "X-Key: one\nX-Other: a:b").env("TASKRAFT_TOKEN", "cluster-secret"));
     // One for the probe, and one for the handshake.
     for _ in 0..2 {
-        let (mut stream, mut request) = (listener.accept().await.unwrap().0, Vec::new());
+        let mut stream = listener.accept().await.unwrap().0;
+        let mut request = Vec::new();
         while !request.ends_with(b"}") {
             assert!(stream.read_buf(&mut request).await.unwrap() > 0);
         }

@@ -63,7 +63,8 @@ pub(crate) async fn answer(client: &Client, task: &str, word: &str) -> Value {
 async fn a_server_of_any_era_appears_in_the_cluster_and_its_list_changes_are_followed() {
     for kind in ["old", "modern", "brittle", "mute"] {
         let cluster = Cluster::start(1, &[]).await;
-        let (bridge, client) = (bridge(&cluster, &["--prefix=f_", "--deny=c*,big"], &[kind]).await, cluster.client(0));
+        let bridge = bridge(&cluster, &["--prefix=f_", "--deny=c*,big"], &[kind]).await;
+        let client = cluster.client(0);
         assert_eq!(cluster.status().await.tools, ["f_ask", "f_grow", "f_hang", "f_inspect", "f_meet", "f_wedge"]);
         let listed = client.rpc("tools/list", json!({})).await.unwrap()["tools"][0].take();
         assert_eq!(
@@ -74,7 +75,8 @@ async fn a_server_of_any_era_appears_in_the_cluster_and_its_list_changes_are_fol
 
         let call = json!({"name": "f_inspect", "arguments": {"a": 1}, "x-param": 2, "_meta": {"x/y": 3, "taskraft/tenant": "posing", "taskraft/checkpoint": 1}});
         let seen = client.clone().with_capabilities(json!({})).rpc("tools/call", call).await.unwrap();
-        let (params, env) = (&seen["structuredContent"]["params"], &seen["structuredContent"]["env"]);
+        let params = &seen["structuredContent"]["params"];
+        let env = &seen["structuredContent"]["env"];
         assert_eq!(
             (&seen["x-extra"], &params["name"], &params["x-param"], &params["_meta"]["x/y"]),
             (&json!(1), &json!("inspect"), &json!(2), &json!(3))
@@ -101,7 +103,8 @@ async fn a_server_of_any_era_appears_in_the_cluster_and_its_list_changes_are_fol
 #[tokio::test]
 async fn an_old_servers_question_reaches_the_call_that_caused_it_through_a_pool_that_reuses_its_latest_child() {
     let cluster = Cluster::start(1, &NO_INLINE).await;
-    let (_bridge, client) = (bridge(&cluster, &["--slots=4"], &["old"]).await, cluster.client(0));
+    let _bridge = bridge(&cluster, &["--slots=4"], &["old"]).await;
+    let client = cluster.client(0);
     assert_eq!(pid(&client).await, pid(&client).await);
     let converse = async |label: usize| {
         let task = client.start("ask", json!({"label": label.to_string()})).await;
@@ -117,7 +120,8 @@ async fn an_old_servers_question_reaches_the_call_that_caused_it_through_a_pool_
 #[tokio::test]
 async fn a_shared_old_child_serves_calls_at_once_and_may_not_ask() {
     let cluster = Cluster::start(1, &NO_INLINE).await;
-    let (_bridge, client) = (bridge(&cluster, &["--shared"], &["old"]).await, cluster.client(0));
+    let _bridge = bridge(&cluster, &["--shared"], &["old"]).await;
+    let client = cluster.client(0);
     for task in join_all((0..20).map(|_| client.start("meet", json!({"crowd": 20})))).await {
         assert_contains(client.text(&task).await, "belongs to no call");
     }
@@ -126,7 +130,8 @@ async fn a_shared_old_child_serves_calls_at_once_and_may_not_ask() {
 #[tokio::test]
 async fn two_hundred_calls_to_a_2026_server_overlap_and_each_gets_its_own_progress_questions_and_result() {
     let cluster = Cluster::start(1, &NO_INLINE).await;
-    let (_bridge, client) = (bridge(&cluster, &[], &["modern"]).await, cluster.client(0));
+    let _bridge = bridge(&cluster, &[], &["modern"]).await;
+    let client = cluster.client(0);
     let start = async |label: usize| client.start("meet", json!({"crowd": 200, "label": label.to_string()})).await;
     let mut tasks = join_all((0..199).map(start)).await;
     for (label, task) in tasks.iter().enumerate() {
@@ -147,7 +152,8 @@ async fn two_hundred_calls_to_a_2026_server_overlap_and_each_gets_its_own_progre
 #[tokio::test]
 async fn a_2026_servers_question_holds_no_slot_and_outlives_the_bridge() {
     let cluster = Cluster::start(1, &NO_INLINE).await;
-    let (first, client) = (bridge(&cluster, &[], &["modern"]).await, cluster.client(0));
+    let first = bridge(&cluster, &[], &["modern"]).await;
+    let client = cluster.client(0);
     let task = client.start("ask", json!({"label": "?"})).await;
     answer(&client, &task, "before").await;
     client.wait(&task, "input_required").await;
@@ -161,7 +167,8 @@ async fn a_2026_servers_question_holds_no_slot_and_outlives_the_bridge() {
 #[tokio::test]
 async fn a_cancel_reaches_the_server_and_a_child_that_will_not_stop_is_killed_alone() {
     let cluster = Cluster::start(1, &NO_INLINE).await;
-    let (_bridge, client) = (bridge(&cluster, &[], &["old"]).await, cluster.client(0));
+    let _bridge = bridge(&cluster, &[], &["old"]).await;
+    let client = cluster.client(0);
     let bystander = client.start("ask", json!({"label": "?"})).await;
     client.wait(&bystander, "input_required").await;
     for tool in ["hang", "wedge"] {
@@ -178,7 +185,8 @@ async fn a_cancel_reaches_the_server_and_a_child_that_will_not_stop_is_killed_al
 #[tokio::test]
 async fn a_shared_child_is_kept_after_a_cancel_unless_it_is_stuck() {
     let cluster = Cluster::start(1, &NO_INLINE).await;
-    let (_bridge, client) = (bridge(&cluster, &[], &["modern"]).await, cluster.client(0));
+    let _bridge = bridge(&cluster, &[], &["modern"]).await;
+    let client = cluster.client(0);
     let hanging = client.start("hang", json!({})).await;
     let child = pid_in(&cluster, "hang").await;
     client.cancel(&hanging).await.unwrap();
@@ -193,8 +201,10 @@ async fn a_shared_child_is_kept_after_a_cancel_unless_it_is_stuck() {
 #[tokio::test]
 async fn after_the_bridge_is_killed_no_child_is_left_a_safe_tool_resumes_and_any_other_fails() {
     let cluster = Cluster::start(1, &[NO_INLINE[0], NO_INLINE[1], "--worker-lost-after=5s"]).await;
-    let (doomed, client) = (bridge(&cluster, &[], &["old"]).await, cluster.client(0));
-    let (safe, other) = (client.start("count", json!({"to": 20})).await, client.start("wedge", json!({})).await);
+    let doomed = bridge(&cluster, &[], &["old"]).await;
+    let client = cluster.client(0);
+    let safe = client.start("count", json!({"to": 20})).await;
+    let other = client.start("wedge", json!({})).await;
     let child = pid_in(&cluster, "wedge").await;
     until("some progress", async || {
         client.get(&safe).await.unwrap()["_meta"]["taskraft/progress"]["progress"].as_u64() >= Some(4)
@@ -215,7 +225,8 @@ async fn after_the_bridge_is_killed_no_child_is_left_a_safe_tool_resumes_and_any
 async fn a_crash_or_an_oversized_result_fails_its_call_by_name_and_the_server_serves_on() {
     for kind in ["old", "modern"] {
         let cluster = Cluster::start(1, &[NO_INLINE[0], "--max-result-bytes=1MiB"]).await;
-        let (_bridge, client) = (bridge(&cluster, &[], &[kind]).await, cluster.client(0));
+        let _bridge = bridge(&cluster, &[], &[kind]).await;
+        let client = cluster.client(0);
         for (tool, bytes, told) in [
             ("crash", 0, "its process ended (exit status: 3)"),
             ("big", 2 << 20, "max_result_bytes = 1048576"),
@@ -250,18 +261,18 @@ async fn a_server_that_cannot_start_or_that_claims_anothers_name_is_refused_with
 #[tokio::test]
 async fn a_hosts_file_runs_several_servers_with_their_own_settings() {
     let cluster = Cluster::start(1, &["--inline-wait=30s"]).await;
-    let (file, server) = (cluster.dir().join("mcp.json"), binary("fixture-server"));
+    let file = cluster.dir().join("mcp.json");
+    let server = binary("fixture-server");
     let tools = json!({"inspect": {"mode": "task", "retention": "90s"}, "crash": {"mode": "task", "retry_safe": true, "max_attempts": 2}});
-    let (a, b) = (
-        json!({"command": server, "args": ["old"], "prefix": "a_", "tools": tools}),
-        json!({"command": server, "args": ["modern"], "allow": ["inspect"], "env": {"PORT": 1}}),
-    );
+    let a = json!({"command": server, "args": ["old"], "prefix": "a_", "tools": tools});
+    let b = json!({"command": server, "args": ["modern"], "allow": ["inspect"], "env": {"PORT": 1}});
     std::fs::write(
         &file,
         format!("\u{feff}{{\r\n  // mine\r\n  \"mcpServers\": {{\"a\": {a}, \"b\": {b},}},\r\n}}\r\n"),
     )
     .unwrap();
-    let (_bridge, client) = (spawn(&cluster, &["--config", file.to_str().unwrap()], &[]), cluster.client(0));
+    let _bridge = spawn(&cluster, &["--config", file.to_str().unwrap()], &[]);
+    let client = cluster.client(0);
     until("both servers", async || cluster.status().await.workers.len() == 2).await;
     assert_eq!(client.call("inspect", json!({})).await.unwrap()["structuredContent"]["env"]["PORT"], "1");
     assert_eq!(client.call("a_inspect", json!({})).await.unwrap()["ttlMs"].as_u64().unwrap() / 10_000, 9);
@@ -295,7 +306,8 @@ async fn dev_makes_a_command_durable() {
 #[tokio::test]
 async fn a_list_change_that_is_refused_lets_the_running_tasks_finish() {
     let cluster = Cluster::start(1, &NO_INLINE).await;
-    let (rival, client) = (bridge(&cluster, &["--allow=grow*"], &["modern", "rival"]).await, cluster.client(0));
+    let rival = bridge(&cluster, &["--allow=grow*"], &["modern", "rival"]).await;
+    let client = cluster.client(0);
     result(&client, "grow", json!({})).await;
     until("the rival's new tool", async || cluster.status().await.tools == ["grown"]).await;
     let mut refused = bridge(&cluster, &[], &["modern"]).await;

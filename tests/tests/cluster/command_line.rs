@@ -11,7 +11,8 @@ use tokio::net::{TcpSocket, TcpStream};
 #[tokio::test]
 async fn call_prints_results_prompts_for_input_and_cancels_on_ctrl_c() {
     let cluster = Cluster::start(1, &[]).await;
-    let (_demo, _worker) = (cluster.demo_worker().await, cluster.worker().await);
+    let _demo = cluster.demo_worker().await;
+    let _worker = cluster.worker().await;
     let urls = format!("--url=http://{}/mcp,{}", cluster.spare_address(0), cluster.nodes[0].url);
     for (tool, arguments, input, code, told) in [
         ("echo", r#"{"n":1.10}"#, "", 0, r#"{"n":1.10}"#),
@@ -64,8 +65,8 @@ async fn status_shows_the_cluster_and_fails_without_a_quorum() {
 #[tokio::test]
 async fn dev_runs_a_cluster_keeps_its_data_and_leaves_no_process_behind() {
     let sandbox = Cluster::without_nodes();
-    let (port, data_dir) =
-        (format!("--port={}", sandbox.ports.port(0)), format!("--data-dir={}", sandbox.dir().join("dev").display()));
+    let port = format!("--port={}", sandbox.ports.port(0));
+    let data_dir = format!("--data-dir={}", sandbox.dir().join("dev").display());
     let client = || Client::new(&format!("http://{}/mcp", sandbox.ports.address(20)));
     let all_ports_are_free =
         async || (0..24).all(|index| std::net::TcpListener::bind(sandbox.ports.address(index)).is_ok());
@@ -91,7 +92,8 @@ async fn dev_runs_a_cluster_keeps_its_data_and_leaves_no_process_behind() {
 #[tokio::test]
 async fn bench_loads_many_tenants_with_a_mix_and_counts_a_stall_against_every_call_that_was_due() {
     let mut cluster = Cluster::new(1, &[]).with_auth().with_admin_cli().started().await;
-    let (_worker, url) = (cluster.worker_for("", 64).await, format!("--url={}", cluster.nodes[0].url));
+    let _worker = cluster.worker_for("", 64).await;
+    let url = format!("--url={}", cluster.nodes[0].url);
     let common = ["bench", &url, "--tenants=3", "--rate=40", "--max-open=2"];
     let mix = ["--duration=2s", "--tool=3*work", r#"--tool=auto_work={"label":"a=b*"}"#, "--json"];
     let mut bench = cluster.taskraft(&[&common[..], &mix].concat());
@@ -117,10 +119,12 @@ async fn bench_loads_many_tenants_with_a_mix_and_counts_a_stall_against_every_ca
 #[tokio::test]
 async fn an_administrators_command_outlasts_a_connection_that_times_out() {
     let cluster = Cluster::start(1, &[]).await;
-    let (address, socket) = (cluster.spare_address(0), TcpSocket::new_v4().unwrap());
+    let address = cluster.spare_address(0);
+    let socket = TcpSocket::new_v4().unwrap();
     socket.bind(address.parse().unwrap()).unwrap();
     // While its backlog is full, a port drops new connections as a lossy network would.
-    let (listener, mut backlog) = (socket.listen(1).unwrap(), Vec::new());
+    let listener = socket.listen(1).unwrap();
+    let mut backlog = Vec::new();
     while let Ok(queued) = tokio::time::timeout(Duration::from_millis(200), TcpStream::connect(&address)).await {
         backlog.push(queued.unwrap());
     }

@@ -48,7 +48,8 @@ impl Host {
 #[tokio::test]
 async fn a_node_that_dies_under_a_held_call_never_reaches_the_host() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, mut host) = (cluster.worker_on(2).await, Host::launch(&cluster));
+    let _worker = cluster.worker_on(2).await;
+    let mut host = Host::launch(&cluster);
     host.send(json!({"id": 0, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {"elicitation": {}}}})).await;
     assert_eq!(host.next().await["result"]["protocolVersion"], "2025-06-18");
     host.send(json!({"method": "notifications/initialized"})).await;
@@ -87,7 +88,8 @@ async fn a_2026_host_gets_its_headers_made_and_its_cancel_carried() {
         cluster.worker().await,
         cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("CONFORMANCE", "1")])).await,
     );
-    let (mut host, framer) = (Host::launch(&cluster), cluster.client(0).with_capabilities(json!({})));
+    let mut host = Host::launch(&cluster);
+    let framer = cluster.client(0).with_capabilities(json!({}));
     host.write(
         &framer
             .build_request("1", "tools/call", r#"{"name":"test_mirrored_header","arguments":{"region":"Zürich"}}"#)

@@ -6,7 +6,7 @@ use taskraft_proto::codes;
 use taskraft_tests::{Client, Cluster, assert_contains};
 use taskraft_wire::names;
 
-async fn client(cluster: &Cluster) -> Client {
+async fn client_2025(cluster: &Cluster) -> Client {
     cluster.client(0).initialize(names::V2025_11_25, json!({"elicitation": {}})).await.0
 }
 
@@ -53,7 +53,8 @@ async fn the_handshake_advertises_the_whole_tasks_capability_and_each_tools_supp
 #[tokio::test]
 async fn each_step_of_a_task_can_land_on_another_node() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker_on(0).await, client(&cluster).await);
+    let _worker = cluster.worker_on(0).await;
+    let client = client_2025(&cluster).await;
     let at = |node: usize| client.at(&cluster.nodes[node]);
     assert_eq!(at(1).send(json!({"method": "notifications/initialized"})).await, 202);
     let call = json!({"name": "ask_then_work", "arguments": {"seconds": 1}, "task": {"ttl": 90_000}, "_meta": {"progressToken": 4}});
@@ -88,7 +89,9 @@ async fn each_step_of_a_task_can_land_on_another_node() {
 #[tokio::test]
 async fn a_task_started_in_either_dialect_reads_correctly_in_the_other() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, old, new) = (cluster.worker().await, client(&cluster).await, cluster.client(1));
+    let _worker = cluster.worker().await;
+    let old = client_2025(&cluster).await;
+    let new = cluster.client(1);
     for starter in [&old, &new] {
         let result = async |task: &str| old.rpc("tasks/result", json!({"taskId": task})).await;
         let good = starter.start("work", json!({"label": "both"})).await;
@@ -113,7 +116,9 @@ async fn a_task_started_in_either_dialect_reads_correctly_in_the_other() {
 #[tokio::test]
 async fn a_session_lists_its_own_tasks_newest_first_while_others_come_and_go() {
     let cluster = Cluster::start(3, &["--max-page-items=2"]).await;
-    let (_worker, client, other) = (cluster.worker().await, client(&cluster).await, client(&cluster).await);
+    let _worker = cluster.worker().await;
+    let client = client_2025(&cluster).await;
+    let other = client_2025(&cluster).await;
     let mut made = Vec::new();
     for ttl in [60_000, 60_000, 60_000, 60_000, 60_000] {
         made.insert(
@@ -126,7 +131,8 @@ async fn a_session_lists_its_own_tasks_newest_first_while_others_come_and_go() {
     let fleeting =
         client.rpc("tools/call", json!({"name": "ask", "task": {"ttl": 1000}})).await.unwrap()["task"]["taskId"].take();
     made.insert(0, fleeting.clone());
-    let (mut listed, mut cursor) = (Vec::new(), Value::Null);
+    let mut listed = Vec::new();
+    let mut cursor = Value::Null;
     for node in &cluster.nodes {
         let mut page = client.at(node).rpc("tasks/list", json!({"cursor": cursor})).await.unwrap();
         listed.extend(page["tasks"].as_array().unwrap().iter().map(|task| task["taskId"].clone()));
@@ -150,9 +156,10 @@ async fn a_session_lists_its_own_tasks_newest_first_while_others_come_and_go() {
 async fn two_settings_keep_tasks_result_from_blocking() {
     for flag in ["--result-timeout=500ms", "--result-not-ready"] {
         let cluster = Cluster::start(1, &[flag]).await;
-        let (_worker, client) = (cluster.worker().await, client(&cluster).await);
-        let (slow, quick) =
-            (client.start("work", json!({"seconds": 100})).await, client.start("work", json!({})).await);
+        let _worker = cluster.worker().await;
+        let client = client_2025(&cluster).await;
+        let slow = client.start("work", json!({"seconds": 100})).await;
+        let quick = client.start("work", json!({})).await;
         let error = client.rpc("tasks/result", json!({"taskId": slow})).await.unwrap_err();
         assert_eq!(error.code, codes::NOT_READY);
         assert_contains(error, "Keep polling");
@@ -164,7 +171,8 @@ async fn two_settings_keep_tasks_result_from_blocking() {
 #[tokio::test]
 async fn a_blocked_result_is_taken_up_on_another_node_when_its_own_stops_or_dies() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker().await, client(&cluster).await);
+    let _worker = cluster.worker().await;
+    let client = client_2025(&cluster).await;
     for signal in [Signal::TERM, Signal::KILL] {
         let task = client.start("ask", json!({})).await;
         let mut broken =
@@ -197,7 +205,7 @@ async fn only_the_march_version_has_batches_and_a_session_hears_of_list_changes(
         json!([1, 2, null])
     );
     assert_eq!(responses[1]["result"]["content"][0]["text"], "done ");
-    let later = client(&cluster).await;
+    let later = client_2025(&cluster).await;
     for (client, batch) in [(&march, json!(vec![&ping; 33])), (&march, json!([])), (&later, batch)] {
         assert_eq!(client.post(client.headers.clone(), batch.to_string()).await.reply.status(), 400);
     }

@@ -13,7 +13,8 @@ fn accept(word: &str) -> Value {
 #[tokio::test]
 async fn a_subscription_gets_the_current_state_then_each_change_in_order_and_ends_gracefully() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker_on(0).await, cluster.client(1));
+    let _worker = cluster.worker_on(0).await;
+    let client = cluster.client(1);
     let task = client.start("ask_then_work", json!({"seconds": 2})).await;
     client.wait(&task, "input_required").await;
     let filter =
@@ -52,7 +53,8 @@ async fn a_subscription_gets_the_current_state_then_each_change_in_order_and_end
 #[tokio::test]
 async fn a_slow_subscriber_skips_to_the_latest_state() {
     let cluster = Cluster::start(1, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(0));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
     // Results that no socket buffer can hold come first, so the stream is stuck before it reaches the last task.
     let mut tasks = Vec::new();
     for _ in 0..3 {
@@ -128,7 +130,8 @@ async fn a_long_list_comes_in_pages_from_any_node() {
     let _worker = cluster.worker().await;
     cluster.client(0).call("add_tools", json!({"count": 200})).await.unwrap();
     until("the new tools", async || cluster.status().await.tools.contains(&"added_199".to_owned())).await;
-    let (mut names, mut cursor) = (Vec::new(), Value::Null);
+    let mut names = Vec::new();
+    let mut cursor = Value::Null;
     for node in 0..3 {
         let mut page = cluster.client(node).rpc("tools/list", json!({"cursor": cursor})).await.unwrap();
         assert!(page["ttlMs"].is_u64() && page["cacheScope"] == "private");

@@ -41,7 +41,8 @@ async fn when_every_node_loses_its_unsynced_writes_at_once_each_acknowledged_tas
     let mut cluster = Cluster::new(3, &SMALL_LOG);
     cluster.nodes.iter().for_each(|node| node.inject("power_cuts", 1));
     cluster.start_all().await;
-    let (_worker, clients) = (cluster.worker().await, [0, 1, 2].map(|node| cluster.client(node)));
+    let _worker = cluster.worker().await;
+    let clients = [0, 1, 2].map(|node| cluster.client(node));
     let tasks = under_light_load(&clients, async {}).await;
     cluster.kill_all();
     cluster.start_all().await;
@@ -52,7 +53,9 @@ async fn when_every_node_loses_its_unsynced_writes_at_once_each_acknowledged_tas
 #[tokio::test]
 async fn a_node_with_damaged_files_stands_aside_and_says_how_to_replace_it() {
     let mut cluster = Cluster::start(3, &SMALL_LOG).await;
-    let (_worker, client, mut tasks) = (cluster.worker_on(0).await, [cluster.client(0)], Vec::new());
+    let _worker = cluster.worker_on(0).await;
+    let client = [cluster.client(0)];
+    let mut tasks = Vec::new();
     let harms: [fn(&Path); 5] = [
         |dir| halve(&largest(dir, "log", "log")),
         |dir| scramble(&largest(dir, "log", "log")),
@@ -84,7 +87,8 @@ async fn a_node_with_damaged_files_stands_aside_and_says_how_to_replace_it() {
 async fn a_node_whose_state_differs_stops_serving() {
     let mut cluster = Cluster::start(3, &SMALL_LOG).await;
     cluster.transfer_leader(0).await;
-    let (_worker, client) = (cluster.worker_on(1).await, [cluster.client(1)]);
+    let _worker = cluster.worker_on(1).await;
+    let client = [cluster.client(1)];
     cluster.nodes[0].inject("diverge", 1);
     let stop =
         async { assert_contains(cluster.nodes[0].await_failure().await, "its state differs from that of a majority") };
@@ -99,7 +103,8 @@ async fn a_node_whose_state_differs_stops_serving() {
 #[tokio::test]
 async fn a_crash_at_each_step_of_apply_snapshot_and_purge_leaves_equal_states() {
     let mut cluster = Cluster::start(3, &SMALL_LOG).await;
-    let (_worker, client) = (cluster.worker_on(0).await, [cluster.client(0)]);
+    let _worker = cluster.worker_on(0).await;
+    let client = [cluster.client(0)];
     let crashes = async {
         for step in ["state_write", "snapshot", "purge", "install"] {
             for point in [format!("crash_before_{step}"), format!("crash_after_{step}")] {
@@ -123,7 +128,8 @@ async fn a_crash_at_each_step_of_apply_snapshot_and_purge_leaves_equal_states() 
 #[tokio::test]
 async fn a_failed_fsync_stops_the_node_and_the_others_go_on() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, (leader, others)) = (cluster.worker().await, cluster.roles().await);
+    let _worker = cluster.worker().await;
+    let (leader, others) = cluster.roles().await;
     let client = [cluster.client(others[0])];
     let fail = async {
         cluster.nodes[leader].inject("failed_sync", 1);
@@ -138,10 +144,13 @@ async fn a_failed_fsync_stops_the_node_and_the_others_go_on() {
 #[tokio::test]
 async fn a_nearly_full_disk_refuses_only_new_tasks_and_intake_resumes_by_itself() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, client, full) = (cluster.worker().await, cluster.client(0), &cluster.nodes[2]);
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
+    let full = &cluster.nodes[2];
     let keyed = json!({"name": "work", "_meta": {"taskraft/idempotencyKey": "once"}});
     let made = client.rpc("tools/call", keyed.clone()).await.unwrap();
-    let (asking, long) = (client.start("ask", json!({})).await, client.start("work", json!({"seconds": 1000})).await);
+    let asking = client.start("ask", json!({})).await;
+    let long = client.start("work", json!({"seconds": 1000})).await;
     client.wait(&asking, "input_required").await;
 
     full.inject("free_bytes", 1 << 20);
@@ -162,7 +171,8 @@ async fn a_nearly_full_disk_refuses_only_new_tasks_and_intake_resumes_by_itself(
 async fn workers_that_reconnect_endlessly_leave_a_bounded_log_and_state() {
     let cluster = Cluster::start(1, &["--snapshot-after-bytes=4KiB"]).await;
     let node = &cluster.nodes[0];
-    let (mut epoch, mut sizes) = (0, Vec::new());
+    let mut epoch = 0;
+    let mut sizes = Vec::new();
     for _ in 0..2 {
         for _ in 0..200 {
             epoch += 1;
@@ -172,8 +182,8 @@ async fn workers_that_reconnect_endlessly_leave_a_bounded_log_and_state() {
         sizes.push(cluster.dir().join("backup").metadata().unwrap().len());
     }
     assert!(sizes[1] < sizes[0] + 64, "the state grew: {sizes:?}");
-    let (last, purged) =
-        (node.metric("taskraft_raft_last_index").await, node.metric("taskraft_raft_purged_index").await);
+    let last = node.metric("taskraft_raft_last_index").await;
+    let purged = node.metric("taskraft_raft_purged_index").await;
     assert!(purged > last / 2.0, "the log was purged to {purged} of {last}");
     let snapshots = fs::read_dir(node.data_dir.join("snapshots")).unwrap().count();
     assert!(snapshots <= 2, "{snapshots} snapshots are kept");

@@ -57,7 +57,8 @@ async fn freezing_the_leader_under_load_does_no_more_harm() {
 #[tokio::test]
 async fn after_all_nodes_are_killed_everything_acknowledged_is_there() {
     let mut cluster = Cluster::start(3, &["--snapshot-after-bytes=32KiB"]).await;
-    let (_worker, clients) = (cluster.worker().await, [0, 1, 2].map(|node| cluster.client(node)));
+    let _worker = cluster.worker().await;
+    let clients = [0, 1, 2].map(|node| cluster.client(node));
     let mut tasks = under_load(&clients, async {}).await;
     let [long, asking, cancelled] = [("work", 5), ("ask", 0), ("work", 100)]
         .map(async |(tool, seconds)| clients[0].start(tool, json!({"seconds": seconds})).await);
@@ -86,8 +87,10 @@ async fn after_all_nodes_are_killed_everything_acknowledged_is_there() {
 #[tokio::test]
 async fn a_node_that_missed_the_purged_log_catches_up_by_snapshot_and_restarts_from_it() {
     let mut cluster = Cluster::start(3, &["--snapshot-after-bytes=16KiB"]).await;
-    let (_worker, (_, others)) = (cluster.worker().await, cluster.roles().await);
-    let (behind, current) = (others[0], others[1]);
+    let _worker = cluster.worker().await;
+    let (_, others) = cluster.roles().await;
+    let behind = others[0];
+    let current = others[1];
     let reached = cluster.nodes[behind].metric("taskraft_raft_last_index").await;
     cluster.nodes[behind].kill();
     let client = cluster.client(current);
@@ -112,8 +115,10 @@ async fn a_node_that_missed_the_purged_log_catches_up_by_snapshot_and_restarts_f
 #[tokio::test]
 async fn without_a_quorum_polls_are_stale_and_writes_say_that_their_outcome_is_unknown() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker_on(0).await, cluster.client(0));
-    let (live, ended) = (client.start("ask", json!({})).await, client.start("work", json!({})).await);
+    let _worker = cluster.worker_on(0).await;
+    let client = cluster.client(0);
+    let live = client.start("ask", json!({})).await;
+    let ended = client.start("work", json!({})).await;
     client.wait(&live, "input_required").await;
     let result = client.wait(&ended, "completed").await;
     cluster.nodes[1].kill();

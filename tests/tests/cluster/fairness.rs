@@ -111,8 +111,8 @@ async fn slots_go_by_weight_and_within_a_tenant_by_priority() {
 async fn a_tools_concurrency_holds_across_workers_and_tenants() {
     let cluster = secured(1, &[]).await;
     let _workers = [cluster.worker_for("", 8).await, cluster.worker_for("", 8).await];
-    let (first, second) =
-        (cluster.tenant("first", Quotas::default()).await, cluster.tenant("second", Quotas::default()).await);
+    let first = cluster.tenant("first", Quotas::default()).await;
+    let second = cluster.tenant("second", Quotas::default()).await;
     let long = first.start("single", json!({"seconds": 600})).await;
     let short = second.start("single", json!({"label": "next"})).await;
     assert_contains(&second.get(&short).await.unwrap()["statusMessage"], "concurrency");
@@ -127,7 +127,8 @@ async fn polls_over_the_rate_are_held_then_answered_and_never_logged() {
     let eager = cluster.tenant("eager", Quotas { poll_rate: Some(30), ..Quotas::default() }).await;
     let task = eager.start("ask", json!({})).await;
     eager.wait(&task, "input_required").await;
-    let (node, appended) = (&cluster.nodes[0], "taskraft_raft_last_index");
+    let node = &cluster.nodes[0];
+    let appended = "taskraft_raft_last_index";
     let before = node.metric(appended).await;
     for polled in join_all((0..60).map(|_| eager.get(&task))).await {
         assert_eq!(polled.unwrap()["status"], "input_required");
@@ -162,8 +163,8 @@ async fn creates_over_the_rate_are_refused_with_its_name() {
 #[tokio::test]
 async fn one_tenants_streams_leave_room_for_the_others() {
     let cluster = secured(1, &["--max-streams=8"]).await;
-    let (greedy, other) =
-        (cluster.tenant("greedy", Quotas::default()).await, cluster.tenant("other", Quotas::default()).await);
+    let greedy = cluster.tenant("greedy", Quotas::default()).await;
+    let other = cluster.tenant("other", Quotas::default()).await;
     let listen = async |client: &Client| {
         client.stream("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}})).await
     };
@@ -187,7 +188,8 @@ async fn one_tenants_direct_calls_leave_room_on_a_shared_worker() {
 #[tokio::test]
 async fn a_response_that_is_not_read_counts_against_its_tenant() {
     let cluster = secured(1, &["--max-buffered-bytes=16MiB"]).await;
-    let (_worker, client) = (cluster.worker_for("", 8).await, cluster.tenant("acme", Quotas::default()).await);
+    let _worker = cluster.worker_for("", 8).await;
+    let client = cluster.tenant("acme", Quotas::default()).await;
     let task = client.start("sized", json!({"count": 15 << 20})).await;
     until("the end", async || cluster.status().await.tasks.is_some_and(|tasks| tasks.queued + tasks.running == 0))
         .await;

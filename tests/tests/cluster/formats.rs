@@ -30,7 +30,8 @@ impl Fixture {
         let [client, revoked] =
             ["token", "revoked"].map(|key| cluster.client(0).with_token(self.expected[key].as_str().unwrap()));
         for name in [&["completed", "refused", "retried", "failed", "cancelled"], unchanged].concat() {
-            let (stored, now) = (&self.expected["tasks"][name], client.get(self.id(name)).await.unwrap());
+            let stored = &self.expected["tasks"][name];
+            let now = client.get(self.id(name)).await.unwrap();
             for member in ["status", "createdAt", "result", "error", "inputRequests"] {
                 assert_eq!(now[member], stored["seen"][member], "{member} of {name}");
             }
@@ -81,10 +82,12 @@ async fn a_data_directory_of_every_format_opens_whole() {
 async fn a_backup_of_every_format_restores_whole() {
     for fixture in fixtures() {
         let mut cluster = Cluster::new(1, &[]).with_auth().with_admin_cli();
-        let (backup, data_dir) = (fixture.dir.join("backup"), cluster.nodes[0].data_dir.clone());
+        let backup = fixture.dir.join("backup");
+        let data_dir = cluster.nodes[0].data_dir.clone();
         cluster.succeeds(&["restore", backup.to_str().unwrap(), "--data-dir", data_dir.to_str().unwrap()]).await;
         cluster.start_all().await;
-        let (client, _worker) = (fixture.check(&cluster, &["checkpointed"]).await, cluster.worker_for("", 4).await);
+        let client = fixture.check(&cluster, &["checkpointed"]).await;
+        let _worker = cluster.worker_for("", 4).await;
         for name in ["running", "queued", "asking"] {
             assert_eq!(client.get(fixture.id(name)).await.unwrap()["error"]["code"], codes::OUTCOME_UNKNOWN);
         }
@@ -95,7 +98,8 @@ async fn a_backup_of_every_format_restores_whole() {
 #[tokio::test]
 async fn a_newer_leader_proposes_nothing_new_until_every_member_knows_it() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (newer, client) = (i64::from(taskraft_core::FORMAT) + 1, cluster.client(0));
+    let newer = i64::from(taskraft_core::FORMAT) + 1;
+    let client = cluster.client(0);
     // The hooks stand in for a release in which cancelling is a new command.
     let upgrade = |cluster: &Cluster, node: usize| {
         [("format", newer), ("cancel_is_new", 1)].map(|(name, value)| cluster.nodes[node].inject(name, value))
@@ -120,7 +124,8 @@ async fn a_newer_leader_proposes_nothing_new_until_every_member_knows_it() {
     node.clear_fault("format");
     let listing =
         || std::process::Command::new("ls").arg("-lR").arg("--full-time").arg(&node.data_dir).output().unwrap().stdout;
-    let (before, mut refused) = (listing(), node.command());
+    let before = listing();
+    let mut refused = node.command();
     assert_contains(String::from_utf8_lossy(&refused.output().unwrap().stderr), &format!("has format {newer}"));
     assert_eq!(listing(), before);
 }

@@ -7,7 +7,8 @@ use taskraft_wire::names;
 #[tokio::test]
 async fn what_real_clients_send_works() {
     let cluster = Cluster::start(1, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(0).with_capabilities(json!({})));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0).with_capabilities(json!({}));
     let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build().unwrap();
     let (headers, body) = client.build_request(
         "1",
@@ -51,7 +52,8 @@ async fn what_real_clients_send_works() {
 #[tokio::test]
 async fn health_passes_under_any_host_and_only_listed_origins_may_call() {
     let cluster = Cluster::start(1, &["--allowed-origins=https://app.example"]).await;
-    let (node, http) = (&cluster.nodes[0], reqwest::Client::new());
+    let node = &cluster.nodes[0];
+    let http = reqwest::Client::new();
     for path in ["/healthz", "/readyz", "/metrics"] {
         assert_eq!(
             http.get(format!("http://{}{path}", node.ops))

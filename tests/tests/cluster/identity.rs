@@ -93,8 +93,8 @@ pub(crate) async fn assert_opens(node: &Node, token: Option<&str>, role: Option<
 async fn each_credential_opens_its_own_routes_and_no_others() {
     let mut cluster = secured(3).await;
     let tenant = cluster.tenant_token("acme", Quotas::default()).await;
-    let (revoked, forged) =
-        (cluster.create_key(Role::Admin, "", "").await, format!("{}x", &tenant[..tenant.len() - 1]));
+    let revoked = cluster.create_key(Role::Admin, "", "").await;
+    let forged = format!("{}x", &tenant[..tenant.len() - 1]);
     cluster.revoke_key(&revoked).await;
     let credentials = [
         (tenant, Some(Role::Tenant)),
@@ -123,7 +123,8 @@ async fn each_credential_opens_its_own_routes_and_no_others() {
 #[tokio::test]
 async fn another_owners_task_looks_exactly_like_an_unknown_one() {
     let cluster = secured(3).await;
-    let (_worker, owner) = (cluster.worker_for("", 8).await, cluster.tenant("acme", Quotas::default()).await);
+    let _worker = cluster.worker_for("", 8).await;
+    let owner = cluster.tenant("acme", Quotas::default()).await;
     let task = owner.start("ask", json!({})).await;
     owner.wait(&task, "input_required").await;
     let unknown = format!("{}{}", &task[..task.len() - 1], if task.ends_with('0') { '1' } else { '0' });
@@ -170,7 +171,8 @@ async fn another_owners_task_looks_exactly_like_an_unknown_one() {
 #[tokio::test]
 async fn a_revoked_key_loses_its_streams_and_its_successor_keeps_the_task() {
     let cluster = secured(3).await;
-    let (_worker, token) = (cluster.worker_for("", 8).await, cluster.tenant_token("acme", Quotas::default()).await);
+    let _worker = cluster.worker_for("", 8).await;
+    let token = cluster.tenant_token("acme", Quotas::default()).await;
     let client = cluster.client(1).with_token(&token);
     let task = client.start("work", json!({"seconds": 600})).await;
     let mut listening = client.stream("subscriptions/listen", json!({"notifications": {"taskIds": [task]}})).await;
@@ -191,8 +193,8 @@ async fn a_revoked_key_loses_its_streams_and_its_successor_keeps_the_task() {
 #[tokio::test]
 async fn a_tenant_sees_its_own_workers_tools_and_the_shared_ones_that_it_is_allowed() {
     let cluster = secured(1).await;
-    let (acme, rival) =
-        (cluster.tenant("acme", Quotas::default()).await, cluster.tenant("rival", Quotas::default()).await);
+    let acme = cluster.tenant("acme", Quotas::default()).await;
+    let rival = cluster.tenant("rival", Quotas::default()).await;
     let tools = async |client: &Client| -> Vec<String> {
         let listed = client.rpc("tools/list", json!({})).await.unwrap();
         listed["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
@@ -219,7 +221,8 @@ async fn a_tenant_sees_its_own_workers_tools_and_the_shared_ones_that_it_is_allo
 #[tokio::test]
 async fn a_worker_cannot_write_as_one_with_another_key() {
     let cluster = secured(1).await;
-    let (node, client) = (&cluster.nodes[0], cluster.tenant("acme", Quotas::default()).await);
+    let node = &cluster.nodes[0];
+    let client = cluster.tenant("acme", Quotas::default()).await;
     let attach = async |epoch| {
         let token = cluster.create_key(Role::Worker, "", "").await;
         let mut worker = RawWorker::attach_as(Some(&token), node, 7, epoch, false, vec![]).await.unwrap();
@@ -271,7 +274,8 @@ async fn the_command_line_manages_tenants_and_keys() {
 #[tokio::test]
 async fn state_that_a_shared_worker_sealed_does_not_open_for_a_tenants_own() {
     let cluster = secured(1).await;
-    let (_shared, client) = (cluster.worker_for("", 8).await, cluster.tenant("acme", Quotas::default()).await);
+    let _shared = cluster.worker_for("", 8).await;
+    let client = cluster.tenant("acme", Quotas::default()).await;
     let state = client.call("direct_ask", json!({})).await.unwrap()["requestState"].take();
     let again = json!({"name": "direct_ask", "arguments": {}, "requestState": state});
     assert_eq!(client.rpc("tools/call", again.clone()).await.unwrap()["resultType"], "input_required");

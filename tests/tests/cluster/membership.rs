@@ -21,7 +21,8 @@ async fn a_cluster_grows_and_shrinks_under_load_and_a_removed_disk_never_votes()
         node.set_peers(&kept);
         node.start();
     }
-    let (three, _worker) = (ids(&cluster).await, cluster.worker().await);
+    let three = ids(&cluster).await;
+    let _worker = cluster.worker().await;
     let clients = [0, 1, 2].map(|node| cluster.client(node));
     let tasks = under_light_load(&clients, async {
         cluster.start_all().await;
@@ -46,7 +47,9 @@ async fn a_cluster_grows_and_shrinks_under_load_and_a_removed_disk_never_votes()
 #[tokio::test]
 async fn a_leader_that_loses_its_disk_replaces_its_old_self() {
     let mut cluster = Cluster::start(3, &["--snapshot-after-bytes=32KiB", "--verify-interval=1s"]).await;
-    let ((leader, others), before, _worker) = (cluster.roles().await, ids(&cluster).await, cluster.worker().await);
+    let (leader, others) = cluster.roles().await;
+    let before = ids(&cluster).await;
+    let _worker = cluster.worker().await;
     let clients = [cluster.client(others[0]), cluster.client(others[1])];
     let tasks = under_light_load(&clients, async {
         cluster.nodes[leader].wipe();
@@ -75,8 +78,8 @@ async fn a_first_node_that_loses_its_disk_while_its_peers_are_away_founds_nothin
 #[tokio::test]
 async fn a_change_that_would_lose_the_quorum_is_refused_with_the_reason() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let ([first, second, third], before) =
-        ([0, 1, 2].map(|node| cluster.nodes[node].peer.clone()), ids(&cluster).await);
+    let [first, second, third] = [0, 1, 2].map(|node| cluster.nodes[node].peer.clone());
+    let before = ids(&cluster).await;
     cluster.transfer_leader(1).await;
     assert_eq!(cluster.json(&["member", "list"]).await[1]["role"], "leader");
     cluster.nodes[2].kill();
@@ -103,7 +106,8 @@ async fn a_change_that_would_lose_the_quorum_is_refused_with_the_reason() {
 async fn behind_a_load_balancer(cluster: &mut Cluster, change: impl AsyncFnOnce(&mut Cluster)) {
     let clients: Vec<_> =
         cluster.nodes.iter().map(|node| (node.client(), node.ops.clone(), AtomicBool::new(true))).collect();
-    let (_worker, is_over) = (cluster.worker().await, AtomicBool::new(false));
+    let _worker = cluster.worker().await;
+    let is_over = AtomicBool::new(false);
     let any = || {
         let ready: Vec<_> = clients.iter().filter(|(.., is_ready)| is_ready.load(Ordering::Relaxed)).collect();
         &ready.choose(&mut rand::rng()).unwrap().0

@@ -27,7 +27,8 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 #[tokio::test]
 async fn every_metric_that_is_named_exists_and_none_grows_with_the_tenants() {
     let cluster = Cluster::new(1, &[]).with_auth().started().await;
-    let (_worker, mut series) = (cluster.worker_for("", 8).await, Vec::new());
+    let _worker = cluster.worker_for("", 8).await;
+    let mut series = Vec::new();
     for tenants in [0..1, 1..40] {
         for tenant in tenants {
             let client = cluster.tenant(&format!("tenant-{tenant}"), Quotas::default()).await;
@@ -55,7 +56,9 @@ async fn logs_can_be_json_and_are_quiet_while_all_is_well() {
     let mut cluster = Cluster::new(1, &[]);
     cluster.nodes[0].env.push(("TASKRAFT_LOG_FORMAT", "json".into()));
     cluster.start_all().await;
-    let (at_start, _worker, client) = (cluster.nodes[0].process().output(), cluster.worker().await, cluster.client(0));
+    let at_start = cluster.nodes[0].process().output();
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
     for tool in ["work", "refuse", "panic"] {
         cluster.taskraft(&["task", "watch", &client.start(tool, json!({})).await]).exited().await;
     }
@@ -89,9 +92,11 @@ fn hex(bytes: &[u8]) -> String {
 
 #[tokio::test]
 async fn a_trace_runs_from_the_client_through_the_node_and_the_bridge_to_the_server() {
-    let (mut cluster, collector) = (Cluster::new(1, &[]), Collector::default());
-    let (address, trace, client_span) =
-        (cluster.spare_address(0), "0af7651916cd43dd8448eb211c80319c", "00f067aa0ba902b7");
+    let mut cluster = Cluster::new(1, &[]);
+    let collector = Collector::default();
+    let address = cluster.spare_address(0);
+    let trace = "0af7651916cd43dd8448eb211c80319c";
+    let client_span = "00f067aa0ba902b7";
     tokio::spawn(
         tonic::transport::Server::builder().serve(address.parse().unwrap(), TraceServiceServer::new(collector.clone())),
     );
@@ -149,8 +154,8 @@ async fn the_dashboards_api_opens_only_to_its_own_pages_and_to_administrators() 
         Cluster::start(1, &["--allowed-origins=http://ops.example"]),
         Cluster::new(1, &[]).with_auth().started()
     );
-    let (admin, worker) =
-        (format!("Bearer {ADMIN_TOKEN}"), format!("Bearer {}", secured.create_key(Role::Worker, "", "").await));
+    let admin = format!("Bearer {ADMIN_TOKEN}");
+    let worker = format!("Bearer {}", secured.create_key(Role::Worker, "", "").await);
     let http = reqwest::Client::builder().tls_certs_only([]).build().unwrap();
     for (cluster, name, value, status) in [
         (&open, "sec-fetch-site", "same-origin", 200),

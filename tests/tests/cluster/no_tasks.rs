@@ -82,7 +82,8 @@ async fn a_model_answers_and_cancels_through_tools_when_its_host_cannot() {
 #[tokio::test]
 async fn a_host_that_can_answer_is_asked_in_its_own_dialect() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, [old, new]) = (cluster.worker_on(2).await, hosts(&cluster, json!({"elicitation": {}})).await);
+    let _worker = cluster.worker_on(2).await;
+    let [old, new] = hosts(&cluster, json!({"elicitation": {}})).await;
     for (tool, questions, result) in [("ask", 1, "w"), ("direct_ask", 2, "w w"), ("prepared", 1, "done w")] {
         let mut stream = old.stream("tools/call", json!({"name": tool})).await;
         for _ in 0..questions {
@@ -110,7 +111,8 @@ async fn a_host_that_can_answer_is_asked_in_its_own_dialect() {
 #[tokio::test]
 async fn a_dropped_call_cancels_its_task_only_where_its_version_says_so() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, [old, new]) = (cluster.worker().await, hosts(&cluster, json!({})).await);
+    let _worker = cluster.worker().await;
+    let [old, new] = hosts(&cluster, json!({})).await;
     let dropped = async |host: &Client, id, params: Value| {
         let stream = host.open(id, "tools/call", &params.to_string()).await;
         let task = stream.reply.headers()["taskraft-task-id"].to_str().unwrap().to_owned();
@@ -118,10 +120,8 @@ async fn a_dropped_call_cancels_its_task_only_where_its_version_says_so() {
         task
     };
     let long = |meta: Value| json!({"name": "work", "arguments": {"seconds": 100}, "_meta": meta});
-    let (of_old, keyed) = (
-        dropped(&old, "1", long(json!({}))).await,
-        dropped(&new, "1", long(json!({"taskraft/idempotencyKey": "k"}))).await,
-    );
+    let of_old = dropped(&old, "1", long(json!({}))).await;
+    let keyed = dropped(&new, "1", long(json!({"taskraft/idempotencyKey": "k"}))).await;
     dropped(&new, "1", json!({"name": "wait_for_task", "arguments": {"taskId": of_old}})).await;
     cluster.await_event(&dropped(&new, "1", long(json!({}))).await, "stopped").await;
 

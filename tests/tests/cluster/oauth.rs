@@ -114,7 +114,8 @@ async fn only_the_issuers_current_tokens_for_this_audience_pass() {
 
 #[tokio::test]
 async fn keys_follow_a_rotation_and_outlast_an_outage() {
-    let (old, new) = (Key::new("old"), Key::new("new"));
+    let old = Key::new("old");
+    let new = Key::new("new");
     let issuer = Issuer::start(&old).await;
     let cluster = issuer.cluster().await;
     let status = async |token: &str| {

@@ -61,8 +61,10 @@ async fn a_task_says_why_it_waits_and_what_has_happened_to_it() {
 #[tokio::test]
 async fn tasks_are_found_by_tenant_tool_status_and_age() {
     let cluster = Cluster::new(1, &[]).with_auth().with_admin_cli().started().await;
-    let (a, b) = (cluster.tenant("a", Quotas::default()).await, cluster.tenant("b", Quotas::default()).await);
-    let (_worker, mut tasks) = (cluster.worker_for("", 8).await, Vec::new());
+    let a = cluster.tenant("a", Quotas::default()).await;
+    let b = cluster.tenant("b", Quotas::default()).await;
+    let _worker = cluster.worker_for("", 8).await;
+    let mut tasks = Vec::new();
     for (client, tool, status) in [
         (&a, "work", "completed"),
         (&b, "work", "completed"),
@@ -103,7 +105,8 @@ async fn tasks_are_found_by_tenant_tool_status_and_age() {
 #[tokio::test]
 async fn watch_follows_a_task_through_the_loss_of_its_node() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(1));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(1);
     let task = client.start("ask", json!({})).await;
     let mut watch = cluster.taskraft(&["task", "watch", &task]);
     watch.await_output("Waiting for an answer").await;
@@ -117,7 +120,8 @@ async fn watch_follows_a_task_through_the_loss_of_its_node() {
 #[tokio::test]
 async fn what_a_tenant_wrote_stays_text_and_keeps_every_digit() {
     let cluster = Cluster::start(1, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(0));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
     let call = "{\"name\":\"mirror\",\"arguments\":{\"n\":123456789012345678901234567890.10,\r\n\"s\":\"\u{9b}2J\u{202e}\u{7f}\"}}";
     let handle: Value = serde_json::from_str(&client.raw("tools/call", call).await.unwrap()).unwrap();
     let task = handle["taskId"].as_str().unwrap();

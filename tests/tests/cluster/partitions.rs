@@ -44,7 +44,8 @@ async fn assert_undisturbed(cluster: &Cluster, tasks: &[String]) {
 #[tokio::test]
 async fn a_leader_that_stalls_for_three_leases_and_wakes_deposed_harms_no_task() {
     let mut cluster = Cluster::start(3, &["--worker-lost-after=5s"]).await;
-    let (_worker, (leader, others)) = (cluster.worker().await, cluster.roles().await);
+    let _worker = cluster.worker().await;
+    let (leader, others) = cluster.roles().await;
     let tasks = long_tasks(&cluster, others[0]).await;
     cluster.nodes[leader].process().signal(Signal::STOP);
     sleep(Duration::from_secs(15)).await;
@@ -56,8 +57,10 @@ async fn a_leader_that_stalls_for_three_leases_and_wakes_deposed_harms_no_task()
 #[tokio::test]
 async fn elections_more_often_than_the_lease_keep_neither_a_dead_worker_nor_an_expired_task() {
     let cluster = Cluster::start(3, &["--worker-lost-after=8s"]).await;
-    let (mut worker, client) = (cluster.worker().await, cluster.client(0));
-    let (brief, [long, _]) = (client.start("brief", json!({"seconds": 1})).await, long_tasks(&cluster, 0).await);
+    let mut worker = cluster.worker().await;
+    let client = cluster.client(0);
+    let brief = client.start("brief", json!({"seconds": 1})).await;
+    let [long, _] = long_tasks(&cluster, 0).await;
     client.wait(&brief, "completed").await;
     worker.kill();
     let elections = async {
@@ -79,8 +82,11 @@ async fn elections_more_often_than_the_lease_keep_neither_a_dead_worker_nor_an_e
 #[tokio::test]
 async fn a_leader_whose_clock_is_an_hour_off_expires_nothing_and_never_turns_time_back() {
     let cluster = Cluster::start(3, &["--retention=10m", "--run-timeout=10m"]).await;
-    let (_worker, client, mut last_ms) = (cluster.worker().await, cluster.client(0), 0);
-    let (ended, live) = (client.start("work", json!({})).await, long_tasks(&cluster, 0).await);
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
+    let mut last_ms = 0;
+    let ended = client.start("work", json!({})).await;
+    let live = long_tasks(&cluster, 0).await;
     for (node, offset_ms) in [(1, 3_600_000), (2, -3_600_000), (0, 0)] {
         cluster.nodes[node].inject("clock_offset_ms", offset_ms);
         cluster.transfer_leader(node).await;
@@ -100,7 +106,8 @@ async fn a_leader_whose_clock_is_an_hour_off_expires_nothing_and_never_turns_tim
 async fn a_follower_that_is_cut_off_for_30_s_catches_up_with_no_election() {
     let cluster = linked(&["--heartbeat-interval=250ms"]).await;
     let (leader, others) = cluster.roles().await;
-    let (_worker, term) = (cluster.worker_on(leader).await, cluster.status().await.term);
+    let _worker = cluster.worker_on(leader).await;
+    let term = cluster.status().await.term;
     cluster.isolate(others[0]);
     let missed = cluster.client(leader).start("work", json!({})).await;
     sleep(Duration::from_secs(30)).await;
@@ -122,10 +129,12 @@ async fn one_follower_whose_connections_to_the_leader_are_refused_causes_no_elec
 #[tokio::test]
 async fn a_living_leader_that_refuses_both_followers_is_succeeded_and_acknowledges_nothing_more() {
     let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
-    let (_worker, (leader, others)) = (cluster.worker().await, cluster.roles().await);
+    let _worker = cluster.worker().await;
+    let (leader, others) = cluster.roles().await;
     let before = cluster.client(leader).start("work", json!({"seconds": 0})).await;
     others.iter().for_each(|other| cluster.disconnect(leader, *other));
-    let (deposed, client) = (cluster.client(leader), cluster.client(others[0]));
+    let deposed = cluster.client(leader);
+    let client = cluster.client(others[0]);
     let after = client.start("work", json!({"seconds": 0})).await;
     let alone = tokio::time::timeout(Duration::from_secs(1), deposed.start("work", json!({"seconds": 0}))).await;
     assert!(alone.is_err(), "{alone:?} was acknowledged without a quorum");
@@ -138,7 +147,8 @@ async fn a_living_leader_that_refuses_both_followers_is_succeeded_and_acknowledg
 async fn a_slow_snapshot_that_is_interrupted_still_leads_to_normal_replication() {
     let mut cluster = linked(&["--snapshot-after-bytes=16KiB", "--verify-interval=1s"]).await;
     cluster.transfer_leader(0).await;
-    let (_worker, client) = (cluster.worker_on(0).await, [cluster.client(0)]);
+    let _worker = cluster.worker_on(0).await;
+    let client = [cluster.client(0)];
     cluster.nodes.iter().for_each(|node| node.inject("slow_snapshot_ms", 300));
     let catch_up = async {
         cluster.isolate(2);
@@ -166,7 +176,9 @@ async fn a_node_that_catches_up_by_snapshot_tells_its_workers_and_waiters_what_i
     let cluster =
         linked(&["--snapshot-after-bytes=16KiB", "--worker-move-after=100s", "--worker-lost-after=100s"]).await;
     cluster.transfer_leader(0).await;
-    let (_worker, client, behind) = (cluster.worker_on(2).await, cluster.client(0), &cluster.nodes[2]);
+    let _worker = cluster.worker_on(2).await;
+    let client = cluster.client(0);
+    let behind = &cluster.nodes[2];
     let [cancelled, _] = long_tasks(&cluster, 0).await;
     let mut waiter =
         behind.client().stream("subscriptions/listen", json!({"notifications": {"taskIds": [cancelled]}})).await;
@@ -200,7 +212,8 @@ async fn a_node_that_catches_up_by_snapshot_tells_its_workers_and_waiters_what_i
 async fn a_worker_whose_node_is_cut_off_moves_and_no_task_restarts() {
     let cluster = linked(&["--worker-lost-after=5s"]).await;
     let _worker = cluster.worker().await;
-    let (tasks, status) = (long_tasks(&cluster, 0).await, cluster.status().await);
+    let tasks = long_tasks(&cluster, 0).await;
+    let status = cluster.status().await;
     let home = status.members.iter().position(|member| member.id == status.workers[0].node_id).unwrap();
     cluster.isolate(home);
     sleep(Duration::from_secs(8)).await;
@@ -212,7 +225,8 @@ async fn a_worker_whose_node_is_cut_off_moves_and_no_task_restarts() {
 async fn a_leader_that_can_send_but_not_hear_is_replaced() {
     let cluster = linked(&[]).await;
     let (leader, others) = cluster.roles().await;
-    let (_worker, client) = (cluster.worker().await, [cluster.client(others[0])]);
+    let _worker = cluster.worker().await;
+    let client = [cluster.client(others[0])];
     let deafen = async {
         cluster.partition(|_, to| to == leader);
         eventually("another leader", async || {

@@ -27,7 +27,8 @@ async fn raw_worker(cluster: &Cluster, node: usize, retry_safe: bool) -> RawWork
 async fn a_worker_that_reattaches_to_a_lagging_node_is_not_given_its_finished_task_again() {
     let cluster = Cluster::new(3, &[]).with_peer_proxies().await.started().await;
     let (leader, others) = cluster.roles().await;
-    let (lagging, client) = (&cluster.nodes[others[0]], cluster.client(leader));
+    let lagging = &cluster.nodes[others[0]];
+    let client = cluster.client(leader);
     let mut worker = raw_worker(&cluster, leader, false).await;
     let task = client.start("raw", json!({})).await;
     let assignment = worker.assignment().await;
@@ -58,7 +59,8 @@ async fn a_worker_that_reattaches_to_a_lagging_node_is_not_given_its_finished_ta
 #[tokio::test]
 async fn an_assignment_that_never_arrived_is_sent_again_and_is_no_new_attempt() {
     let cluster = Cluster::start(3, &[]).await;
-    let (mut worker, client) = (raw_worker(&cluster, 0, false).await, cluster.client(0));
+    let mut worker = raw_worker(&cluster, 0, false).await;
+    let client = cluster.client(0);
     client.start("raw", json!({})).await;
     let missed = worker.assignment().await;
     let cancelled = client.start("raw", json!({})).await;
@@ -76,8 +78,9 @@ async fn an_assignment_that_never_arrived_is_sent_again_and_is_no_new_attempt() 
 #[tokio::test]
 async fn a_create_that_is_forwarded_again_after_its_task_has_expired_runs_nothing() {
     let cluster = Cluster::start(1, &[]).await;
-    let (mut worker, client, status) =
-        (raw_worker(&cluster, 0, false).await, cluster.client(0), cluster.status().await);
+    let mut worker = raw_worker(&cluster, 0, false).await;
+    let client = cluster.client(0);
+    let status = cluster.status().await;
     let mut leader = RaftServiceClient::connect(format!("http://{}", cluster.nodes[0].peer)).await.unwrap();
     let mut forward = async |id: TaskId, addressee: &str| {
         let policy = Policy {
@@ -98,7 +101,8 @@ async fn a_create_that_is_forwarded_again_after_its_task_has_expired_runs_nothin
     };
     let minted =
         |ago_ms| TaskId::new(LogTime(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 - ago_ms), 7);
-    let (id, addressee) = (minted(0), format!("{}/{}", status.cluster_id, status.node_id));
+    let id = minted(0);
+    let addressee = format!("{}/{}", status.cluster_id, status.node_id);
     assert_eq!(forward(id, &addressee).await, Ok(Code::Done));
     let assignment = worker.assignment().await;
     assert!(worker.write(write(&assignment, 1, done())).await);
@@ -113,7 +117,8 @@ async fn a_create_that_is_forwarded_again_after_its_task_has_expired_runs_nothin
 #[tokio::test]
 async fn a_repeated_suspend_or_an_old_checkpoint_rewinds_nothing() {
     let cluster = Cluster::start(3, &[]).await;
-    let (mut worker, client) = (raw_worker(&cluster, 0, true).await, cluster.client(1));
+    let mut worker = raw_worker(&cluster, 0, true).await;
+    let client = cluster.client(1);
     let task = client.start("raw", json!({})).await;
     let first = worker.assignment().await;
     let question = Question { key: "q".to_owned(), request: r#"{"method":"elicitation/create","params":{}}"#.into() };
@@ -141,7 +146,8 @@ async fn a_repeated_suspend_or_an_old_checkpoint_rewinds_nothing() {
 #[tokio::test]
 async fn a_retryable_failure_that_arrives_as_the_lease_runs_out_makes_one_new_attempt() {
     let cluster = Cluster::start(1, &["--worker-move-after=3s"]).await;
-    let (mut silent, client) = (raw_worker(&cluster, 0, true).await, cluster.client(0));
+    let mut silent = raw_worker(&cluster, 0, true).await;
+    let client = cluster.client(0);
     let task = client.start("raw", json!({})).await;
     let first = silent.assignment().await;
     silent.stop_renewing();
@@ -163,7 +169,8 @@ async fn a_retryable_failure_that_arrives_as_the_lease_runs_out_makes_one_new_at
 #[tokio::test]
 async fn a_write_that_skips_the_sdks_checks_fails_its_own_task_alone() {
     let cluster = Cluster::start(1, &["--max-result-bytes=1KiB"]).await;
-    let (mut worker, client) = (raw_worker(&cluster, 0, true).await, cluster.client(0));
+    let mut worker = raw_worker(&cluster, 0, true).await;
+    let client = cluster.client(0);
     let over = format!(r#"{{"x":"{}"}}"#, "x".repeat(1017));
     for (result, why) in [
         (over.as_str(), "1025 bytes is over the limit max_result_bytes = 1024"),
@@ -205,7 +212,8 @@ async fn empty_nodes_form_one_cluster_in_any_order_although_the_founder_dies_hal
 #[tokio::test]
 async fn a_task_is_not_retried_if_the_worker_that_ran_it_calls_its_tool_unsafe() {
     let cluster = Cluster::start(1, &[]).await;
-    let (mut old, client) = (raw_worker(&cluster, 0, false).await, cluster.client(0));
+    let mut old = raw_worker(&cluster, 0, false).await;
+    let client = cluster.client(0);
     // A newer version lists the tool as retry-safe, and is rolled back.
     RawWorker::attach(&cluster.nodes[0], 2, 1, true, Vec::new()).await.reconciliation().await;
     until("it to be detached", async || cluster.nodes[0].metric("taskraft_workers_active").await == 1.0).await;
@@ -220,7 +228,8 @@ async fn a_task_that_keeps_suspending_with_no_question_backs_off() {
     let cluster = Cluster::start(1, &[]).await;
     let mut worker = raw_worker(&cluster, 0, false).await;
     cluster.client(0).start("raw", json!({})).await;
-    let (started, mut assignment) = (std::time::Instant::now(), worker.assignment().await);
+    let started = std::time::Instant::now();
+    let mut assignment = worker.assignment().await;
     for _ in 0..3 {
         worker.send(write(&assignment, 1, Some(End::Suspend(Suspend {})))).await;
         assignment = worker.assignment().await;

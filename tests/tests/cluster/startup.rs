@@ -74,7 +74,8 @@ async fn a_data_directory_that_is_not_this_nodes_stops_the_start() {
 #[tokio::test]
 async fn a_flag_beats_a_variable_which_beats_the_file() {
     let cluster = Cluster::new(1, &["--max-argument-bytes=30"]);
-    let (node, file) = (&cluster.nodes[0], cluster.dir().join("taskraft.toml"));
+    let node = &cluster.nodes[0];
+    let file = cluster.dir().join("taskraft.toml");
     std::fs::write(&file, "\u{feff}retention = \"1h\"\r\nretenshun = 5\r\n").unwrap();
     assert_contains(
         refusal(&cluster, node.command().arg("--config").arg(&file)).await,
@@ -90,7 +91,8 @@ async fn a_flag_beats_a_variable_which_beats_the_file() {
         .unwrap();
     let env = [("TASKRAFT_MAX_PAGE_ITEMS", "2"), ("TASKRAFT_MAX_ARGUMENT_BYTES", "20")];
     let _node = cluster.run(node.command().env("TASKRAFT_CONFIG", &file).envs(env));
-    let (_worker, client) = (cluster.taskraft(&["worker", "--demo"]), node.client().with_capabilities(json!({})));
+    let _worker = cluster.taskraft(&["worker", "--demo"]);
+    let client = node.client().with_capabilities(json!({}));
     until("the tools", async || node.status().await.is_some_and(|status| !status.tools.is_empty())).await;
     assert_eq!(node.client().call("noop", json!({})).await.unwrap()["ttlMs"].as_u64().unwrap() / 60_000, 60);
     assert_eq!(client.rpc("tools/list", json!({})).await.unwrap()["tools"].as_array().unwrap().len(), 2);

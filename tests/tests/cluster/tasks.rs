@@ -23,7 +23,8 @@ async fn a_task_is_readable_on_every_node_the_moment_its_handle_returns() {
 #[tokio::test]
 async fn an_auto_tool_answers_inline_when_quick_and_with_a_task_when_slow() {
     let cluster = Cluster::start(1, &["--inline-wait=3s"]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(0));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
     let quick = client.call("auto_work", json!({"label": "now"})).await.unwrap();
     assert_eq!(quick, json!({"resultType": "complete", "content": [{"type": "text", "text": "done now"}]}));
 
@@ -38,9 +39,11 @@ async fn an_auto_tool_answers_inline_when_quick_and_with_a_task_when_slow() {
 #[tokio::test]
 async fn a_task_outlives_its_retention_and_its_result_stays_that_long_after_the_end() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(1));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(1);
     let task = client.start("brief", json!({"seconds": 10})).await;
-    let (mut ttl, mut last_seen_live) = (0, Instant::now());
+    let mut ttl = 0;
+    let mut last_seen_live = Instant::now();
     eventually("the end", async || {
         let asked_at = Instant::now();
         let seen = client.get(&task).await.unwrap();
@@ -59,7 +62,8 @@ async fn a_task_outlives_its_retention_and_its_result_stays_that_long_after_the_
 #[tokio::test]
 async fn a_deadline_that_passes_during_a_question_names_it_and_frees_the_slot() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(2));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(2);
     let task = client.start("impatient", json!({})).await;
     let failed = client.wait(&task, "failed").await;
     assert_eq!(failed["error"]["code"], codes::INPUT_TIMEOUT);
@@ -74,8 +78,8 @@ async fn a_deadline_that_passes_during_a_question_names_it_and_frees_the_slot() 
 #[tokio::test]
 async fn the_run_and_queue_clocks_fail_a_task_by_name() {
     let cluster = Cluster::start(1, &[]).await;
-    let (_worker, client) =
-        (cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("SLOTS", "1")])).await, cluster.client(0));
+    let _worker = cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("SLOTS", "1")])).await;
+    let client = cluster.client(0);
     let running = client.start("hurried", json!({"seconds": 100})).await;
     assert_eq!(client.wait(&running, "failed").await["error"]["code"], codes::RUN_TIMEOUT);
     cluster.await_event(&running, "stopped").await;
@@ -94,7 +98,8 @@ async fn the_run_and_queue_clocks_fail_a_task_by_name() {
 #[tokio::test]
 async fn a_suspended_task_holds_no_slot_outlives_its_first_lifetime_and_resumes_elsewhere_intact() {
     let cluster = Cluster::start(3, &[]).await;
-    let (first_worker, client) = (cluster.worker().await, cluster.client(0));
+    let first_worker = cluster.worker().await;
+    let client = cluster.client(0);
     let task = client.start("suspend", json!({"label": "arguments"})).await;
     let first_ttl = client.wait(&task, "input_required").await["ttlMs"].as_u64().unwrap();
     cluster.await_free_slots().await;
@@ -132,13 +137,15 @@ async fn a_queued_task_that_was_cancelled_never_runs_after_a_restart() {
     drop(cluster.worker().await);
     until("the worker to be detached", async || cluster.nodes[0].metric("taskraft_workers_active").await == 0.0).await;
     let client = cluster.client(0);
-    let (cancelled, kept) = (client.start("work", json!({})).await, client.start("work", json!({})).await);
+    let cancelled = client.start("work", json!({})).await;
+    let kept = client.start("work", json!({})).await;
     assert_eq!(client.get(&kept).await.unwrap()["statusMessage"], "Queued: no worker offers the tool work");
     client.cancel(&cancelled).await.unwrap();
 
     cluster.kill_all();
     cluster.start_all().await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(2));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(2);
     client.wait(&kept, "completed").await;
     assert_eq!(client.get(&cancelled).await.unwrap()["status"], "cancelled");
     assert!(cluster.journal(&cancelled).is_empty());
@@ -147,8 +154,10 @@ async fn a_queued_task_that_was_cancelled_never_runs_after_a_restart() {
 #[tokio::test]
 async fn answers_through_different_nodes_each_arrive_once_although_the_leader_dies() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, (leader, others)) = (cluster.worker().await, cluster.roles().await);
-    let (one, other) = (cluster.client(others[0]), cluster.client(others[1]));
+    let _worker = cluster.worker().await;
+    let (leader, others) = cluster.roles().await;
+    let one = cluster.client(others[0]);
+    let other = cluster.client(others[1]);
     let task = one.start("ask_twice", json!({})).await;
     until("both questions", async || {
         one.get(&task).await.unwrap()["inputRequests"].as_object().is_some_and(|all| all.len() == 2)
@@ -203,7 +212,8 @@ async fn a_create_whose_reply_was_lost_is_one_task_when_repeated_with_its_key() 
 #[tokio::test]
 async fn vendor_meta_unknown_fields_and_every_digit_arrive_unchanged() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, client) = (cluster.worker_on(0).await, cluster.client(1));
+    let _worker = cluster.worker_on(0).await;
+    let client = cluster.client(1);
     let sent = [
         r#""arguments":{"n": 0.10000000000000000000001, "s":"\u00e9"}"#,
         r#""x-param":[ 9007199254740993 ]"#,

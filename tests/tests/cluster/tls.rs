@@ -39,10 +39,13 @@ async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
 
 #[tokio::test]
 async fn certificates_and_then_the_authority_are_renewed_under_load() {
-    let (old, new) = (CertificateAuthority::new("old"), CertificateAuthority::new("new"));
+    let old = CertificateAuthority::new("old");
+    let new = CertificateAuthority::new("new");
     let mut cluster = Cluster::new(3, &[]).with_auth().with_tls(&old).started().await;
-    let (_worker, token) = (cluster.worker_for("", 8).await, cluster.tenant_token("acme", Quotas::default()).await);
-    let (finished, is_over) = (Cell::new(0), Cell::new(false));
+    let _worker = cluster.worker_for("", 8).await;
+    let token = cluster.tenant_token("acme", Quotas::default()).await;
+    let finished = Cell::new(0);
+    let is_over = Cell::new(false);
     let load = async |cluster: &Cluster, node: usize| {
         // A new client each time, so that every call shakes hands.
         let client = cluster.client(node % 3).with_token(&token);

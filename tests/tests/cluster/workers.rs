@@ -14,7 +14,8 @@ fn starts(cluster: &Cluster, task: &str) -> Vec<String> {
 #[tokio::test]
 async fn a_killed_workers_safe_task_resumes_from_its_checkpoint_and_its_other_task_fails() {
     let cluster = Cluster::start(3, &["--worker-lost-after=8s"]).await;
-    let (doomed, client) = (cluster.worker().await, cluster.client(0));
+    let doomed = cluster.worker().await;
+    let client = cluster.client(0);
     let safe = client.start("ask_then_work", json!({"seconds": 4})).await;
     let other = client.start("work", json!({"seconds": 100})).await;
     client.wait(&safe, "input_required").await;
@@ -34,9 +35,10 @@ async fn a_killed_workers_safe_task_resumes_from_its_checkpoint_and_its_other_ta
 #[tokio::test]
 async fn a_frozen_worker_that_returns_keeps_its_unsafe_task_and_stops_the_one_that_moved() {
     let cluster = Cluster::start(3, &["--worker-move-after=3s"]).await;
-    let (frozen, client) = (cluster.worker().await, cluster.client(0));
-    let (safe, other) =
-        (client.start("safe_work", json!({"seconds": 100})).await, client.start("work", json!({"seconds": 3})).await);
+    let frozen = cluster.worker().await;
+    let client = cluster.client(0);
+    let safe = client.start("safe_work", json!({"seconds": 100})).await;
+    let other = client.start("work", json!({"seconds": 3})).await;
     cluster.await_event(&other, "saved 0.5").await;
     frozen.signal(Signal::STOP);
     let _heir = cluster.worker().await;
@@ -51,7 +53,8 @@ async fn a_frozen_worker_that_returns_keeps_its_unsafe_task_and_stops_the_one_th
 #[tokio::test]
 async fn a_handler_that_blocks_its_thread_for_ten_leases_runs_once() {
     let cluster = Cluster::start(3, &["--worker-move-after=3s", "--worker-lost-after=3s"]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(0));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
     let task = client.start("block", json!({"seconds": 30})).await;
     client.wait(&task, "completed").await;
     assert_eq!(cluster.journal(&task), ["start 1"]);
@@ -60,7 +63,8 @@ async fn a_handler_that_blocks_its_thread_for_ten_leases_runs_once() {
 #[tokio::test]
 async fn a_tool_that_kills_its_worker_fails_at_the_cap_and_its_neighbours_finish() {
     let cluster = Cluster::start(1, &SHORT_LEASE).await;
-    let (mut worker, client) = (cluster.worker().await, cluster.client(0));
+    let mut worker = cluster.worker().await;
+    let client = cluster.client(0);
     let neighbour = client.start("safe_work", json!({"seconds": 6})).await;
     cluster.await_event(&neighbour, "start 1").await;
     let poison = client.start("poison", json!({})).await;
@@ -80,7 +84,8 @@ async fn a_tool_that_kills_its_worker_fails_at_the_cap_and_its_neighbours_finish
 #[tokio::test]
 async fn only_a_retry_safe_tool_is_retried_and_a_panic_harms_nothing() {
     let cluster = Cluster::start(1, &[]).await;
-    let (_worker, client) = (cluster.worker().await, cluster.client(0));
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
     let panicked = client.wait(&client.start("panic", json!({})).await, "failed").await;
     assert_eq!(
         panicked["error"],
@@ -102,8 +107,8 @@ async fn on_sigterm_a_worker_takes_nothing_new_finishes_what_it_can_and_hands_ov
     let cluster = Cluster::start(3, &[]).await;
     let mut leaving = cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("DRAIN_MS", "6000")])).await;
     let client = cluster.client(0);
-    let (short, long) =
-        (client.start("work", json!({"seconds": 2})).await, client.start("safe_work", json!({"seconds": 100})).await);
+    let short = client.start("work", json!({"seconds": 2})).await;
+    let long = client.start("safe_work", json!({"seconds": 100})).await;
     cluster.await_event(&long, "start 1").await;
     leaving.signal(Signal::TERM);
     until("the drain", async || cluster.status().await.workers.iter().all(|worker| worker.slots == 0)).await;
@@ -121,7 +126,8 @@ async fn on_sigterm_a_worker_takes_nothing_new_finishes_what_it_can_and_hands_ov
 #[tokio::test]
 async fn a_direct_call_reaches_a_worker_on_another_node_with_its_progress_and_its_cancel() {
     let cluster = Cluster::start(3, &[]).await;
-    let (worker, client) = (cluster.worker_on(0).await, cluster.client(2));
+    let worker = cluster.worker_on(0).await;
+    let client = cluster.client(2);
     let call =
         |seconds| json!({"name": "direct_work", "arguments": {"seconds": seconds}, "_meta": {"progressToken": "p"}});
     let messages = client.stream("tools/call", call(1)).await.rest().await;

@@ -28,7 +28,8 @@ async fn bridge(cluster: &Cluster, flags: &[&str], command: &[String]) -> Proces
 
 /// Starts one of `tests/servers`, and returns its URL.
 fn http_server(cluster: &Cluster, python: &str, script: &str) -> (Process, String) {
-    let (address, mut command) = (cluster.spare_address(1), Command::new(installed(python).join("bin/python")));
+    let address = cluster.spare_address(1);
+    let mut command = Command::new(installed(python).join("bin/python"));
     command.arg(in_repository("tests/servers").join(script)).arg(address.rsplit(':').next().unwrap());
     (cluster.run(&mut command), format!("http://{address}/mcp"))
 }
@@ -46,8 +47,8 @@ async fn survey(cluster: &Cluster, target: &str, requests: &Value) -> Value {
 }
 
 async fn assert_same_through_the_cluster(cluster: &Cluster, direct: &str, requests: Value) -> Value {
-    let (direct, through) =
-        (survey(cluster, direct, &requests).await, survey(cluster, &cluster.nodes[2].url, &requests).await);
+    let direct = survey(cluster, direct, &requests).await;
+    let through = survey(cluster, &cluster.nodes[2].url, &requests).await;
     for (part, expected) in direct.as_object().unwrap() {
         assert_eq!(through[part], *expected, "{part}");
     }
@@ -119,7 +120,9 @@ async fn server_everything_is_the_same_through_the_cluster_and_can_ask() {
 #[tokio::test]
 async fn an_old_servers_own_task_is_followed_over_stdio_and_taken_up_over_http_after_a_kill() {
     let cluster = Cluster::start(1, &FLAGS).await;
-    let (address, command, client) = (cluster.spare_address(1), everything(), cluster.client(0));
+    let address = cluster.spare_address(1);
+    let command = everything();
+    let client = cluster.client(0);
     let research = async |tool, asks| client.start(tool, json!({"topic": "rafts", "ambiguous": asks})).await;
     let choose = async |task: &str| {
         let waiting = client.wait(task, "input_required").await;
@@ -192,7 +195,8 @@ async fn two_hundred_calls_to_an_http_server_of_either_era_overlap_and_each_gets
     for (python, script) in [("py-fastmcp", "fastmcp_http.py"), ("py-mcp1", "mcp1_http.py")] {
         let cluster = Cluster::start(1, &FLAGS[..1]).await;
         let (_server, url) = http_server(&cluster, python, script);
-        let (_bridge, client) = (bridge(&cluster, &["--url", &url], &[]).await, cluster.client(0));
+        let _bridge = bridge(&cluster, &["--url", &url], &[]).await;
+        let client = cluster.client(0);
         let start = async |label: usize| client.start("meet", json!({"crowd": 200, "label": label.to_string()})).await;
         let mut tasks = join_all((0..199).map(start)).await;
         for (label, task) in tasks.iter().enumerate() {
@@ -244,7 +248,8 @@ async fn after_a_bridge_is_killed_the_examples_resume_elsewhere_and_an_unsafe_to
     std::fs::copy(in_repository("examples/resumable.mts"), &script).unwrap();
     std::os::unix::fs::symlink(installed("js/node_modules"), cluster.dir().join("node_modules")).unwrap();
     let python = [path(installed("py-fastmcp/bin/python")), path(in_repository("examples/resumable.py"))];
-    let (typescript, client) = (["node".to_owned(), path(script)], cluster.client(0));
+    let typescript = ["node".to_owned(), path(script)];
+    let client = cluster.client(0);
     let examples = async || {
         tokio::join!(bridge(&cluster, &["--prefix=py_"], &python), bridge(&cluster, &["--prefix=ts_"], &typescript))
     };

@@ -16,7 +16,8 @@ const TASK_CLIENTS: [&str; 4] = ["ts2", "fastmcp", "ts1", "py1"];
 #[tokio::test]
 async fn every_stock_client_completes_answers_and_cancels() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, (_nginx, url)) = (cluster.demo_worker().await, balance(&cluster, "").await);
+    let _worker = cluster.demo_worker().await;
+    let (_nginx, url) = balance(&cluster, "").await;
     for client in TASK_CLIENTS {
         assert_contains(
             success(cluster.run(&mut driver(client, &url, "sleep", r#"{"seconds":1}"#))).await,
@@ -37,7 +38,8 @@ async fn every_stock_client_completes_answers_and_cancels() {
 #[tokio::test]
 async fn every_stock_client_gets_its_result_although_the_leader_is_killed() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (_worker, (leader, others)) = (cluster.demo_worker().await, cluster.roles().await);
+    let _worker = cluster.demo_worker().await;
+    let (leader, others) = cluster.roles().await;
     let running = TASK_CLIENTS
         .map(|client| cluster.run(&mut driver(client, &cluster.nodes[others[0]].url, "sleep", r#"{"seconds":15}"#)));
     until("every task to run", async || cluster.status().await.tasks.unwrap().running == 4).await;
@@ -50,7 +52,8 @@ async fn every_stock_client_gets_its_result_although_the_leader_is_killed() {
 #[tokio::test]
 async fn a_host_with_no_tasks_and_a_60_second_limit_gets_the_result_of_a_90_second_tool() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, (_nginx, url)) = (cluster.worker().await, balance(&cluster, "").await);
+    let _worker = cluster.worker().await;
+    let (_nginx, url) = balance(&cluster, "").await;
     let long = || driver("ts1_plain", &url, "typed_work", r#"{"seconds":90}"#);
     let hosts = [cluster.run(&mut long()), cluster.run(long().env("CONNECT", binary("taskraft")))];
     assert_contains(
@@ -74,7 +77,8 @@ async fn a_host_with_no_tasks_and_a_60_second_limit_gets_the_result_of_a_90_seco
 async fn behind_nginx_the_first_event_is_not_buffered_and_keep_alives_hold_a_quiet_stream_open() {
     let cluster = Cluster::start(3, &[]).await;
     // A quarter of the default, which is all that it changes.
-    let (_worker, (_nginx, url)) = (cluster.demo_worker().await, balance(&cluster, "proxy_read_timeout 15s;").await);
+    let _worker = cluster.demo_worker().await;
+    let (_nginx, url) = balance(&cluster, "proxy_read_timeout 15s;").await;
     let client = Client::new(&url);
     let task = client.start("approve", json!({"question": "?"})).await;
     client.wait(&task, "input_required").await;
@@ -88,7 +92,8 @@ async fn behind_nginx_the_first_event_is_not_buffered_and_keep_alives_hold_a_qui
 #[tokio::test]
 async fn rmcps_client_completes_answers_and_cancels() {
     let cluster = Cluster::start(3, &[]).await;
-    let (_worker, (_nginx, url)) = (cluster.demo_worker().await, balance(&cluster, "").await);
+    let _worker = cluster.demo_worker().await;
+    let (_nginx, url) = balance(&cluster, "").await;
     let config = ClientConfig::new(
         from_value::<ClientCapabilities>(
             json!({"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}),

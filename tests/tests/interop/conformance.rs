@@ -32,9 +32,11 @@ async fn passed_checks(version: Option<&str>, is_chosen: impl Fn(&str, &str) -> 
     let listing = String::from_utf8(suite().args(["list", "--server"]).output().unwrap().stdout).unwrap();
     let scenarios = listing.lines().filter_map(|line| line.trim().strip_prefix("- ")?.split_once(' '));
     let is_excepted = |name: &str| name == ALWAYS_SKIPPED || EXCEPTIONS.iter().any(|(excepted, _)| *excepted == name);
-    let (mut passed, mut faults) = (0, Vec::new());
+    let mut passed = 0;
+    let mut faults = Vec::new();
     for (name, _) in scenarios.filter(|(name, versions)| is_chosen(name, versions) && !is_excepted(name)) {
-        let (mut command, out) = (suite(), cluster.dir().join(name));
+        let mut command = suite();
+        let out = cluster.dir().join(name);
         command
             .args(["server", "--url", &url, "--scenario", name])
             .args(version.iter().flat_map(|version| ["--spec-version", version]));

@@ -147,7 +147,8 @@ fn plain_tools(catalog: Catalog) -> Vec<Tool> {
 
 fn asking_tools() -> Vec<Tool> {
     let titled = |values: [&str; 2]| values.map(|value| json!({"const": value, "title": value.to_uppercase()}));
-    let (options, greeting) = (["option1", "option2", "option3"], || ("greeting", sampling("Greet me")));
+    let options = ["option1", "option2", "option3"];
+    let greeting = || ("greeting", sampling("Greet me"));
     let round = |name: &str, questions| asking(&format!("test_input_required_result_{name}"), Mode::Direct, questions);
     vec![
         asking("test_sampling", Mode::Auto, vec![greeting()]),

@@ -22,10 +22,12 @@ struct Trial {
 
 /// Journals `STEP NUMBER ATTEMPT PID`, and returns `NUMBER ATTEMPT ANSWER`.
 async fn trial(context: Context, Trial { number, ms, asks, suspends }: Trial) -> Result<String, Error> {
-    let (attempt, resumes) = (context.attempt(), context.checkpoint::<bool>()?.is_some());
+    let attempt = context.attempt();
+    let resumes = context.checkpoint::<bool>()?.is_some();
     let step = if resumes { "resume" } else { "start" };
     record(&context, format_args!("{step} {number} {attempt} {}", std::process::id()));
-    let (question, mut word) = (form("Which?", "word", "integer"), Value::Null);
+    let question = form("Which?", "word", "integer");
+    let mut word = Value::Null;
     if asks && suspends && !resumes {
         return Err(context.suspend(&true, [("word", question)]));
     }
