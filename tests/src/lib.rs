@@ -8,18 +8,21 @@ mod client;
 mod cluster;
 mod injection;
 mod load;
+mod node;
 mod process;
 mod proxy;
 mod raw_worker;
 mod tenancy;
+mod workers;
 
 use std::time::{Duration, Instant};
 
 pub use certificates::CertificateAuthority;
 pub use cli::Cli;
 pub use client::{Client, Stream};
-pub use cluster::{Cluster, Node};
+pub use cluster::Cluster;
 pub use load::{assert_each_completed_once, under_light_load, under_load};
+pub use node::Node;
 pub use process::{Ports, Process, binary};
 pub use proxy::Proxy;
 pub use raw_worker::RawWorker;
