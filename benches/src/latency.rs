@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use rustix::process::Signal;
 use serde_json::json;
-use taskraft_tests::{Cluster, until};
+use taskraft_tests::{Cluster, Roles, until};
 use taskraft_worker::{Context, Error, Mode, NoArguments, Tool, Worker};
 use tokio::sync::mpsc;
 
@@ -57,8 +57,8 @@ pub(crate) async fn cancel_ms(cluster: &Cluster) -> f64 {
 pub(crate) async fn failover_ms(cluster: &mut Cluster, signal: Signal) -> f64 {
     let mut times = Vec::new();
     for _ in 0..FAILOVERS {
-        let (leader, others) = cluster.roles().await;
-        let client = cluster.client(others[0]);
+        let Roles { leader, followers } = cluster.roles().await;
+        let client = cluster.client(followers[0]);
         let write = async || client.call("noop", json!({})).await.is_ok();
         times.push(outage(cluster.nodes[leader].process(), signal, write).await);
         cluster.nodes[leader].kill();
@@ -71,8 +71,8 @@ pub(crate) async fn failover_ms(cluster: &mut Cluster, signal: Signal) -> f64 {
 /// The p99 from sending a cancel to one node until another, which holds a stream for each task, has told of it.
 pub(crate) async fn notification_ms(cluster: &Cluster) -> f64 {
     let tasks = park(cluster, SUBSCRIPTIONS).await;
-    let (leader, others) = cluster.roles().await;
-    let listener = cluster.client(others[0]);
+    let Roles { leader, followers } = cluster.roles().await;
+    let listener = cluster.client(followers[0]);
     let canceller = cluster.client(leader);
     let listen = async |task: String| {
         let mut stream = listener.stream("subscriptions/listen", json!({"notifications": {"taskIds": [task]}})).await;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use futures::future::join_all;
 use serde_json::json;
-use taskraft_tests::{Cluster, RawWorker, until};
+use taskraft_tests::{AttachOptions, Cluster, RawWorker, until};
 
 use crate::connection::{Connection, NOOP};
 use crate::latency::echo_ms;
@@ -15,7 +15,10 @@ use crate::throughput::{CONNECTIONS, in_turns, open, whole_tasks};
 /// Has the catalogue list `raw`, which no worker offers, so that its tasks stay queued.
 async fn list_unserved_tool(cluster: &Cluster) {
     let id = rand::random_range(1..u64::MAX);
-    RawWorker::attach(&cluster.nodes[0], id, 1, true, Vec::new()).await.reconciliation().await;
+    RawWorker::attach(&cluster.nodes[0], AttachOptions { worker_id: id, retry_safe: true, ..AttachOptions::default() })
+        .await
+        .reconciliation()
+        .await;
     let is_attached = |worker: &taskraft_proto::admin::Worker| worker.name == "raw" && worker.state == 1;
     until("the worker to go", async || !cluster.status().await.workers.iter().any(is_attached)).await;
 }
@@ -67,7 +70,7 @@ pub(crate) async fn million(duration: Duration) {
         cluster.succeeds(&["task", "list", filter]).await;
         println!("task list {filter}: {:.0?}", started.elapsed());
     }
-    let follower = cluster.roles().await.1[0];
+    let follower = cluster.roles().await.followers[0];
     cluster.nodes[follower].kill();
     let started = Instant::now();
     cluster.start_all().await;

@@ -1,3 +1,5 @@
+//! An MCP client that shows a test exactly what a node replied.
+
 use http::HeaderMap;
 use serde_json::{Value, json};
 use taskraft_wire::client::{self, Reply, Url};
@@ -5,12 +7,12 @@ use taskraft_wire::{Object, RpcError, headers, names, request};
 
 use crate::{WAIT_TIMEOUT, eventually};
 
-/// A plain MCP client. Like the stock ones, it never tries again.
+/// A plain MCP client. Like the official SDKs, it never retries a request.
 #[derive(Clone)]
 pub struct Client {
     http: client::Client,
     pub url: Url,
-    /// A 2026 client's capabilities. `None` after a handshake.
+    /// The capabilities that a 2026 client sends with each request. A 2025 client has `None`.
     capabilities: Option<Value>,
     pub headers: HeaderMap,
 }
@@ -41,6 +43,7 @@ impl Stream {
         }
     }
 
+    /// Reads to the end of the stream.
     pub async fn rest(mut self) -> Vec<Value> {
         let mut messages = Vec::new();
         while let Some(message) = self.next().await {
@@ -51,12 +54,12 @@ impl Stream {
 }
 
 impl Client {
-    /// A 2026 client with tasks and forms.
+    /// Makes a 2026 client that supports tasks and forms.
     pub fn new(url: &str) -> Self {
-        Self::trusting(url, None)
+        Self::with_ca(url, None)
     }
 
-    pub fn trusting(url: &str, ca: Option<&[u8]>) -> Self {
+    pub fn with_ca(url: &str, ca: Option<&[u8]>) -> Self {
         let http =
             client::Client::new(&[url.parse().unwrap()], ca, HeaderMap::new(), usize::MAX, Some(WAIT_TIMEOUT)).unwrap();
         let capabilities = json!({"elicitation": {}, "extensions": {names::TASKS_EXTENSION: {}}});
@@ -72,7 +75,7 @@ impl Client {
         Self { capabilities: Some(capabilities), ..self }
     }
 
-    /// Shakes hands, and so becomes a 2025 client.
+    /// Sends `initialize`, and returns a 2025 client with that session, and the result.
     pub async fn initialize(self, version: &str, capabilities: Value) -> (Self, Value) {
         let mut client = Self { capabilities: None, ..self };
         let params = json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": {"name": "test", "version": "1"}});
@@ -87,11 +90,12 @@ impl Client {
         (client, result)
     }
 
-    /// The same client, on another node.
+    /// Returns a client with the same token and session that talks to another node.
     pub fn at(&self, node: &crate::Node) -> Self {
         Self { url: node.url.parse().unwrap(), ..self.clone() }
     }
 
+    /// Returns the headers and the body of a request in this client's dialect.
     pub fn build_request(&self, id: &str, method: &str, params: &str) -> (HeaderMap, String) {
         let mut params = Object::parse(params).unwrap();
         let mut headers = HeaderMap::new();
@@ -121,6 +125,7 @@ impl Client {
         Stream { reply: self.http.open(http::Method::GET, &self.url, headers).await.unwrap() }
     }
 
+    /// Sends a request, and returns its reply unread. `id` and `params` are JSON.
     pub async fn open(&self, id: &str, method: &str, params: &str) -> Stream {
         let (headers, body) = self.build_request(id, method, params);
         self.post(headers, body).await
@@ -130,7 +135,7 @@ impl Client {
         self.open("1", method, &params.to_string()).await
     }
 
-    /// The result's JSON, as it came.
+    /// Sends a request, and returns the result's JSON unparsed.
     pub async fn raw(&self, method: &str, params: &str) -> Result<String, RpcError> {
         self.open("1", method, params).await.reply.response().await.unwrap()
     }
@@ -139,7 +144,7 @@ impl Client {
         self.raw(method, &params.to_string()).await.map(|result| serde_json::from_str(&result).unwrap())
     }
 
-    /// Like [`Self::rpc`], and `None` if no answer came.
+    /// Like [`Self::rpc`], but returns `None` if no response came, where that would panic.
     pub async fn try_rpc(&self, method: &str, params: &Value) -> Option<Result<Value, RpcError>> {
         let (headers, body) = self.build_request("1", method, &params.to_string());
         let response = self.http.post(&self.url, headers, body).await.ok()?.response().await.ok()?;
@@ -176,7 +181,7 @@ impl Client {
         .await
     }
 
-    /// The text of a task's result, once it has completed.
+    /// Waits until the task has completed, and returns the text of its result.
     pub async fn text(&self, task: &str) -> String {
         self.wait(task, "completed").await["result"]["content"][0]["text"].as_str().unwrap().to_owned()
     }

@@ -5,43 +5,71 @@ use std::path::Path;
 use std::process::Command;
 
 use taskraft_proto::admin::{GetStatusResponse, Member};
+use taskraft_proto::dial::Dialer;
 use tempfile::TempDir;
 
 use crate::{Client, Node, Ports, Process, Proxy, binary, eventually, until};
 
+// Each node has a run of consecutive ports in the cluster's block.
+const MCP_PORT: usize = 0;
+const GRPC_PORT: usize = 1;
+const PEER_PORT: usize = 2;
+const OPS_PORT: usize = 3;
+/// The node listens for its peers here if a proxy has its peer port.
+const PROXIED_PEER_PORT: usize = 4;
+const PORTS_PER_NODE: usize = 5;
+const FIRST_SPARE_PORT: usize = 50;
+pub(crate) const FIRST_LINK_PORT: usize = 60;
+
+/// Indexes into [`Cluster::nodes`].
+pub struct Roles {
+    pub leader: usize,
+    /// Every other node, running or not.
+    pub followers: Vec<usize>,
+}
+
 pub struct Cluster {
     pub nodes: Vec<Node>,
     pub ports: Ports,
-    /// For [`Self::taskraft`].
+    /// The environment of every command that [`crate::Cli`] runs.
     pub env: Vec<(&'static str, String)>,
+    /// The proxy through which one node dials another, keyed by the two nodes in that order.
     pub(crate) links: HashMap<(usize, usize), Proxy>,
     dir: TempDir,
 }
 
 impl Cluster {
-    /// Lays a cluster out, and starts nothing.
+    /// Chooses each node's ports and data directory, and starts nothing. Every node gets `flags`.
     pub fn new(size: usize, flags: &[&str]) -> Self {
         let ports = Ports::reserve();
         let dir = TempDir::new().unwrap();
-        let peers: Vec<_> = (0..size).map(|index| ports.address(5 * index + 2)).collect();
+        let address = |node: usize, port: usize| ports.address(PORTS_PER_NODE * node + port);
+        let peers: Vec<_> = (0..size).map(|index| address(index, PEER_PORT)).collect();
         let node = |index: usize| {
-            let [mcp, grpc, peer, ops] = [0, 1, 2, 3].map(|offset| ports.address(5 * index + offset));
+            let [mcp, grpc, peer, ops] = [MCP_PORT, GRPC_PORT, PEER_PORT, OPS_PORT].map(|port| address(index, port));
             let mut arguments: Vec<_> = flags.iter().map(ToString::to_string).collect();
             arguments.extend([
                 format!("--mcp-listen={mcp}"),
                 format!("--grpc-listen={grpc}"),
                 format!("--ops-listen={ops}"),
-            ]);
-            arguments.extend([
                 format!("--peers={}", peers.join(",")),
                 format!("--advertise={peer}"),
+                // `with_delayed_peer_proxies` expects this flag to be the last.
                 format!("--peer-listen={peer}"),
             ]);
-            let url = format!("http://{mcp}/mcp");
-            let data_dir = dir.path().join(format!("node{index}"));
-            let (env, dialer) = Default::default();
-            let binary = binary("taskraft");
-            Node { url, grpc, peer, ops, data_dir, binary, env, dialer, process: None, proxy: None, arguments }
+            Node {
+                url: format!("http://{mcp}/mcp"),
+                grpc,
+                peer,
+                ops,
+                data_dir: dir.path().join(format!("node{index}")),
+                binary: binary("taskraft"),
+                process: None,
+                env: Vec::new(),
+                dialer: Dialer::default(),
+                proxy: None,
+                arguments,
+            }
         };
         Self { nodes: (0..size).map(node).collect(), ports, env: Vec::new(), links: HashMap::new(), dir }
     }
@@ -56,9 +84,10 @@ impl Cluster {
         self.with_delayed_peer_proxies(std::time::Duration::ZERO).await
     }
 
+    /// Like [`Self::with_peer_proxies`], with proxies that hold every byte for `delay`.
     pub async fn with_delayed_peer_proxies(mut self, delay: std::time::Duration) -> Self {
         for (index, node) in self.nodes.iter_mut().enumerate() {
-            let behind = self.ports.address(5 * index + 4);
+            let behind = self.ports.address(PORTS_PER_NODE * index + PROXIED_PEER_PORT);
             *node.arguments.last_mut().unwrap() = format!("--peer-listen={behind}");
             node.proxy = Some(Proxy::delayed(&node.peer, behind, delay).await);
         }
@@ -82,19 +111,19 @@ impl Cluster {
         }
     }
 
-    /// The status once the running nodes, and no others, are the members, and all are ready.
+    /// Returns the status if the members are exactly the running nodes, and each is a ready voter.
     pub async fn healthy_status(&self) -> Option<GetStatusResponse> {
         let status = self.running().next()?.status().await.filter(|status| status.has_quorum)?;
-        let is_fit =
+        let is_ready_voter =
             |member: &Member| member.voter && member.ready && self.running().any(|node| node.peer == member.address);
-        (status.members.len() == self.running().count() && status.members.iter().all(is_fit)).then_some(status)
+        (status.members.len() == self.running().count() && status.members.iter().all(is_ready_voter)).then_some(status)
     }
 
     pub async fn await_healthy(&self) -> GetStatusResponse {
         eventually("the running nodes to be the members", async || self.healthy_status().await).await
     }
 
-    /// Whether all members have the same hash, of a state later than `index`. `None` until they have such hashes.
+    /// Compares the members' state hashes. Returns `None` until all have hashed at the same log index, after `index`.
     pub async fn hashes_agree(&self, index: u64) -> Option<bool> {
         let members = self.healthy_status().await?.members;
         let is_comparable =
@@ -102,12 +131,13 @@ impl Cluster {
         is_comparable.then(|| members.iter().all(|member| member.digest == members[0].digest))
     }
 
-    /// The nodes need a short `--verify-interval`.
+    /// Waits for the nodes' next state hashes, and compares them. The nodes need a short `--verify-interval`.
     pub async fn assert_same_state(&self) {
         let index = self.await_healthy().await.members.iter().map(|member| member.applied_index).max().unwrap();
         assert!(eventually("hashes at one index", async || self.hashes_agree(index).await).await, "the hashes differ");
     }
 
+    /// Signals every node before it waits for any, so that they die together.
     pub fn kill_all(&mut self) {
         let processes = self.nodes.iter_mut().filter_map(|node| node.process.as_mut());
         processes.for_each(|process| process.signal_if_running(rustix::process::Signal::KILL));
@@ -120,7 +150,7 @@ impl Cluster {
 
     /// An address that no node uses.
     pub fn spare_address(&self, index: usize) -> String {
-        self.ports.address(50 + index)
+        self.ports.address(FIRST_SPARE_PORT + index)
     }
 
     fn running(&self) -> impl Iterator<Item = &Node> {
@@ -131,7 +161,7 @@ impl Cluster {
         self.nodes[node].client()
     }
 
-    /// From a node that has a quorum.
+    /// Waits until a node has a quorum, and returns its status.
     pub async fn status(&self) -> GetStatusResponse {
         eventually("a quorum", async || {
             for node in self.running() {
@@ -144,15 +174,15 @@ impl Cluster {
         .await
     }
 
-    /// The leader's index, and then the others'.
-    pub async fn roles(&self) -> (usize, Vec<usize>) {
+    /// Waits until there is a leader.
+    pub async fn roles(&self) -> Roles {
         let leader =
             eventually("a leader", async || self.status().await.members.into_iter().find(|member| member.leader)).await;
         let leader = self.nodes.iter().position(|node| node.peer == leader.address).unwrap();
-        (leader, (0..self.nodes.len()).filter(|index| *index != leader).collect())
+        Roles { leader, followers: (0..self.nodes.len()).filter(|index| *index != leader).collect() }
     }
 
-    /// Has `node` lead.
+    /// Makes `node` the leader.
     pub async fn transfer_leader(&self, node: usize) {
         self.succeeds(&["member", "transfer-leader", &self.nodes[node].peer]).await;
     }
@@ -161,6 +191,7 @@ impl Cluster {
         self.nodes.iter().map(|node| node.grpc.as_str()).collect::<Vec<_>>().join(",")
     }
 
+    /// Starts any command, with its log in the cluster's folder.
     pub fn run(&self, command: &mut Command) -> Process {
         let name = Path::new(command.get_program()).file_name().unwrap().to_string_lossy().into_owned();
         Process::start(command, &self.dir().join(format!("{name}-{:08x}.log", rand::random::<u32>())))

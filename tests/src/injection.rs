@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::cluster::FIRST_LINK_PORT;
 use crate::{Cluster, Node, Proxy};
 
 impl Node {
@@ -9,7 +10,7 @@ impl Node {
         self.data_dir.with_extension("faults")
     }
 
-    /// A running node notices within 20 ms, and the fault outlasts a restart.
+    /// Writes a fault to the node's file of faults. A running node sees it within 20 ms, and it outlasts a restart.
     pub fn inject(&self, name: &str, value: i64) {
         self.set_fault(name, Some(value));
     }
@@ -20,15 +21,15 @@ impl Node {
 
     fn set_fault(&self, name: &str, value: Option<i64>) {
         let path = self.faults_file();
-        let draft = self.data_dir.with_extension("draft");
+        let temporary = self.data_dir.with_extension("temporary");
         let old = std::fs::read_to_string(&path).unwrap_or_default();
         let others = old.lines().filter(|line| line.split(' ').next() != Some(name)).map(|line| format!("{line}\n"));
-        std::fs::write(&draft, others.chain(value.map(|value| format!("{name} {value}\n"))).collect::<String>())
+        std::fs::write(&temporary, others.chain(value.map(|value| format!("{name} {value}\n"))).collect::<String>())
             .unwrap();
-        std::fs::rename(draft, path).unwrap();
+        std::fs::rename(temporary, path).unwrap();
     }
 
-    /// Kills the node, and loses its disk.
+    /// Kills the node, and deletes its data directory.
     pub fn wipe(&mut self) {
         self.kill();
         std::fs::remove_dir_all(&self.data_dir).unwrap();
@@ -36,10 +37,10 @@ impl Node {
 }
 
 impl Cluster {
-    /// Has each node reach each other through a proxy of its own. Call it before they start.
+    /// Puts a proxy on each link between two nodes, so that a test can partition them. Call it before the nodes start.
     pub async fn with_link_proxies(mut self) -> Self {
         for (from, to) in self.pairs() {
-            let index = 60 + self.links.len();
+            let index = FIRST_LINK_PORT + self.links.len();
             self.nodes[from].inject(&self.nodes[to].peer, self.ports.port(index).into());
             self.links.insert((from, to), Proxy::start(&self.ports.address(index), self.nodes[to].peer.clone()).await);
         }
@@ -51,11 +52,11 @@ impl Cluster {
         nodes.clone().flat_map(|from| nodes.clone().map(move |to| (from, to))).filter(|(from, to)| from != to).collect()
     }
 
-    /// Stalls every byte that goes from one node to another, for each pair that `is_cut`, whichever of them dialled.
+    /// Stalls every byte from node `from` to node `to` where `is_cut(from, to)`, whichever of the two dialled.
     pub fn partition(&self, is_cut: impl Fn(usize, usize) -> bool) {
         for (from, to) in self.pairs().into_iter().filter(|(from, to)| is_cut(*from, *to)) {
-            self.links[&(from, to)].to_target.send_replace(true);
-            self.links[&(to, from)].from_target.send_replace(true);
+            self.links[&(from, to)].stall_to_target.send_replace(true);
+            self.links[&(to, from)].stall_from_target.send_replace(true);
         }
     }
 
@@ -68,6 +69,7 @@ impl Cluster {
         self.links.retain(|ends, _| ![(a, b), (b, a)].contains(ends));
     }
 
+    /// Undoes [`Self::partition`] and [`Self::isolate`].
     pub fn heal_partitions(&self) {
         self.links.values().for_each(|link| link.resume());
     }

@@ -1,6 +1,11 @@
 //! A harness for tests and benchmarks that drive real Taskraft processes, over loopback.
 //!
-//! It panics on anything unexpected, as a test should.
+//! A test makes a [`Cluster`], starts workers on it, and talks to its nodes through a [`Client`] or the [`Cli`]. The
+//! fixture workers record what they do in a journal, from which the test counts a tool's runs. A test waits for a
+//! condition with [`until`] or [`eventually`], and not for a time. Each [`Process`] is killed when it is dropped, so a
+//! test keeps a worker alive by binding it to a name such as `_worker`.
+//!
+//! The harness panics on anything unexpected, which fails the test and prints the end of each process's log.
 
 mod certificates;
 mod cli;
@@ -20,18 +25,19 @@ use std::time::{Duration, Instant};
 pub use certificates::CertificateAuthority;
 pub use cli::Cli;
 pub use client::{Client, Stream};
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Roles};
 pub use load::{assert_each_completed_once, under_light_load, under_load};
 pub use node::Node;
 pub use process::{Ports, Process, binary};
 pub use proxy::Proxy;
-pub use raw_worker::RawWorker;
+pub use raw_worker::{AttachOptions, RawWorker};
 pub use tenancy::ADMIN_TOKEN;
+pub use workers::JournalEntry;
 
-/// Far longer than anything should take, since many clusters share a small machine.
+/// The limit on every wait. It is far longer than anything should take, since many clusters share a small machine.
 pub const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Waits until `probe` gives something.
+/// Polls `probe` until it returns a value. `what` names the value in the panic after [`WAIT_TIMEOUT`].
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
@@ -48,7 +54,7 @@ pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     eventually(what, async || condition().await.then_some(())).await;
 }
 
-/// Asserts that some text has a part, and shows the text if not.
+/// Asserts that `text` contains `part`, and shows the text if it does not.
 #[track_caller]
 pub fn assert_contains(text: impl ToString, part: &str) {
     let text = text.to_string();

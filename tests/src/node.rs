@@ -9,22 +9,24 @@ use taskraft_proto::dial::{Dialer, NodeChannel};
 
 use crate::{Client, Process, Proxy};
 
-/// It keeps no connection, since each test has a runtime of its own.
+/// This client pools no connections, because a connection belongs to a runtime and each test has its own.
 static HTTP: LazyLock<reqwest::Client> =
     LazyLock::new(|| reqwest::Client::builder().tls_certs_only([]).pool_max_idle_per_host(0).build().unwrap());
 
 pub struct Node {
+    /// The MCP endpoint.
     pub url: String,
     pub grpc: String,
-    /// As the other nodes dial it.
+    /// The address at which the other nodes dial this one.
     pub peer: String,
     pub ops: String,
     pub data_dir: PathBuf,
     /// The `taskraft` binary that the node runs from its next start.
     pub binary: PathBuf,
+    /// `None` while the node is stopped.
     pub process: Option<Process>,
     pub env: Vec<(&'static str, String)>,
-    /// As an administrator.
+    /// Dials with the administrator's token, if the cluster has authentication.
     pub dialer: Dialer,
     pub(crate) proxy: Option<Proxy>,
     pub(crate) arguments: Vec<String>,
@@ -32,7 +34,7 @@ pub struct Node {
 
 impl Node {
     pub fn client(&self) -> Client {
-        Client::trusting(&self.url, self.ca().as_deref())
+        Client::with_ca(&self.url, self.ca().as_deref())
     }
 
     fn ca(&self) -> Option<Vec<u8>> {
@@ -58,20 +60,20 @@ impl Node {
         self.process.as_mut().unwrap()
     }
 
-    /// Sets the nodes that it is told of at its next start.
+    /// Sets `--peers` for the node's next start.
     pub fn set_peers(&mut self, peers: &[String]) {
         let flag = self.arguments.iter_mut().find(|argument| argument.starts_with("--peers=")).unwrap();
         *flag = format!("--peers={}", peers.join(","));
     }
 
-    /// Waits for the node to stop by itself, and returns its log.
+    /// Waits for the node to exit with a failure, and returns its log.
     pub async fn await_failure(&mut self) -> String {
         let mut process = self.process.take().unwrap();
         assert!(!process.exited().await.success());
         process.output()
     }
 
-    /// kill -9.
+    /// Ends the process with SIGKILL.
     pub fn kill(&mut self) {
         self.process = None;
     }
@@ -85,6 +87,7 @@ impl Node {
         self.proxy.as_ref().unwrap().resume();
     }
 
+    /// Gets a path on the ops port. Returns the status and the body, or `None` if the node does not answer.
     pub async fn ops(&self, path: &str) -> Option<(u16, String)> {
         let request = match self.ca() {
             Some(ca) => {
@@ -102,7 +105,7 @@ impl Node {
         self.ops("/readyz").await.is_some_and(|(status, _)| status == 200)
     }
 
-    /// The value of a series, written as it is exposed. Zero if there is none.
+    /// Returns the value of a series, or zero if there is none. `series` is written as in `/metrics`, with its labels.
     pub async fn metric(&self, series: &str) -> f64 {
         let (_, text) = self.ops("/metrics").await.unwrap_or_default();
         text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0.0)

@@ -1,3 +1,5 @@
+//! Child processes, their binaries and their ports.
+
 use std::fs::File;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -7,16 +9,16 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::eventually;
 
-/// A binary of this workspace, from the same build as the running test or benchmark.
+/// Finds a binary of this workspace, from the same build as the running test or benchmark.
 pub fn binary(name: &str) -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|dir| dir.join(name)).find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built; run `cargo build --workspace --all-targets` first"))
 }
 
-/// A block of ports below the ephemeral range, held by listening on the first.
+/// A block of ports below the ephemeral range. A listener on the first port keeps other tests out of the block.
 pub struct Ports {
-    claim: TcpListener,
+    reservation: TcpListener,
 }
 
 impl Ports {
@@ -26,14 +28,16 @@ impl Ports {
         loop {
             let first = rand::random_range(100..320) * Self::SIZE;
             let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok();
-            if let Some(claim) = bind(first).filter(|_| (1..Self::SIZE).all(|offset| bind(first + offset).is_some())) {
-                return Self { claim };
+            if let Some(reservation) =
+                bind(first).filter(|_| (1..Self::SIZE).all(|offset| bind(first + offset).is_some()))
+            {
+                return Self { reservation };
             }
         }
     }
 
     pub fn port(&self, index: usize) -> u16 {
-        self.claim.local_addr().unwrap().port() + 1 + index as u16
+        self.reservation.local_addr().unwrap().port() + 1 + index as u16
     }
 
     pub fn address(&self, index: usize) -> String {
@@ -48,7 +52,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Its output goes to `log`, and its input is a pipe.
+    /// Starts the command, with its stdout and stderr appended to `log`, and a pipe as its stdin.
     pub fn start(command: &mut Command, log: &Path) -> Self {
         let file = File::options().create(true).append(true).open(log).unwrap();
         command.env("TASKRAFT_PARENT_PID", std::process::id().to_string());
@@ -60,7 +64,7 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// For a process that may have ended and been waited for, after which its id is not its own.
+    /// Skips a process that has exited, because its id may by then belong to another.
     pub fn signal_if_running(&mut self, signal: Signal) {
         if !self.has_exited() {
             self.signal(signal);

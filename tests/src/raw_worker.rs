@@ -1,3 +1,5 @@
+//! A worker without the SDK, for tests that play an exact order of messages.
+
 use taskraft_proto::dial::Dialer;
 use taskraft_proto::worker::worker_service_client::WorkerServiceClient;
 use taskraft_proto::worker::{
@@ -18,19 +20,30 @@ pub struct RawWorker {
     renewing: AbortOnDropHandle<()>,
 }
 
+pub struct AttachOptions {
+    pub token: Option<String>,
+    pub worker_id: u64,
+    /// It must rise each time the same worker attaches.
+    pub epoch: u64,
+    /// Whether the worker lists `raw` as retry-safe.
+    pub retry_safe: bool,
+    /// The attempts that the worker says it is running.
+    pub held: Vec<AttemptId>,
+}
+
+impl Default for AttachOptions {
+    fn default() -> Self {
+        Self { token: None, worker_id: 1, epoch: 1, retry_safe: false, held: Vec::new() }
+    }
+}
+
 impl RawWorker {
-    pub async fn attach(node: &Node, worker_id: u64, epoch: u64, retry_safe: bool, held: Vec<AttemptId>) -> Self {
-        Self::attach_as(None, node, worker_id, epoch, retry_safe, held).await.unwrap()
+    pub async fn attach(node: &Node, options: AttachOptions) -> Self {
+        Self::try_attach(node, options).await.unwrap()
     }
 
-    pub async fn attach_as(
-        token: Option<&str>,
-        node: &Node,
-        worker_id: u64,
-        epoch: u64,
-        retry_safe: bool,
-        held: Vec<AttemptId>,
-    ) -> Result<Self, tonic::Status> {
+    pub async fn try_attach(node: &Node, options: AttachOptions) -> Result<Self, tonic::Status> {
+        let AttachOptions { token, worker_id, epoch, retry_safe, held } = options;
         let listing = Listing {
             name: "raw".to_owned(),
             definition: r#"{"name":"raw","inputSchema":{"type":"object"}}"#.into(),
@@ -42,9 +55,7 @@ impl RawWorker {
         let hello =
             worker_message::Kind::Hello(Hello { worker_id, epoch, name: "raw".to_owned(), offer, held, cluster_id: 0 });
         outgoing.send(WorkerMessage { kind: Some(hello) }).await.unwrap();
-        let mut client = WorkerServiceClient::new(
-            Dialer { token: token.map(str::to_owned), ca_file: None }.dial(&node.grpc).unwrap(),
-        );
+        let mut client = WorkerServiceClient::new(Dialer { token, ca_file: None }.dial(&node.grpc).unwrap());
         let incoming = client.attach(ReceiverStream::new(messages)).await?.into_inner();
         let renewing = tokio::spawn(async move {
             loop {
@@ -69,7 +80,7 @@ impl RawWorker {
             .unwrap()
     }
 
-    /// What the node sends between the attach and the end of its reconciliation.
+    /// Returns the assignments and stops that the node sends after an attach, before it accepts the offer.
     pub async fn reconciliation(&mut self) -> Vec<node_message::Kind> {
         let mut messages = Vec::new();
         loop {
@@ -93,7 +104,7 @@ impl RawWorker {
         self.outgoing.send(WorkerMessage { kind: Some(worker_message::Kind::Write(write)) }).await.unwrap();
     }
 
-    /// Returns whether the write was taken. Other messages before its acknowledgement are skipped.
+    /// Returns whether the write was accepted. Other messages before its acknowledgement are skipped.
     pub async fn write(&mut self, write: Write) -> bool {
         self.send(write).await;
         loop {

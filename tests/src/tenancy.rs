@@ -17,13 +17,13 @@ impl Cluster {
         self
     }
 
-    /// Has commands show the administrator's token.
+    /// Gives the administrator's token to every command that the test runs.
     pub fn with_admin_cli(mut self) -> Self {
         self.env.push(("TASKRAFT_TOKEN", ADMIN_TOKEN.into()));
         self
     }
 
-    /// Returns the token.
+    /// Creates a key, and returns its token.
     pub async fn create_key(&self, role: Role, tenant: &str, subject: &str) -> String {
         let key = CreateKeyRequest {
             token: String::new(),
@@ -40,7 +40,7 @@ impl Cluster {
         self.nodes[0].admin().revoke_key(RevokeKeyRequest { id }).await.unwrap();
     }
 
-    /// Creates a tenant, and returns a token of its.
+    /// Creates a tenant, and returns the token of a new key for it.
     pub async fn tenant_token(&self, name: &str, quotas: Quotas) -> String {
         let tenant = CreateTenantRequest { name: name.into(), quotas: Some(quotas), tools: None };
         self.nodes[0].admin().create_tenant(tenant).await.unwrap();
@@ -52,7 +52,7 @@ impl Cluster {
         self.client(0).with_token(&self.tenant_token(name, quotas).await)
     }
 
-    /// A fixture worker with a new key, for one tenant, or with "" for all.
+    /// Starts a fixture worker with a new key. It serves one tenant, or all of them if `tenant` is empty.
     pub async fn worker_for(&self, tenant: &str, slots: usize) -> Process {
         let token = self.create_key(Role::Worker, tenant, "").await;
         let slots = slots.to_string();

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use taskraft_tests::JournalEntry;
+
 /// What a task was made to do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Script {
@@ -64,7 +66,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) fn parse((task, event): (String, String)) -> Self {
+    pub(crate) fn parse(JournalEntry { task, event }: JournalEntry) -> Self {
         let [step, number, attempt, worker] = event.split(' ').collect::<Vec<_>>()[..] else { panic!("{event}") };
         let number = number.parse().unwrap();
         let attempt = attempt.parse().unwrap();

@@ -65,7 +65,7 @@ async fn succeeds<T, E>(call: impl Future<Output = Result<T, E>>) -> bool {
 }
 
 async fn start_worker(cluster: &Cluster) -> Process {
-    cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("TRIALS", "1")])).await
+    cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("FAULT_TOOLS", "1")])).await
 }
 
 impl Nemesis {
@@ -110,7 +110,7 @@ impl Nemesis {
 
     /// Returns what was done, or why the cluster did not come back.
     pub(crate) async fn round(&mut self, kinds: &[Fault]) -> Result<String, (Violation, String)> {
-        let leader = self.cluster.roles().await.0;
+        let leader = self.cluster.roles().await.leader;
         let hand = self.deal(kinds);
         let mut done = Vec::new();
         for fault in hand.iter().copied() {

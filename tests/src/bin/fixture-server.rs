@@ -1,7 +1,8 @@
 //! A stdio MCP server for the bridge's tests, with the habits of real ones.
 //!
-//! `fixture-server old|modern|brittle|mute [NAME]`. A brittle one dies of `server/discover`, and a mute one
-//! ignores it. It writes what happens to `$JOURNAL`, under "server".
+//! `fixture-server old|modern|brittle|mute [NAME]`. A `modern` server speaks the 2026 protocol, and the others 2025.
+//! They differ in what `server/discover` does: `old` refuses it, `brittle` exits, and `mute` never answers.
+//! The server records what happens in `$JOURNAL`, under "server".
 
 use std::collections::HashMap;
 use std::io::{BufRead, Write};
@@ -14,9 +15,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 static KIND: LazyLock<String> = LazyLock::new(|| std::env::args().nth(1).unwrap());
-static ASKED: LazyLock<Mutex<HashMap<u64, mpsc::Sender<Value>>>> = LazyLock::new(Mutex::default);
+static OPEN_QUESTIONS: LazyLock<Mutex<HashMap<u64, mpsc::Sender<Value>>>> = LazyLock::new(Mutex::default);
 static LAST_ID: AtomicU64 = AtomicU64::new(0);
-static HAS_GROWN: AtomicBool = AtomicBool::new(false);
+static HAS_NEW_TOOL: AtomicBool = AtomicBool::new(false);
 static ARRIVED: AtomicU64 = AtomicU64::new(0);
 
 fn record(event: impl std::fmt::Display) {
@@ -46,7 +47,7 @@ fn progress(params: &Value, done: u64, meta: Value) {
     );
 }
 
-/// Asks twice under one key, as a 2026 server may, or once in place.
+/// A 2026 server asks in two rounds under the same key. A 2025 server sends one request, and waits for the answer.
 fn ask(params: &Value) -> Value {
     let question = form(&params["arguments"]["label"]);
     if *KIND == "modern" {
@@ -57,7 +58,7 @@ fn ask(params: &Value) -> Value {
     }
     let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
     let (sender, answer) = mpsc::channel();
-    ASKED.lock().insert(id, sender);
+    OPEN_QUESTIONS.lock().insert(id, sender);
     send(json!({"id": id, "method": question["method"], "params": question["params"]}));
     let answer = answer.recv().unwrap();
     text(answer["result"]["content"]["word"].as_str().or(answer["error"]["message"].as_str()).unwrap())
@@ -69,7 +70,7 @@ fn count(params: &Value) -> Value {
     for step in from + 1..=params["arguments"]["to"].as_u64().unwrap() {
         sleep(Duration::from_millis(250));
         progress(params, step, json!({"taskraft/checkpoint": step}));
-        // One that was overtaken.
+        // An out-of-order notification, which must not rewind the checkpoint.
         progress(params, 0, json!({"taskraft/checkpoint": 0}));
     }
     text(format!("attempt {}", params["_meta"]["taskraft/attempt"]))
@@ -84,7 +85,7 @@ fn call(params: &Value) -> Value {
         }
         "ask" => ask(params),
         "meet" => {
-            // Nobody goes on until all have come, so the calls must overlap.
+            // No call goes on until all have arrived, so the calls must overlap.
             if params["requestState"].is_null() {
                 progress(params, 1, json!({}));
                 ARRIVED.fetch_add(1, Ordering::Relaxed);
@@ -98,7 +99,7 @@ fn call(params: &Value) -> Value {
         "big" => text("x".repeat(params["arguments"]["bytes"].as_u64().unwrap() as usize)),
         "crash" => std::process::exit(3),
         "grow" => {
-            HAS_GROWN.store(true, Ordering::Relaxed);
+            HAS_NEW_TOOL.store(true, Ordering::Relaxed);
             send(json!({"method": "notifications/tools/list_changed"}));
             text("grown")
         }
@@ -111,7 +112,7 @@ fn call(params: &Value) -> Value {
 fn tools(cursor: &Value) -> Value {
     let tool = |name: &str| json!({"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name == "count"}, "_meta": {"x/y": 1}});
     if cursor.is_null() {
-        let last = if HAS_GROWN.load(Ordering::Relaxed) { "grown" } else { "grow" };
+        let last = if HAS_NEW_TOOL.load(Ordering::Relaxed) { "grown" } else { "grow" };
         return json!({"tools": (["inspect", "ask", "meet", last].map(tool)), "nextCursor": "more"});
     }
     json!({"tools": (["count", "count_once", "big", "crash", "hang", "wedge"].map(tool))})
@@ -147,12 +148,18 @@ fn main() {
             record(format_args!("{name} {}", std::process::id()));
         }
         match message["method"].as_str() {
-            None => drop(ASKED.lock().remove(&message["id"].as_u64().unwrap()).map(|waiting| waiting.send(message))),
+            None => {
+                if let Some(asker) = OPEN_QUESTIONS.lock().remove(&message["id"].as_u64().unwrap()) {
+                    let _ = asker.send(message);
+                }
+            }
             Some("notifications/cancelled") => record("cancelled"),
             Some(_) if message["id"].is_null() => {}
-            // It blocks the reading too, as a busy event loop does.
+            // This call also stops the server from reading, as a busy event loop does.
             Some(_) if message["params"]["name"] == "wedge" => serve(&message),
-            Some(_) => drop(std::thread::spawn(move || serve(&message))),
+            Some(_) => {
+                std::thread::spawn(move || serve(&message));
+            }
         }
     }
 }

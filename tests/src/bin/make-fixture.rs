@@ -7,10 +7,10 @@ use serde_json::{Map, json};
 use taskraft_proto::admin::{Quotas, Role};
 use taskraft_tests::{Cluster, copy_tree, until};
 
-const CLOCKS: [&str; 4] = ["--retention=99y", "--queue-timeout=99y", "--run-timeout=99y", "--input-timeout=99y"];
+const NO_TIMEOUTS: [&str; 4] = ["--retention=99y", "--queue-timeout=99y", "--run-timeout=99y", "--input-timeout=99y"];
 
-/// RocksDB needs none of these, and they name the machine's paths.
-fn tidy(database: &Path) {
+/// Removes the files that RocksDB does not need, which hold paths of the machine that made them.
+fn remove_diagnostics(database: &Path) {
     for entry in fs::read_dir(database).unwrap().flatten() {
         if ["LOG", "OPTIONS", "LOCK"].iter().any(|name| entry.file_name().to_string_lossy().starts_with(name)) {
             fs::remove_file(entry.path()).unwrap();
@@ -22,7 +22,7 @@ fn tidy(database: &Path) {
 async fn main() {
     let target = PathBuf::from(std::env::args().nth(1).expect("give a directory"));
     fs::create_dir(&target).expect("a fixture is never replaced");
-    let mut cluster = Cluster::new(1, &[&CLOCKS[..], &["--snapshot-after-bytes=4KiB"]].concat())
+    let mut cluster = Cluster::new(1, &[&NO_TIMEOUTS[..], &["--snapshot-after-bytes=4KiB"]].concat())
         .with_auth()
         .with_admin_cli()
         .started()
@@ -51,7 +51,7 @@ async fn main() {
             client.cancel(&id).await.unwrap();
         }
         if name == "checkpointed" {
-            // So that part of the data is in the state's tables, and part only in the log.
+            // After a purge, part of the data is in the state's tables, and part only in the log.
             until("a purge", async || cluster.nodes[0].metric("taskraft_raft_purged_index").await > 0.0).await;
             client.wait(&id, "input_required").await;
             client.answer(&id, "first", json!({"word": "stored"})).await;
@@ -64,7 +64,7 @@ async fn main() {
     cluster.kill_all();
     let data_dir = &cluster.nodes[0].data_dir;
     fs::remove_dir_all(data_dir.join("snapshots")).unwrap();
-    ["log", "state-1"].iter().for_each(|database| tidy(&data_dir.join(database)));
+    ["log", "state-1"].iter().for_each(|database| remove_diagnostics(&data_dir.join(database)));
     copy_tree(data_dir, &target.join("data"));
     let expected = json!({"token": token, "revoked": revoked, "tasks": tasks});
     fs::write(target.join("expected.json"), format!("{expected:#}\n")).unwrap();

@@ -187,6 +187,6 @@ async fn a_worker_that_strays_into_another_cluster_and_returns_runs_no_unsafe_to
     other.kill_all();
     home.start_all().await;
     assert_eq!(home.client(0).wait(&task, "failed").await["error"]["code"], codes::WORKER_LOST);
-    assert_eq!(home.journal(&task).iter().filter(|event| event.starts_with("start")).count(), 1);
+    assert_eq!(home.starts(&task).len(), 1);
     assert_eq!(home.client(0).text(&home.client(0).start("work", json!({})).await).await, "done ");
 }

@@ -34,7 +34,7 @@ async fn a_servers_own_task_is_followed_answered_and_cancelled() {
     })
     .await;
     client.cancel(&long).await.unwrap();
-    until("the server to stop", async || server.journal_entries().iter().any(|(_, event)| event == "stopped")).await;
+    until("the server to stop", async || server.journal_entries().iter().any(|entry| entry.event == "stopped")).await;
 
     server.client(0).call("add_tools", json!({"count": 1})).await.unwrap();
     until("the new tool", async || cluster.status().await.tools.contains(&"added_000".to_owned())).await;

@@ -73,7 +73,7 @@ async fn a_node_that_dies_under_a_held_call_never_reaches_the_host() {
         host.next().await,
         json!({"jsonrpc": "2.0", "id": 1, "result": {"content": [{"type": "text", "text": "once"}]}})
     );
-    assert_eq!(cluster.journal_entries().iter().filter(|(_, event)| event.starts_with("start")).count(), 2);
+    assert_eq!(cluster.journal_entries().iter().filter(|entry| entry.event.starts_with("start")).count(), 2);
 
     host.write("not json").await;
     assert_eq!(host.next().await["error"]["code"], codes::PARSE_ERROR);

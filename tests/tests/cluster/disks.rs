@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use taskraft_tests::{Cluster, RawWorker, assert_contains, assert_each_completed_once, under_light_load, until};
+use taskraft_tests::{
+    AttachOptions, Cluster, RawWorker, Roles, assert_contains, assert_each_completed_once, under_light_load, until,
+};
 
 const SMALL_LOG: [&str; 2] = ["--snapshot-after-bytes=16KiB", "--verify-interval=1s"];
 
@@ -129,8 +131,8 @@ async fn a_crash_at_each_step_of_apply_snapshot_and_purge_leaves_equal_states() 
 async fn a_failed_fsync_stops_the_node_and_the_others_go_on() {
     let mut cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.worker().await;
-    let (leader, others) = cluster.roles().await;
-    let client = [cluster.client(others[0])];
+    let Roles { leader, followers } = cluster.roles().await;
+    let client = [cluster.client(followers[0])];
     let fail = async {
         cluster.nodes[leader].inject("failed_sync", 1);
         assert_contains(cluster.nodes[leader].await_failure().await, "fsync failed");
@@ -176,7 +178,7 @@ async fn workers_that_reconnect_endlessly_leave_a_bounded_log_and_state() {
     for _ in 0..2 {
         for _ in 0..200 {
             epoch += 1;
-            RawWorker::attach(node, 1, epoch, false, Vec::new()).await.reconciliation().await;
+            RawWorker::attach(node, AttachOptions { epoch, ..AttachOptions::default() }).await.reconciliation().await;
         }
         cluster.succeeds(&["backup", cluster.dir().join("backup").to_str().unwrap()]).await;
         sizes.push(cluster.dir().join("backup").metadata().unwrap().len());

@@ -4,13 +4,13 @@ use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_contains, assert_each_completed_once, under_load, until};
+use taskraft_tests::{Cluster, Roles, assert_contains, assert_each_completed_once, under_load, until};
 
 async fn lose_the_leader(signal: Signal) {
     let mut cluster = Cluster::start(3, &[]).await;
-    let (leader, others) = cluster.roles().await;
+    let Roles { leader, followers } = cluster.roles().await;
     // One worker is sure to lose its node as well.
-    let mut workers = vec![cluster.worker_on(others[0]).await];
+    let mut workers = vec![cluster.worker_on(followers[0]).await];
     loop {
         workers.truncate(1);
         workers.push(cluster.worker().await);
@@ -22,7 +22,7 @@ async fn lose_the_leader(signal: Signal) {
         workers[1].signal(Signal::TERM);
         workers[1].exited().await;
     }
-    let clients: Vec<_> = others.iter().map(|node| cluster.client(*node)).collect();
+    let clients: Vec<_> = followers.iter().map(|node| cluster.client(*node)).collect();
     let mut tasks = join_all(
         (0..4).map(|_| cluster.client(leader)).map(async |client| client.start("work", json!({"seconds": 4})).await),
     )
@@ -36,10 +36,10 @@ async fn lose_the_leader(signal: Signal) {
 async fn a_killed_leader_is_succeeded_without_an_election_timeout() {
     for size in [3, 5] {
         let mut cluster = Cluster::start(size, &["--heartbeat-interval=250ms"]).await;
-        let (leader, others) = cluster.roles().await;
+        let Roles { leader, followers } = cluster.roles().await;
         cluster.nodes[leader].kill();
-        until("another leader", async || cluster.roles().await.0 != leader).await;
-        let logs: String = others.iter().map(|node| cluster.nodes[*node].process().output()).collect();
+        until("another leader", async || cluster.roles().await.leader != leader).await;
+        let logs: String = followers.iter().map(|node| cluster.nodes[*node].process().output()).collect();
         assert!(logs.contains("a majority cannot connect to the leader"), "{logs}");
     }
 }
@@ -80,7 +80,7 @@ async fn after_all_nodes_are_killed_everything_acknowledged_is_there() {
     tasks.extend([long, asking, last]);
     for task in &tasks {
         client.wait(task, "completed").await;
-        assert_eq!(cluster.journal(task).iter().filter(|event| event.starts_with("start")).count(), 1);
+        assert_eq!(cluster.starts(task).len(), 1);
     }
 }
 
@@ -88,9 +88,9 @@ async fn after_all_nodes_are_killed_everything_acknowledged_is_there() {
 async fn a_node_that_missed_the_purged_log_catches_up_by_snapshot_and_restarts_from_it() {
     let mut cluster = Cluster::start(3, &["--snapshot-after-bytes=16KiB"]).await;
     let _worker = cluster.worker().await;
-    let (_, others) = cluster.roles().await;
-    let behind = others[0];
-    let current = others[1];
+    let followers = cluster.roles().await.followers;
+    let behind = followers[0];
+    let current = followers[1];
     let reached = cluster.nodes[behind].metric("taskraft_raft_last_index").await;
     cluster.nodes[behind].kill();
     let client = cluster.client(current);

@@ -12,7 +12,7 @@ async fn secured(size: usize, flags: &[&str]) -> Cluster {
 }
 
 fn started(cluster: &Cluster) -> Vec<String> {
-    cluster.journal_entries().into_iter().filter(|(_, event)| event == "start 1").map(|(task, _)| task).collect()
+    cluster.journal_entries().into_iter().filter(|entry| entry.event == "start 1").map(|entry| entry.task).collect()
 }
 
 async fn start_many(client: &Client, tool: &str, count: usize) -> Vec<String> {

@@ -11,7 +11,7 @@ use taskraft_proto::peer::{
     GreetRequest, Letter, raft_service_client::RaftServiceClient, relay_service_client::RelayServiceClient,
 };
 use taskraft_proto::worker::{RenewRequest, Write, worker_service_client::WorkerServiceClient, write::End};
-use taskraft_tests::{ADMIN_TOKEN, Client, Cluster, Node, RawWorker, assert_contains, binary, until};
+use taskraft_tests::{ADMIN_TOKEN, AttachOptions, Client, Cluster, Node, RawWorker, assert_contains, binary, until};
 use taskraft_wire::names;
 use tonic::Code;
 
@@ -72,7 +72,8 @@ pub(crate) async fn assert_opens(node: &Node, token: Option<&str>, role: Option<
         }
     }
     let renewed = WorkerServiceClient::new(dialer.dial(&node.grpc).unwrap()).renew(RenewRequest { worker_id: 1 }).await;
-    let worker_codes = [code(RawWorker::attach_as(token, node, rand::random(), 1, false, vec![]).await), code(renewed)];
+    let options = AttachOptions { token: dialer.token.clone(), worker_id: rand::random(), ..AttachOptions::default() };
+    let worker_codes = [code(RawWorker::try_attach(node, options).await), code(renewed)];
     for (owner, codes) in [(Role::Admin, &admin_codes(node, &dialer).await[..]), (Role::Worker, &worker_codes)] {
         for code in codes {
             match role {
@@ -225,7 +226,8 @@ async fn a_worker_cannot_write_as_one_with_another_key() {
     let client = cluster.tenant("acme", Quotas::default()).await;
     let attach = async |epoch| {
         let token = cluster.create_key(Role::Worker, "", "").await;
-        let mut worker = RawWorker::attach_as(Some(&token), node, 7, epoch, false, vec![]).await.unwrap();
+        let options = AttachOptions { token: Some(token), worker_id: 7, epoch, ..AttachOptions::default() };
+        let mut worker = RawWorker::attach(node, options).await;
         worker.reconciliation().await;
         worker
     };

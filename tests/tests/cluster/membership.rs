@@ -7,7 +7,7 @@ use futures::future::join_all;
 use rand::seq::IndexedRandom;
 use rustix::process::Signal;
 use serde_json::json;
-use taskraft_tests::{Cluster, assert_contains, assert_each_completed_once, under_light_load};
+use taskraft_tests::{Cluster, Roles, assert_contains, assert_each_completed_once, under_light_load};
 
 async fn ids(cluster: &Cluster) -> Vec<String> {
     cluster.await_healthy().await.members.into_iter().map(|member| member.id).collect()
@@ -47,10 +47,10 @@ async fn a_cluster_grows_and_shrinks_under_load_and_a_removed_disk_never_votes()
 #[tokio::test]
 async fn a_leader_that_loses_its_disk_replaces_its_old_self() {
     let mut cluster = Cluster::start(3, &["--snapshot-after-bytes=32KiB", "--verify-interval=1s"]).await;
-    let (leader, others) = cluster.roles().await;
+    let Roles { leader, followers } = cluster.roles().await;
     let before = ids(&cluster).await;
     let _worker = cluster.worker().await;
-    let clients = [cluster.client(others[0]), cluster.client(others[1])];
+    let clients = [cluster.client(followers[0]), cluster.client(followers[1])];
     let tasks = under_light_load(&clients, async {
         cluster.nodes[leader].wipe();
         cluster.start_all().await;
@@ -136,7 +136,7 @@ async fn behind_a_load_balancer(cluster: &mut Cluster, change: impl AsyncFnOnce(
     };
     for task in tokio::join!(join_all(lanes), join_all(probes), changed).0.concat() {
         cluster.client(0).wait(&task, "completed").await;
-        assert_eq!(cluster.journal(&task).iter().filter(|event| event.starts_with("start")).count(), 1);
+        assert_eq!(cluster.starts(&task).len(), 1);
     }
 }
 

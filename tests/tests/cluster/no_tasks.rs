@@ -50,7 +50,7 @@ async fn a_call_that_outlasts_the_hosts_limit_runs_once_and_the_model_fetches_it
             }
         }
         assert_eq!(result["structuredContent"], json!({"said": "done "}));
-        assert_eq!(cluster.journal(task).iter().filter(|event| event.starts_with("start")).count(), 1);
+        assert_eq!(cluster.starts(task).len(), 1);
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use rustix::process::Signal;
 use serde_json::json;
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, Node, assert_each_completed_once, eventually, under_light_load, until};
+use taskraft_tests::{Cluster, Node, Roles, assert_each_completed_once, eventually, under_light_load, until};
 use tokio::time::sleep;
 
 async fn linked(flags: &[&str]) -> Cluster {
@@ -45,8 +45,8 @@ async fn assert_undisturbed(cluster: &Cluster, tasks: &[String]) {
 async fn a_leader_that_stalls_for_three_leases_and_wakes_deposed_harms_no_task() {
     let mut cluster = Cluster::start(3, &["--worker-lost-after=5s"]).await;
     let _worker = cluster.worker().await;
-    let (leader, others) = cluster.roles().await;
-    let tasks = long_tasks(&cluster, others[0]).await;
+    let Roles { leader, followers } = cluster.roles().await;
+    let tasks = long_tasks(&cluster, followers[0]).await;
     cluster.nodes[leader].process().signal(Signal::STOP);
     sleep(Duration::from_secs(15)).await;
     cluster.nodes[leader].process().signal(Signal::CONT);
@@ -105,24 +105,24 @@ async fn a_leader_whose_clock_is_an_hour_off_expires_nothing_and_never_turns_tim
 #[tokio::test]
 async fn a_follower_that_is_cut_off_for_30_s_catches_up_with_no_election() {
     let cluster = linked(&["--heartbeat-interval=250ms"]).await;
-    let (leader, others) = cluster.roles().await;
+    let Roles { leader, followers } = cluster.roles().await;
     let _worker = cluster.worker_on(leader).await;
     let term = cluster.status().await.term;
-    cluster.isolate(others[0]);
+    cluster.isolate(followers[0]);
     let missed = cluster.client(leader).start("work", json!({})).await;
     sleep(Duration::from_secs(30)).await;
     cluster.heal_partitions();
-    assert_eq!(cluster.client(others[0]).text(&missed).await, "done ");
+    assert_eq!(cluster.client(followers[0]).text(&missed).await, "done ");
     assert_eq!(cluster.await_healthy().await.term, term);
 }
 
 #[tokio::test]
 async fn one_follower_whose_connections_to_the_leader_are_refused_causes_no_election() {
     let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
-    let (leader, others) = cluster.roles().await;
+    let Roles { leader, followers } = cluster.roles().await;
     let term = cluster.status().await.term;
-    cluster.disconnect(leader, others[0]);
-    until("it to lose touch", async || !cluster.nodes[others[0]].is_ready().await).await;
+    cluster.disconnect(leader, followers[0]);
+    until("it to lose touch", async || !cluster.nodes[followers[0]].is_ready().await).await;
     assert_eq!(cluster.status().await.term, term);
 }
 
@@ -130,11 +130,11 @@ async fn one_follower_whose_connections_to_the_leader_are_refused_causes_no_elec
 async fn a_living_leader_that_refuses_both_followers_is_succeeded_and_acknowledges_nothing_more() {
     let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
     let _worker = cluster.worker().await;
-    let (leader, others) = cluster.roles().await;
+    let Roles { leader, followers } = cluster.roles().await;
     let before = cluster.client(leader).start("work", json!({"seconds": 0})).await;
-    others.iter().for_each(|other| cluster.disconnect(leader, *other));
+    followers.iter().for_each(|other| cluster.disconnect(leader, *other));
     let deposed = cluster.client(leader);
-    let client = cluster.client(others[0]);
+    let client = cluster.client(followers[0]);
     let after = client.start("work", json!({"seconds": 0})).await;
     let alone = tokio::time::timeout(Duration::from_secs(1), deposed.start("work", json!({"seconds": 0}))).await;
     assert!(alone.is_err(), "{alone:?} was acknowledged without a quorum");
@@ -224,13 +224,13 @@ async fn a_worker_whose_node_is_cut_off_moves_and_no_task_restarts() {
 #[tokio::test]
 async fn a_leader_that_can_send_but_not_hear_is_replaced() {
     let cluster = linked(&[]).await;
-    let (leader, others) = cluster.roles().await;
+    let Roles { leader, followers } = cluster.roles().await;
     let _worker = cluster.worker().await;
-    let client = [cluster.client(others[0])];
+    let client = [cluster.client(followers[0])];
     let deafen = async {
         cluster.partition(|_, to| to == leader);
         eventually("another leader", async || {
-            let status = cluster.nodes[others[0]].status().await?;
+            let status = cluster.nodes[followers[0]].status().await?;
             status.members.into_iter().find(|member| member.leader && member.address != cluster.nodes[leader].peer)
         })
         .await;

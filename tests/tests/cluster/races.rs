@@ -7,7 +7,7 @@ use taskraft_core::{LogTime, TaskId};
 use taskraft_proto::peer::{ProposeRequest, raft_service_client::RaftServiceClient};
 use taskraft_proto::storage::{Create, Policy, command, outcome::Code};
 use taskraft_proto::worker::{Assignment, Failure, Question, Suspend, Write, node_message::Kind, write::End};
-use taskraft_tests::{Cluster, RawWorker, assert_contains, eventually, until};
+use taskraft_tests::{AttachOptions, Cluster, RawWorker, Roles, assert_contains, eventually, until};
 
 fn write(assignment: &Assignment, sequence: u64, end: Option<End>) -> Write {
     Write { id: assignment.id.clone(), sequence, end, ..Write::default() }
@@ -18,7 +18,8 @@ fn done() -> Option<End> {
 }
 
 async fn raw_worker(cluster: &Cluster, node: usize, retry_safe: bool) -> RawWorker {
-    let mut worker = RawWorker::attach(&cluster.nodes[node], 1, 1, retry_safe, Vec::new()).await;
+    let mut worker =
+        RawWorker::attach(&cluster.nodes[node], AttachOptions { retry_safe, ..AttachOptions::default() }).await;
     assert_eq!(worker.reconciliation().await, []);
     worker
 }
@@ -26,8 +27,8 @@ async fn raw_worker(cluster: &Cluster, node: usize, retry_safe: bool) -> RawWork
 #[tokio::test]
 async fn a_worker_that_reattaches_to_a_lagging_node_is_not_given_its_finished_task_again() {
     let cluster = Cluster::new(3, &[]).with_peer_proxies().await.started().await;
-    let (leader, others) = cluster.roles().await;
-    let lagging = &cluster.nodes[others[0]];
+    let Roles { leader, followers } = cluster.roles().await;
+    let lagging = &cluster.nodes[followers[0]];
     let client = cluster.client(leader);
     let mut worker = raw_worker(&cluster, leader, false).await;
     let task = client.start("raw", json!({})).await;
@@ -37,7 +38,7 @@ async fn a_worker_that_reattaches_to_a_lagging_node_is_not_given_its_finished_ta
     lagging.stall_inbound();
     assert!(worker.write(write(&assignment, 1, done())).await);
     drop(worker);
-    let mut worker = RawWorker::attach(lagging, 1, 2, false, Vec::new()).await;
+    let mut worker = RawWorker::attach(lagging, AttachOptions { epoch: 2, ..AttachOptions::default() }).await;
     let lagging_id = cluster.nodes[leader]
         .status()
         .await
@@ -68,7 +69,11 @@ async fn an_assignment_that_never_arrived_is_sent_again_and_is_no_new_attempt() 
     drop(worker);
     client.cancel(&cancelled).await.unwrap();
 
-    let mut worker = RawWorker::attach(&cluster.nodes[1], 1, 2, false, vec![held.clone()]).await;
+    let mut worker = RawWorker::attach(
+        &cluster.nodes[1],
+        AttachOptions { epoch: 2, held: vec![held.clone()], ..AttachOptions::default() },
+    )
+    .await;
     let owed = worker.reconciliation().await;
     assert_eq!(owed.len(), 2);
     assert!(owed.contains(&Kind::Assignment(missed)));
@@ -158,7 +163,11 @@ async fn a_retryable_failure_that_arrives_as_the_lease_runs_out_makes_one_new_at
             .await
     );
 
-    let mut heir = RawWorker::attach(&cluster.nodes[0], 2, 1, true, Vec::new()).await;
+    let mut heir = RawWorker::attach(
+        &cluster.nodes[0],
+        AttachOptions { worker_id: 2, retry_safe: true, ..AttachOptions::default() },
+    )
+    .await;
     let second = heir.assignment().await;
     assert_eq!((second.attempt, second.id.as_ref().unwrap().fence), (2, 2));
     assert!(!silent.write(write(&second, 1, done())).await, "only its own worker may write to an attempt");
@@ -215,7 +224,10 @@ async fn a_task_is_not_retried_if_the_worker_that_ran_it_calls_its_tool_unsafe()
     let mut old = raw_worker(&cluster, 0, false).await;
     let client = cluster.client(0);
     // A newer version lists the tool as retry-safe, and is rolled back.
-    RawWorker::attach(&cluster.nodes[0], 2, 1, true, Vec::new()).await.reconciliation().await;
+    RawWorker::attach(&cluster.nodes[0], AttachOptions { worker_id: 2, retry_safe: true, ..AttachOptions::default() })
+        .await
+        .reconciliation()
+        .await;
     until("it to be detached", async || cluster.nodes[0].metric("taskraft_workers_active").await == 1.0).await;
     let task = client.start("raw", json!({})).await;
     let assignment = old.assignment().await;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use taskraft_proto::codes;
-use taskraft_tests::{Cluster, assert_contains, eventually, until};
+use taskraft_tests::{Cluster, Roles, assert_contains, eventually, until};
 use tokio::io::AsyncWriteExt;
 
 #[tokio::test]
@@ -155,9 +155,9 @@ async fn a_queued_task_that_was_cancelled_never_runs_after_a_restart() {
 async fn answers_through_different_nodes_each_arrive_once_although_the_leader_dies() {
     let mut cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.worker().await;
-    let (leader, others) = cluster.roles().await;
-    let one = cluster.client(others[0]);
-    let other = cluster.client(others[1]);
+    let Roles { leader, followers } = cluster.roles().await;
+    let one = cluster.client(followers[0]);
+    let other = cluster.client(followers[1]);
     let task = one.start("ask_twice", json!({})).await;
     until("both questions", async || {
         one.get(&task).await.unwrap()["inputRequests"].as_object().is_some_and(|all| all.len() == 2)
@@ -206,7 +206,7 @@ async fn a_create_whose_reply_was_lost_is_one_task_when_repeated_with_its_key() 
     assert_eq!(cluster.client(2).text(&task).await, "done x");
     assert_contains(cluster.client(2).raw("tools/call", &call(r#"{"seconds":1,"label":"x"}"#)).await.unwrap(), &task);
     assert_eq!(cluster.client(2).raw("tools/call", &call("{}")).await.unwrap_err().code, codes::IDEMPOTENCY_CONFLICT);
-    assert_eq!(cluster.journal_entries().iter().filter(|(_, event)| event.starts_with("start")).count(), 1);
+    assert_eq!(cluster.journal_entries().iter().filter(|entry| entry.event.starts_with("start")).count(), 1);
 }
 
 #[tokio::test]

@@ -77,7 +77,7 @@ async fn certificates_and_then_the_authority_are_renewed_under_load() {
     tokio::join!(keep_loading, renew);
 
     // This node knows only the new authority, so the others must be using it.
-    let (leader, _) = cluster.roles().await;
+    let leader = cluster.roles().await.leader;
     cluster.nodes[leader].kill();
     cluster.start_all().await;
     load(&cluster, leader).await;

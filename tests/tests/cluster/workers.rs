@@ -7,10 +7,6 @@ use taskraft_tests::{Cluster, assert_contains, until};
 
 const SHORT_LEASE: [&str; 2] = ["--worker-move-after=3s", "--worker-lost-after=6s"];
 
-fn starts(cluster: &Cluster, task: &str) -> Vec<String> {
-    cluster.journal(task).into_iter().filter(|event| event.starts_with("start")).collect()
-}
-
 #[tokio::test]
 async fn a_killed_workers_safe_task_resumes_from_its_checkpoint_and_its_other_task_fails() {
     let cluster = Cluster::start(3, &["--worker-lost-after=8s"]).await;
@@ -25,11 +21,11 @@ async fn a_killed_workers_safe_task_resumes_from_its_checkpoint_and_its_other_ta
     let _heir = cluster.worker().await;
 
     assert_eq!(client.text(&safe).await, "done once", "the stored answer is not asked for again");
-    assert_eq!(starts(&cluster, &safe), ["start 1", "start 2"]);
+    assert_eq!(cluster.starts(&safe), ["start 1", "start 2"]);
     let resumed_from = cluster.journal(&safe).iter().find_map(|event| event.strip_prefix("from ")?.parse::<f64>().ok());
     assert!(resumed_from.unwrap() >= 1.0);
     assert_eq!(client.wait(&other, "failed").await["error"]["code"], codes::WORKER_LOST);
-    assert_eq!(starts(&cluster, &other), ["start 1"]);
+    assert_eq!(cluster.starts(&other), ["start 1"]);
 }
 
 #[tokio::test]
@@ -46,7 +42,7 @@ async fn a_frozen_worker_that_returns_keeps_its_unsafe_task_and_stops_the_one_th
     frozen.signal(Signal::CONT);
     cluster.await_event(&safe, "stopped").await;
     client.wait(&other, "completed").await;
-    assert_eq!(starts(&cluster, &other), ["start 1"]);
+    assert_eq!(cluster.starts(&other), ["start 1"]);
     assert_eq!(client.get(&safe).await.unwrap()["status"], "working");
 }
 
@@ -119,8 +115,8 @@ async fn on_sigterm_a_worker_takes_nothing_new_finishes_what_it_can_and_hands_ov
     assert!(cluster.journal(&late).is_empty() && cluster.status().await.workers.is_empty());
     let _heir = cluster.worker().await;
     client.wait(&late, "completed").await;
-    until("the long task to resume", async || starts(&cluster, &long).len() == 2).await;
-    assert_eq!(starts(&cluster, &long), ["start 1", "start 1"], "a rollout costs no attempt");
+    until("the long task to resume", async || cluster.starts(&long).len() == 2).await;
+    assert_eq!(cluster.starts(&long), ["start 1", "start 1"], "a rollout costs no attempt");
 }
 
 #[tokio::test]

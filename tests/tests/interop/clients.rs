@@ -7,7 +7,7 @@ use rmcp::model::{
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt};
 use rmcp::transport::StreamableHttpClientTransport;
 use serde_json::{Value, from_value, json};
-use taskraft_tests::{Client, Cluster, assert_contains, binary, eventually, until};
+use taskraft_tests::{Client, Cluster, Roles, assert_contains, binary, eventually, until};
 
 use crate::stage::{balance, driver, success};
 
@@ -39,9 +39,9 @@ async fn every_stock_client_completes_answers_and_cancels() {
 async fn every_stock_client_gets_its_result_although_the_leader_is_killed() {
     let mut cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.demo_worker().await;
-    let (leader, others) = cluster.roles().await;
+    let Roles { leader, followers } = cluster.roles().await;
     let running = TASK_CLIENTS
-        .map(|client| cluster.run(&mut driver(client, &cluster.nodes[others[0]].url, "sleep", r#"{"seconds":15}"#)));
+        .map(|client| cluster.run(&mut driver(client, &cluster.nodes[followers[0]].url, "sleep", r#"{"seconds":15}"#)));
     until("every task to run", async || cluster.status().await.tasks.unwrap().running == 4).await;
     cluster.nodes[leader].kill();
     for client in running {
@@ -62,13 +62,17 @@ async fn a_host_with_no_tasks_and_a_60_second_limit_gets_the_result_of_a_90_seco
     );
     // In two steps, as no one wait may last that long.
     for step in ["saved 20", "saved 60"] {
-        until(step, async || cluster.journal_entries().iter().any(|(_, event)| event == step)).await;
+        until(step, async || cluster.journal_entries().iter().any(|entry| entry.event == step)).await;
     }
     for host in hosts {
         assert_contains(success(host).await, r#""structuredContent":{"said":"done"}"#);
     }
     assert_eq!(
-        cluster.journal_entries().iter().filter(|(task, event)| task != "direct" && event.starts_with("start")).count(),
+        cluster
+            .journal_entries()
+            .iter()
+            .filter(|entry| entry.task != "direct" && entry.event.starts_with("start"))
+            .count(),
         2
     );
 }

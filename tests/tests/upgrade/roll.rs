@@ -61,7 +61,7 @@ pub(crate) async fn lead_under_load(cluster: &Cluster, load: &Load, node: usize)
         cluster.transfer_leader(node).await;
         load.await_progress().await;
         cluster.assert_same_state().await;
-        let (leader, _) = cluster.roles().await;
+        let leader = cluster.roles().await.leader;
         leader == node
     })
     .await;

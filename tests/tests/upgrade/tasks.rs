@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use taskraft_proto::admin::task::State;
 use taskraft_proto::admin::task_event::Kind;
 use taskraft_proto::admin::{GetTaskRequest, TaskDetail};
-use taskraft_tests::{Client, Cluster, Node, until};
+use taskraft_tests::{Client, Cluster, JournalEntry, Node, until};
 
 use crate::release::Release::Old;
 use crate::session;
@@ -171,7 +171,7 @@ pub(crate) async fn assert_each_completed_once(cluster: &Cluster, client: &Clien
         assert_eq!(client.text(task).await, "done ");
     }
     let mut starts: HashMap<String, usize> = HashMap::new();
-    for (task, event) in cluster.journal_entries() {
+    for JournalEntry { task, event } in cluster.journal_entries() {
         if event.starts_with("start") {
             *starts.entry(task).or_default() += 1;
         }

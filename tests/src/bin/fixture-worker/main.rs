@@ -1,21 +1,26 @@
-//! The tests' worker. `fixture-worker NODES`, with `JOURNAL`, `SLOTS`, `DRAIN_MS`, `CONFORMANCE` and `TRIALS` as env.
+//! `fixture-worker NODES` is the tests' worker. These environment variables configure it:
+//!
+//! - `JOURNAL`: the file in which its tools record what they do.
+//! - `SLOTS` and `DRAIN_MS`: its slots, and its drain timeout.
+//! - `CONFORMANCE` or `FAULT_TOOLS`: offer the conformance suite's or the fault harness's tools, not the usual ones.
 
 mod conformance;
+mod faults;
 mod tools;
-mod trials;
 
 use std::time::Duration;
 
 use taskraft_worker::Worker;
 
-fn number(variable: &str, default: u32) -> u32 {
+fn number_from_env(variable: &str, default: u32) -> u32 {
     std::env::var(variable).map_or(default, |value| value.parse().unwrap())
 }
 
-// With one thread, a handler that blocks leaves the SDK none to borrow.
+// The runtime has one thread, so a handler that blocks shows whether the SDK depends on that runtime.
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     tracing_subscriber::fmt().with_ansi(false).init();
+    // The worker must not outlive a test that is killed.
     let parent = std::os::unix::process::parent_id();
     std::thread::spawn(move || {
         while std::os::unix::process::parent_id() == parent {
@@ -24,12 +29,12 @@ async fn main() {
         std::process::exit(1);
     });
     let worker = Worker::new(std::env::args().nth(1).unwrap().split(','))
-        .slots(number("SLOTS", 256))
-        .drain_timeout(Duration::from_millis(number("DRAIN_MS", 25_000).into()));
+        .slots(number_from_env("SLOTS", 256))
+        .drain_timeout(Duration::from_millis(number_from_env("DRAIN_MS", 25_000).into()));
     let items = if std::env::var_os("CONFORMANCE").is_some() {
         conformance::items(worker.catalog())
-    } else if std::env::var_os("TRIALS").is_some() {
-        trials::items()
+    } else if std::env::var_os("FAULT_TOOLS").is_some() {
+        faults::items()
     } else {
         tools::items(worker.catalog())
     };

@@ -105,7 +105,7 @@ async fn block(context: Context, Work { seconds, .. }: Work) -> Result<(), Error
 }
 
 /// Ignores the signal to stop.
-async fn stubborn(context: Context, _: NoArguments) -> Result<(), Error> {
+async fn ignore_cancel(context: Context, _: NoArguments) -> Result<(), Error> {
     struct Recorder(Context);
     impl Drop for Recorder {
         fn drop(&mut self) {
@@ -117,7 +117,7 @@ async fn stubborn(context: Context, _: NoArguments) -> Result<(), Error> {
     std::future::pending().await
 }
 
-async fn poison(context: Context, _: NoArguments) -> Result<(), Error> {
+async fn exit_process(context: Context, _: NoArguments) -> Result<(), Error> {
     record(&context, format_args!("start {}", context.attempt()));
     std::process::exit(9);
 }
@@ -135,11 +135,12 @@ async fn sized(context: Context, Count { count }: Count) -> Result<Output, Error
     Output::raw(&json!({"content": [{"text": "x".repeat(count - empty.len()), "type": "text"}]}))
 }
 
-async fn hoard(context: Context, Count { count }: Count) -> Result<(), Error> {
+/// Saves a checkpoint of exactly `count` bytes.
+async fn save_big_checkpoint(context: Context, Count { count }: Count) -> Result<(), Error> {
     context.save_checkpoint(&"x".repeat(count - 2)).await
 }
 
-/// Returns its request's params, among members that no schema knows.
+/// Returns its request's params, along with unknown members and numbers that a parser would round.
 async fn mirror(context: Context) -> Result<Output, Error> {
     let result = format!(
         r#"{{"content":[{{"type":"text","text":"","x-block":1.50}}],"structuredContent":{},"x-top":[1e400],"_meta":{{"com.example/n":123456789012345678901234567890}}}}"#,
@@ -157,7 +158,7 @@ fn contents(context: &Context, mime_type: &str, text: &str) -> Result<Output, Er
 
 pub(crate) fn items(catalog: Catalog) -> Vec<Item> {
     let second = Duration::from_secs(1);
-    let open = |name: &str| json!({"name": name, "inputSchema": {"type": "object"}});
+    let definition = |name: &str| json!({"name": name, "inputSchema": {"type": "object"}});
     let task = |tool: Tool| tool.mode(Mode::Task);
     let add_tools = move |_, Count { count }| {
         let catalog = catalog.clone();
@@ -187,18 +188,18 @@ pub(crate) fn items(catalog: Catalog) -> Vec<Item> {
         task(Tool::new("prepared", ask_then_work))
             .prepare(async |context, _: NoArguments| ask(&context, "first").await.map(drop)),
         task(Tool::new("block", block)).retry_safe(true),
-        task(Tool::new("stubborn", stubborn)),
-        task(Tool::new("poison", poison)).retry_safe(true),
+        task(Tool::new("stubborn", ignore_cancel)),
+        task(Tool::new("poison", exit_process)).retry_safe(true),
         task(Tool::new("flaky", flaky)).retry_safe(true),
         task(Tool::new("unsafe_flaky", flaky)),
         task(Tool::new("panic", async |_, _: NoArguments| -> Result<(), Error> { panic!("on purpose") })),
         task(Tool::new("refuse", async |_, _: NoArguments| Err::<(), _>(Error::tool("out of paper")))),
         task(Tool::new("sized", sized)).retry_safe(true),
-        task(Tool::new("hoard", hoard)),
+        task(Tool::new("hoard", save_big_checkpoint)),
         Tool::new("list", async |_, _: NoArguments| Ok(Json(vec![1, 2]))),
         Tool::new("add_tools", add_tools).mode(Mode::Direct),
-        task(Tool::from_definition(&open("mirror"), mirror).unwrap()),
-        Tool::from_definition(&open("direct_mirror"), mirror).unwrap().mode(Mode::Direct),
+        task(Tool::from_definition(&definition("mirror"), mirror).unwrap()),
+        Tool::from_definition(&definition("direct_mirror"), mirror).unwrap().mode(Mode::Direct),
     ];
     let view = json!({"uri": "ui://work/view", "name": "view", "mimeType": "text/html;profile=mcp-app"});
     let view = Resource::new(&view, async |context| contents(&context, "text/html;profile=mcp-app", "<p>Work</p>"));

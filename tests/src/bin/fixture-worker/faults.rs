@@ -9,11 +9,11 @@ use taskraft_worker::{Context, Error, Item, Mode, Tool};
 
 use crate::tools::{form, record};
 
-/// A later attempt is still running when a frozen worker wakes with an earlier one's result.
+/// How long a retry runs. It must still be running when a frozen worker wakes with an earlier attempt's result.
 const LATER_ATTEMPT: Duration = Duration::from_secs(3);
 
 #[derive(Deserialize, JsonSchema)]
-struct Trial {
+struct Arguments {
     number: usize,
     ms: u64,
     asks: bool,
@@ -21,7 +21,7 @@ struct Trial {
 }
 
 /// Journals `STEP NUMBER ATTEMPT PID`, and returns `NUMBER ATTEMPT ANSWER`.
-async fn trial(context: Context, Trial { number, ms, asks, suspends }: Trial) -> Result<String, Error> {
+async fn run(context: Context, Arguments { number, ms, asks, suspends }: Arguments) -> Result<String, Error> {
     let attempt = context.attempt();
     let resumes = context.checkpoint::<bool>()?.is_some();
     let step = if resumes { "resume" } else { "start" };
@@ -40,6 +40,6 @@ async fn trial(context: Context, Trial { number, ms, asks, suspends }: Trial) ->
 
 pub(crate) fn items() -> Vec<Item> {
     [("safe", true), ("unsafe", false)]
-        .map(|(name, safe)| Tool::new(name, trial).mode(Mode::Task).retry_safe(safe).into())
+        .map(|(name, safe)| Tool::new(name, run).mode(Mode::Task).retry_safe(safe).into())
         .into()
 }
