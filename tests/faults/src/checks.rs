@@ -2,7 +2,7 @@
 
 use taskraft_proto::codes;
 
-use crate::history::{Act, End, Life, Run, Seen};
+use crate::history::{Action, End, Run, Status, TaskHistory};
 use crate::model::is_linearizable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,37 +20,37 @@ pub(crate) enum Violation {
     NoRecovery,
 }
 
-pub(crate) fn violations(life: &Life, runs: &[Run]) -> Vec<Violation> {
-    let script = life.script;
-    let acts = || life.operations.iter().map(|operation| &operation.act);
-    let end = life.ends().next();
+pub(crate) fn violations(history: &TaskHistory, runs: &[Run]) -> Vec<Violation> {
+    let spec = history.spec;
+    let actions = || history.operations.iter().map(|operation| &operation.action);
+    let end = history.ends().next();
     let last_attempt = runs.iter().map(|run| run.attempt).max();
-    let is_lost = acts().next_back() == Some(&Act::Poll(Seen::Unknown));
+    let is_lost = actions().next_back() == Some(&Action::Poll(Status::Unknown));
     // A stale reply is old, but was true once. An end is never marked stale.
-    let was_never_true = |act: &Act| match act {
-        Act::StalePoll(Seen::InputRequired) => !script.asks,
-        Act::StalePoll(seen) => *seen != Seen::Working,
+    let was_never_true = |action: &Action| match action {
+        Action::StalePoll(Status::InputRequired) => !spec.asks,
+        Action::StalePoll(seen) => *seen != Status::Working,
         _ => false,
     };
-    let is_twin = |a: &Run, b: &Run| a.resumes == b.resumes && a.attempt == b.attempt;
+    let is_same_run = |a: &Run, b: &Run| a.resumes == b.resumes && a.attempt == b.attempt;
     let ran_again = runs.iter().enumerate().any(|(index, run)| {
-        let is_other_task = run.task != *life.id.as_ref().unwrap_or(&runs[0].task);
+        let is_other_task = run.task != *history.id.as_ref().unwrap_or(&runs[0].task);
         is_other_task
-            || !script.retry_safe && run.attempt > 1
-            || runs[..index].iter().any(|earlier| is_twin(earlier, run))
+            || !spec.retry_safe && run.attempt > 1
+            || runs[..index].iter().any(|earlier| is_same_run(earlier, run))
     });
     let is_wrong = |end: &End| match end {
-        End::Completed { number, word, .. } => *number != script.number || word.is_some() != script.asks,
+        End::Completed { number, word, .. } => *number != spec.number || word.is_some() != spec.asks,
         End::Failed(code) => *code != codes::WORKER_LOST,
         End::Cancelled => false,
     };
     let all = [
         (Violation::Lost, is_lost),
-        (Violation::NotLinearizable, !is_linearizable(life)),
-        (Violation::ImpossibleStaleReply, acts().any(was_never_true)),
-        (Violation::TwoEnds, life.ends().any(|other| Some(other) != end)),
+        (Violation::NotLinearizable, !is_linearizable(history)),
+        (Violation::ImpossibleStaleReply, actions().any(was_never_true)),
+        (Violation::TwoEnds, history.ends().any(|other| Some(other) != end)),
         (Violation::WrongEnd, end.is_some_and(|(end, _)| is_wrong(end))),
-        (Violation::NeverEnded, life.id.is_some() && end.is_none() && !is_lost),
+        (Violation::NeverEnded, history.id.is_some() && end.is_none() && !is_lost),
         (Violation::RanAgain, ran_again),
         (
             Violation::ResultOfAnOldAttempt,

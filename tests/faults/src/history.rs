@@ -6,7 +6,7 @@ use taskraft_tests::JournalEntry;
 
 /// What a task was made to do.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Script {
+pub(crate) struct TaskSpec {
     pub(crate) number: usize,
     pub(crate) retry_safe: bool,
     pub(crate) asks: bool,
@@ -20,7 +20,7 @@ pub(crate) enum End {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Seen {
+pub(crate) enum Status {
     Unknown,
     Working,
     InputRequired,
@@ -29,18 +29,18 @@ pub(crate) enum Seen {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Act {
+pub(crate) enum Action {
     Create,
     Answer(u32),
     Cancel,
-    Poll(Seen),
-    StalePoll(Seen),
+    Poll(Status),
+    StalePoll(Status),
 }
 
 /// A write is sent again until it is acknowledged, and all of that is one operation.
 #[derive(Clone, Debug)]
 pub(crate) struct Operation {
-    pub(crate) act: Act,
+    pub(crate) action: Action,
     pub(crate) called: Instant,
     pub(crate) returned: Option<Instant>,
     /// That gave the reply.
@@ -48,8 +48,8 @@ pub(crate) struct Operation {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Life {
-    pub(crate) script: Script,
+pub(crate) struct TaskHistory {
+    pub(crate) spec: TaskSpec,
     /// Once the create has been acknowledged.
     pub(crate) id: Option<String>,
     pub(crate) operations: Vec<Operation>,
@@ -75,10 +75,10 @@ impl Run {
     }
 }
 
-impl Life {
+impl TaskHistory {
     pub(crate) fn ends(&self) -> impl Iterator<Item = (&End, &String)> {
-        self.operations.iter().filter_map(|operation| match &operation.act {
-            Act::Poll(Seen::Ended(end, at)) | Act::StalePoll(Seen::Ended(end, at)) => Some((end, at)),
+        self.operations.iter().filter_map(|operation| match &operation.action {
+            Action::Poll(Status::Ended(end, at)) | Action::StalePoll(Status::Ended(end, at)) => Some((end, at)),
             _ => None,
         })
     }
@@ -87,9 +87,9 @@ impl Life {
     pub(crate) fn describe(&self) -> String {
         let Some(first) = self.operations.first() else { return String::new() };
         let ms = |at: Instant| at.saturating_duration_since(first.called).as_millis();
-        let line = |Operation { act, called, returned, node }: &Operation| {
+        let line = |Operation { action, called, returned, node }: &Operation| {
             format!(
-                "\n    {}..{} node {node}: {act:?}",
+                "\n    {}..{} node {node}: {action:?}",
                 ms(*called),
                 returned.map_or("?".to_owned(), |at| ms(at).to_string())
             )
@@ -97,7 +97,7 @@ impl Life {
         format!(
             "{} {:?}{}",
             self.id.as_deref().unwrap_or("?"),
-            self.script,
+            self.spec,
             self.operations.iter().map(line).collect::<String>()
         )
     }

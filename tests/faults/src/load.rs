@@ -13,7 +13,7 @@ use taskraft_tests::Client;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::history::{Act, End, Life, Operation, Script, Seen};
+use crate::history::{Action, End, Operation, Status, TaskHistory, TaskSpec};
 
 const CREATE_EVERY: Duration = Duration::from_millis(30);
 const MAX_LIVE: usize = 300;
@@ -25,16 +25,16 @@ const UNKNOWN_TASK: i64 = -32602;
 #[derive(Default)]
 pub(crate) struct Load {
     clients: Vec<Client>,
-    pub(crate) lives: Mutex<Vec<Life>>,
+    pub(crate) histories: Mutex<Vec<TaskHistory>>,
     /// Requests that got an error or no answer, most of them from a node that was down.
     pub(crate) failed_requests: AtomicU64,
     is_over: AtomicBool,
 }
 
-fn seen(task: &Value) -> Seen {
+fn seen(task: &Value) -> Status {
     let end = match task["status"].as_str() {
-        Some("working") => return Seen::Working,
-        Some("input_required") => return Seen::InputRequired,
+        Some("working") => return Status::Working,
+        Some("input_required") => return Status::InputRequired,
         Some("cancelled") => End::Cancelled,
         Some("failed") => End::Failed(task["error"]["code"].as_i64().unwrap()),
         _ => {
@@ -47,7 +47,7 @@ fn seen(task: &Value) -> Seen {
             }
         }
     };
-    Seen::Ended(end, task["lastUpdatedAt"].to_string())
+    Status::Ended(end, task["lastUpdatedAt"].to_string())
 }
 
 impl Load {
@@ -70,36 +70,43 @@ impl Load {
         None
     }
 
-    async fn write(&self, number: usize, act: Act, method: &str, params: Value, tries: usize) -> Option<Value> {
+    async fn write(&self, number: usize, action: Action, method: &str, params: Value, tries: usize) -> Option<Value> {
         let position = {
-            let operations = &mut self.lives.lock()[number].operations;
-            operations.push(Operation { act, called: Instant::now(), returned: None, node: 0 });
+            let operations = &mut self.histories.lock()[number].operations;
+            operations.push(Operation { action, called: Instant::now(), returned: None, node: 0 });
             operations.len() - 1
         };
         for node in std::iter::repeat_with(|| self.any_node()).take(tries) {
             if let Some(result) = self.send(node, method, &params).await {
-                let operation = &mut self.lives.lock()[number].operations[position];
+                let operation = &mut self.histories.lock()[number].operations[position];
                 (operation.returned, operation.node) = (Some(Instant::now()), node);
                 // An acknowledged task that a write does not find is as bad as one that a poll does not.
-                operation.act = if result.is_null() { Act::Poll(Seen::Unknown) } else { operation.act.clone() };
+                operation.action =
+                    if result.is_null() { Action::Poll(Status::Unknown) } else { operation.action.clone() };
                 return Some(result);
             }
         }
         None
     }
 
-    async fn poll(&self, number: usize, id: &str, node: usize) -> Option<Seen> {
+    async fn poll(&self, number: usize, id: &str, node: usize) -> Option<Status> {
         let called = Instant::now();
         let task = self.send(node, "tasks/get", &json!({"taskId": id})).await?;
-        let seen = if task.is_null() { Seen::Unknown } else { seen(&task) };
-        let act = if task["_meta"]["taskraft/stale"] == true { Act::StalePoll } else { Act::Poll }(seen.clone());
-        self.lives.lock()[number].operations.push(Operation { act, called, returned: Some(Instant::now()), node });
+        let seen = if task.is_null() { Status::Unknown } else { seen(&task) };
+        let action =
+            if task["_meta"]["taskraft/stale"] == true { Action::StalePoll } else { Action::Poll }(seen.clone());
+        self.histories.lock()[number].operations.push(Operation {
+            action,
+            called,
+            returned: Some(Instant::now()),
+            node,
+        });
         Some(seen)
     }
 
     /// A write, and at once a poll, which is when a lagging node is most likely to give itself away.
-    async fn write_and_poll(&self, number: usize, id: &str, act: Act, method: &str, params: Value) {
-        self.write(number, act, method, params, usize::MAX).await;
+    async fn write_and_poll(&self, number: usize, id: &str, action: Action, method: &str, params: Value) {
+        self.write(number, action, method, params, usize::MAX).await;
         self.poll(number, id, self.any_node()).await;
     }
 
@@ -107,14 +114,14 @@ impl Load {
         let answer = |word: u32| {
             let params =
                 json!({"taskId": id, "inputResponses": {"word": {"action": "accept", "content": {"word": word}}}});
-            self.write_and_poll(number, id, Act::Answer(word), "tasks/update", params)
+            self.write_and_poll(number, id, Action::Answer(word), "tasks/update", params)
         };
         let mut pause = PAUSE;
         let mut has_answered = false;
         loop {
             match self.poll(number, id, self.any_node()).await {
-                Some(Seen::Ended(..) | Seen::Unknown) => return,
-                Some(Seen::InputRequired) if !has_answered => {
+                Some(Status::Ended(..) | Status::Unknown) => return,
+                Some(Status::InputRequired) if !has_answered => {
                     has_answered = tokio::join!(answer(1), answer(2), async { true }).2
                 }
                 _ => sleep(pause).await,
@@ -123,63 +130,68 @@ impl Load {
         }
     }
 
-    async fn live(self: Arc<Self>, script: Script, mut rng: StdRng) {
-        let number = script.number;
+    async fn live(self: Arc<Self>, spec: TaskSpec, mut rng: StdRng) {
+        let number = spec.number;
         let ms = [0, 0, 100, 1000][rng.random_range(0..4)];
-        let arguments = json!({"number": number, "ms": ms, "asks": script.asks, "suspends": rng.random_bool(0.5)});
-        let mut params = json!({"name": if script.retry_safe { "safe" } else { "unsafe" }, "arguments": arguments});
+        let arguments = json!({"number": number, "ms": ms, "asks": spec.asks, "suspends": rng.random_bool(0.5)});
+        let mut params = json!({"name": if spec.retry_safe { "safe" } else { "unsafe" }, "arguments": arguments});
         // Without a key a client must not try again. The tool then runs once or never, and nobody answers it.
-        let has_key = script.asks || rng.random_bool(0.7);
+        let has_key = spec.asks || rng.random_bool(0.7);
         if has_key {
             params["_meta"] = json!({"taskraft/idempotencyKey": number.to_string()});
         }
-        let handle = self.write(number, Act::Create, "tools/call", params, if has_key { usize::MAX } else { 1 }).await;
+        let handle =
+            self.write(number, Action::Create, "tools/call", params, if has_key { usize::MAX } else { 1 }).await;
         let Some(id) = handle.map(|handle| handle["taskId"].as_str().unwrap().to_owned()) else { return };
-        self.lives.lock()[number].id = Some(id.clone());
+        self.histories.lock()[number].id = Some(id.clone());
         let cancel_after = rng.random_bool(0.25).then(|| Duration::from_millis(rng.random_range(0..=ms + 50)));
         let cancel = async {
             if let Some(pause) = cancel_after {
                 sleep(pause).await;
-                self.write_and_poll(number, &id, Act::Cancel, "tasks/cancel", json!({"taskId": id})).await;
+                self.write_and_poll(number, &id, Action::Cancel, "tasks/cancel", json!({"taskId": id})).await;
             }
         };
         tokio::join!(self.follow(number, &id), cancel);
     }
 
-    /// Starts tasks until [`Self::wind_up`], and returns once it has followed them all to their end.
+    /// Starts tasks until [`Self::stop`], and returns once it has followed them all to their end.
     pub(crate) async fn run(self: Arc<Self>, seed: u64) {
         let mut rng = StdRng::seed_from_u64(seed);
         let mut live = JoinSet::new();
         while !self.is_over.load(Ordering::Relaxed) {
             std::iter::from_fn(|| live.try_join_next()).for_each(Result::unwrap);
             if live.len() < MAX_LIVE {
-                let mut lives = self.lives.lock();
-                let script =
-                    Script { number: lives.len(), retry_safe: rng.random_bool(0.5), asks: rng.random_bool(0.35) };
-                lives.push(Life { script, id: None, operations: Vec::new() });
-                live.spawn(self.clone().live(script, StdRng::seed_from_u64(rng.random())));
+                let mut histories = self.histories.lock();
+                let spec =
+                    TaskSpec { number: histories.len(), retry_safe: rng.random_bool(0.5), asks: rng.random_bool(0.35) };
+                histories.push(TaskHistory { spec, id: None, operations: Vec::new() });
+                live.spawn(self.clone().live(spec, StdRng::seed_from_u64(rng.random())));
             }
             sleep(CREATE_EVERY).await;
         }
         live.join_all().await;
     }
 
-    pub(crate) async fn completes_a_new_task(&self) {
-        let first = self.lives.lock().len();
-        let has_completed = |life: &Life| life.ends().any(|(end, _)| matches!(end, End::Completed { .. }));
-        while !self.lives.lock()[first..].iter().any(has_completed) {
+    pub(crate) async fn await_new_completion(&self) {
+        let first = self.histories.lock().len();
+        let has_completed = |history: &TaskHistory| history.ends().any(|(end, _)| matches!(end, End::Completed { .. }));
+        while !self.histories.lock()[first..].iter().any(has_completed) {
             sleep(PAUSE).await;
         }
     }
 
-    pub(crate) fn wind_up(&self) {
+    pub(crate) fn stop(&self) {
         self.is_over.store(true, Ordering::Relaxed);
     }
 
     /// Polls every acknowledged task on every node. Returns whether all of them answered.
     pub(crate) async fn read_back(&self) -> bool {
-        let tasks: Vec<_> =
-            self.lives.lock().iter().filter_map(|life| Some((life.script.number, life.id.clone()?))).collect();
+        let tasks: Vec<_> = self
+            .histories
+            .lock()
+            .iter()
+            .filter_map(|history| Some((history.spec.number, history.id.clone()?)))
+            .collect();
         let reads = tasks.iter().flat_map(|task| (0..self.clients.len()).map(move |node| (task, node)));
         let read = async |((number, id), node): (&(usize, String), usize)| {
             for _ in 0..5 {

@@ -7,7 +7,7 @@ mod history;
 mod load;
 mod model;
 mod nemesis;
-mod trial;
+mod scenario;
 
 use std::process::ExitCode;
 
@@ -16,7 +16,7 @@ use futures::future::join_all;
 
 use self::checks::Violation;
 use self::nemesis::Fault;
-use self::trial::Trial;
+use self::scenario::Scenario;
 
 /// Each with the faults that bring it out, and what the checks must then find.
 const BUGS: [(&str, Fault, Violation); 3] = [
@@ -24,7 +24,7 @@ const BUGS: [(&str, Fault, Violation); 3] = [
     ("bug_no_read_barrier", Fault::Partition, Violation::NotLinearizable),
     ("bug_no_attempt_check", Fault::WorkerFreeze, Violation::ResultOfAnOldAttempt),
 ];
-const TRIES_FOR_A_BUG: u64 = 8;
+const TRIES_PER_BUG: u64 = 8;
 
 #[derive(Parser)]
 struct Args {
@@ -45,10 +45,12 @@ struct Args {
 }
 
 async fn is_caught((bug, fault, expected): (&str, Fault, Violation), seed: u64) -> bool {
-    for again in 0..TRIES_FOR_A_BUG {
-        let verdict =
-            Trial { nodes: 3, faults: 1, kinds: &[fault], seed: seed.wrapping_add(again), bug: Some(bug) }.run().await;
-        if let Some(cases) = verdict.violations.get(&expected) {
+    for attempt in 0..TRIES_PER_BUG {
+        let report =
+            Scenario { nodes: 3, faults: 1, kinds: &[fault], seed: seed.wrapping_add(attempt), bug: Some(bug) }
+                .run()
+                .await;
+        if let Some(cases) = report.violations.get(&expected) {
             println!("{bug} was caught, as {} cases of {expected:?}", cases.len());
             return true;
         }
@@ -62,19 +64,19 @@ async fn run(args: Args) -> bool {
     let are_caught = join_all(bugs.map(|bug| is_caught(bug, args.seed))).await.into_iter().all(|is_caught| is_caught);
     let kinds = if args.only.is_empty() { Fault::value_variants() } else { &args.only };
     println!("Seed {}. A fault names the node that it hits, and * marks the leader.", args.seed);
-    let trials = args.nodes.iter().map(async |nodes| {
+    let scenarios = args.nodes.iter().map(async |nodes| {
         let seed = args.seed.wrapping_mul(8).wrapping_add((*nodes).into());
-        Trial { nodes: (*nodes).into(), faults: args.faults, kinds, seed, bug: None }.run().await
+        Scenario { nodes: (*nodes).into(), faults: args.faults, kinds, seed, bug: None }.run().await
     });
-    let verdicts = join_all(trials).await;
-    for (nodes, verdict) in args.nodes.iter().zip(&verdicts) {
-        println!("{nodes} nodes:\n{}", verdict.figures);
-        for (violation, cases) in &verdict.violations {
+    let reports = join_all(scenarios).await;
+    for (nodes, report) in args.nodes.iter().zip(&reports) {
+        println!("{nodes} nodes:\n{}", report.summary);
+        for (violation, cases) in &report.violations {
             println!("VIOLATION {violation:?}, {} cases. The first: {}", cases.len(), cases[0]);
         }
-        println!("{}", if verdict.violations.is_empty() { "  no violation" } else { &verdict.logs });
+        println!("{}", if report.violations.is_empty() { "  no violation" } else { &report.logs });
     }
-    are_caught && verdicts.iter().all(|verdict| verdict.violations.is_empty())
+    are_caught && reports.iter().all(|report| report.violations.is_empty())
 }
 
 #[tokio::main]

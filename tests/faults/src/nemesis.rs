@@ -52,12 +52,12 @@ pub(crate) struct Nemesis {
     pub(crate) cluster: Cluster,
     pub(crate) counts: BTreeMap<Fault, usize>,
     /// The process ids of the workers that were killed or frozen.
-    pub(crate) harmed_workers: BTreeSet<u32>,
+    pub(crate) faulted_workers: BTreeSet<u32>,
     workers: Vec<Process>,
     rng: StdRng,
-    deck: Vec<Fault>,
+    pending: Vec<Fault>,
     /// Nodes that this round may have ended, and that the cure starts again.
-    doomed: BTreeSet<usize>,
+    expected_exits: BTreeSet<usize>,
 }
 
 async fn succeeds<T, E>(call: impl Future<Output = Result<T, E>>) -> bool {
@@ -86,50 +86,50 @@ impl Nemesis {
         while workers.len() < WORKERS {
             workers.push(start_worker(&cluster).await);
         }
-        let (counts, harmed_workers, deck, doomed) = Default::default();
-        Self { cluster, counts, harmed_workers, workers, rng, deck, doomed }
+        let (counts, faulted_workers, pending, expected_exits) = Default::default();
+        Self { cluster, counts, faulted_workers, workers, rng, pending, expected_exits }
     }
 
-    /// Dealt from a deck, so that even a short run has every kind.
-    fn deal(&mut self, kinds: &[Fault]) -> Vec<Fault> {
-        if self.deck.is_empty() {
-            self.deck = kinds.to_vec();
-            self.deck.shuffle(&mut self.rng);
+    /// Dealt from a pending, so that even a short run has every kind.
+    fn choose_faults(&mut self, kinds: &[Fault]) -> Vec<Fault> {
+        if self.pending.is_empty() {
+            self.pending = kinds.to_vec();
+            self.pending.shuffle(&mut self.rng);
         }
         // Two members lost for good at once could be a majority, which no cluster survives.
         let loses_member = |fault: &Fault| matches!(fault, Fault::Wipe | Fault::Removal);
-        let mut hand = Vec::new();
+        let mut faults = Vec::new();
         let size = self.rng.random_range(1..=3);
-        while hand.len() < size
-            && let Some(fault) = self.deck.pop_if(|next| !(loses_member(next) && hand.iter().any(loses_member)))
+        while faults.len() < size
+            && let Some(fault) = self.pending.pop_if(|next| !(loses_member(next) && faults.iter().any(loses_member)))
         {
-            hand.push(fault);
+            faults.push(fault);
         }
-        hand
+        faults
     }
 
     /// Returns what was done, or why the cluster did not come back.
     pub(crate) async fn round(&mut self, kinds: &[Fault]) -> Result<String, (Violation, String)> {
         let leader = self.cluster.roles().await.leader;
-        let hand = self.deal(kinds);
+        let faults = self.choose_faults(kinds);
         let mut done = Vec::new();
-        for fault in hand.iter().copied() {
+        for fault in faults.iter().copied() {
             let node =
                 if self.rng.random_bool(0.5) { leader } else { self.rng.random_range(0..self.cluster.nodes.len()) };
             done.push(format!("{fault:?} {node}{}", if node == leader { "*" } else { "" }));
-            let has_hit = self.inflict(fault, node).await;
-            *self.counts.entry(fault).or_default() += usize::from(has_hit);
+            let took_effect = self.inject(fault, node).await;
+            *self.counts.entry(fault).or_default() += usize::from(took_effect);
             sleep(Duration::from_millis(self.rng.random_range(0..400))).await;
         }
-        let least = if hand.contains(&Fault::WorkerFreeze) {
+        let least = if faults.contains(&Fault::WorkerFreeze) {
             MOVE_AFTER + Duration::from_secs(1)
         } else {
             Duration::from_millis(200)
         };
         sleep(least.max(Duration::from_millis(self.rng.random_range(0..3500)))).await;
         let done = done.join(", ");
-        let cured = timeout(WAIT_TIMEOUT, self.cure()).await.unwrap_or(Err(Violation::NoRecovery));
-        cured.map(|()| done.clone()).map_err(|violation| (violation, format!("after {done}")))
+        let healed = timeout(WAIT_TIMEOUT, self.cure()).await.unwrap_or(Err(Violation::NoRecovery));
+        healed.map(|()| done.clone()).map_err(|violation| (violation, format!("after {done}")))
     }
 
     fn signal(&mut self, node: usize, signal: Signal) {
@@ -137,7 +137,7 @@ impl Nemesis {
     }
 
     /// Returns whether it took effect, which another fault of the round can prevent.
-    async fn inflict(&mut self, fault: Fault, node: usize) -> bool {
+    async fn inject(&mut self, fault: Fault, node: usize) -> bool {
         let is_running = self.cluster.nodes[node].process.as_mut().is_some_and(|process| !process.has_exited());
         let size = self.cluster.nodes.len();
         let other = (node + self.rng.random_range(1..size)) % size;
@@ -165,12 +165,12 @@ impl Nemesis {
             Fault::Removal => return succeeds(admin.remove_member(RemoveMemberRequest { member })).await,
             Fault::LeaderTransfer => return succeeds(admin.transfer_leader(TransferLeaderRequest::default())).await,
             Fault::WorkerKill | Fault::WorkerFreeze => {
-                self.harmed_workers.insert(self.workers[worker].child.id());
+                self.faulted_workers.insert(self.workers[worker].child.id());
                 self.workers[worker].signal(if fault == Fault::WorkerKill { Signal::KILL } else { Signal::STOP });
             }
         }
         if matches!(fault, Fault::Terminate | Fault::Crash) {
-            self.doomed.insert(node);
+            self.expected_exits.insert(node);
         }
         if fault == Fault::Crash && is_running {
             for _ in 0..CRASH_POLLS {
@@ -195,15 +195,15 @@ impl Nemesis {
         }
         self.workers.retain_mut(|worker| !worker.has_exited());
         self.workers.iter().for_each(|worker| worker.signal(Signal::CONT));
-        let mut calm_for = 0;
+        let mut healthy_polls = 0;
         // Twice in a row, since a node that is about to go still looks well.
-        while calm_for < 2 {
-            self.revive().await?;
-            let is_whole = self.cluster.healthy_status().await.is_some() && self.all_are_ready().await;
-            calm_for = if is_whole { calm_for + 1 } else { 0 };
+        while healthy_polls < 2 {
+            self.restart_stopped_nodes().await?;
+            let is_healthy = self.cluster.healthy_status().await.is_some() && self.all_are_ready().await;
+            healthy_polls = if is_healthy { healthy_polls + 1 } else { 0 };
             sleep(Duration::from_millis(100)).await;
         }
-        self.doomed.clear();
+        self.expected_exits.clear();
         while self.workers.len() < WORKERS {
             self.workers.push(start_worker(&self.cluster).await);
         }
@@ -218,11 +218,11 @@ impl Nemesis {
     }
 
     /// Does what a supervisor and an operator would. A node that ends for no reason of ours is a violation.
-    async fn revive(&mut self) -> Result<(), Violation> {
+    async fn restart_stopped_nodes(&mut self) -> Result<(), Violation> {
         for (index, node) in self.cluster.nodes.iter_mut().enumerate() {
             let has_ended = node.process.as_mut().is_some_and(Process::has_exited);
             if has_ended
-                && (!self.doomed.remove(&index)
+                && (!self.expected_exits.remove(&index)
                     || node.process().child.wait().unwrap().code().is_some_and(|code| code != 0))
             {
                 return Err(Violation::NodeDied);

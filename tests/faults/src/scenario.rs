@@ -1,4 +1,4 @@
-//! One cluster's run: load and faults, a cure, and the verdict.
+//! One cluster's run: load and faults, a cure, and the report.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering;
@@ -10,13 +10,13 @@ use taskraft_tests::{Cluster, Node, WAIT_TIMEOUT};
 use tokio::time::{sleep, timeout};
 
 use crate::checks::{Violation, violations};
-use crate::history::{Act, End, Life, Run};
+use crate::history::{Action, End, Run, TaskHistory};
 use crate::load::Load;
 use crate::nemesis::{Fault, Nemesis};
 
 const LOG_TAIL_LINES: usize = 25;
 
-pub(crate) struct Trial<'a> {
+pub(crate) struct Scenario<'a> {
     pub(crate) nodes: usize,
     pub(crate) faults: usize,
     pub(crate) kinds: &'a [Fault],
@@ -26,20 +26,19 @@ pub(crate) struct Trial<'a> {
 }
 
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct Report {
     /// Each with its evidence.
     pub(crate) violations: BTreeMap<Violation, Vec<String>>,
-    pub(crate) figures: String,
+    pub(crate) summary: String,
     pub(crate) logs: String,
 }
 
 /// Whether the hashes agree, once no task is left that has not ended.
-async fn settle(cluster: &Cluster) -> bool {
-    let mut quiet_at = None;
+async fn compare_final_hashes(cluster: &Cluster) -> bool {
+    let mut idle_at = None;
     loop {
         if let Some(status) = cluster.healthy_status().await.filter(|status| status.tasks == Some(Default::default())) {
-            let index =
-                *quiet_at.get_or_insert(status.members.iter().map(|member| member.applied_index).max().unwrap());
+            let index = *idle_at.get_or_insert(status.members.iter().map(|member| member.applied_index).max().unwrap());
             if let Some(agree) = cluster.hashes_agree(index).await {
                 return agree;
             }
@@ -54,34 +53,35 @@ fn log_tail(node: &Node) -> String {
     format!("--- {}\n{}\n", node.peer, lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n"))
 }
 
-fn figures(lives: &[Life], runs: &HashMap<usize, Vec<Run>>, harmed_workers: &BTreeSet<u32>) -> String {
-    let acts = |is: fn(&Act) -> bool| {
-        lives.iter().flat_map(|life| &life.operations).filter(|operation| is(&operation.act)).count()
+fn summary(histories: &[TaskHistory], runs: &HashMap<usize, Vec<Run>>, faulted_workers: &BTreeSet<u32>) -> String {
+    let actions = |is: fn(&Action) -> bool| {
+        histories.iter().flat_map(|history| &history.operations).filter(|operation| is(&operation.action)).count()
     };
-    let ends =
-        |is: fn(&End) -> bool| lives.iter().filter(|life| life.ends().next().is_some_and(|(end, _)| is(end))).count();
+    let ends = |is: fn(&End) -> bool| {
+        histories.iter().filter(|history| history.ends().next().is_some_and(|(end, _)| is(end))).count()
+    };
     let retried = || runs.values().filter(|runs| runs.iter().any(|run| run.attempt > 1));
-    let needlessly =
-        retried().filter(|runs| !runs.iter().any(|run| run.attempt == 1 && harmed_workers.contains(&run.worker)));
+    let without_cause =
+        retried().filter(|runs| !runs.iter().any(|run| run.attempt == 1 && faulted_workers.contains(&run.worker)));
     format!(
         "  {} tasks acknowledged: {} completed, {} cancelled, {} failed as \"worker lost\"\n  \
          {} operations checked: {} polls, {} stale polls, {} answers, {} cancels\n  \
          {} tasks retried, of which {} had begun on a worker that was never harmed",
-        lives.iter().filter(|life| life.id.is_some()).count(),
+        histories.iter().filter(|history| history.id.is_some()).count(),
         ends(|end| matches!(end, End::Completed { .. })),
         ends(|end| *end == End::Cancelled),
         ends(|end| matches!(end, End::Failed(_))),
-        acts(|_| true),
-        acts(|act| matches!(act, Act::Poll(_))),
-        acts(|act| matches!(act, Act::StalePoll(_))),
-        acts(|act| matches!(act, Act::Answer(_))),
-        acts(|act| *act == Act::Cancel),
+        actions(|_| true),
+        actions(|action| matches!(action, Action::Poll(_))),
+        actions(|action| matches!(action, Action::StalePoll(_))),
+        actions(|action| matches!(action, Action::Answer(_))),
+        actions(|action| *action == Action::Cancel),
         retried().count(),
-        needlessly.filter(|runs| runs.iter().any(|run| run.attempt == 1)).count(),
+        without_cause.filter(|runs| runs.iter().any(|run| run.attempt == 1)).count(),
     )
 }
 
-impl Trial<'_> {
+impl Scenario<'_> {
     /// The last steps of a long run take minutes, and would look like a hang.
     fn say(&self, step: &str) {
         if self.bug.is_none() {
@@ -102,22 +102,22 @@ impl Trial<'_> {
             );
             if self.bug.is_none() {
                 let stalled = |_| (Violation::NoRecovery, format!("no new task completed after {done}"));
-                timeout(WAIT_TIMEOUT, load.completes_a_new_task()).await.map_err(stalled)?;
+                timeout(WAIT_TIMEOUT, load.await_new_completion()).await.map_err(stalled)?;
             }
         }
         Ok(())
     }
 
-    pub(crate) async fn run(&self) -> Verdict {
+    pub(crate) async fn run(&self) -> Report {
         let started = Instant::now();
-        let mut verdict = Verdict::default();
+        let mut report = Report::default();
         let mut nemesis = Nemesis::start(self.nodes, StdRng::seed_from_u64(self.seed)).await;
         nemesis.cluster.nodes.iter().for_each(|node| self.bug.into_iter().for_each(|bug| node.inject(bug, 1)));
         let load = Load::new(nemesis.cluster.nodes.iter().map(Node::client).collect());
         let mut clients = tokio::spawn(load.clone().run(self.seed));
-        let mut note = |violation, evidence: String| verdict.violations.entry(violation).or_default().push(evidence);
+        let mut note = |violation, evidence: String| report.violations.entry(violation).or_default().push(evidence);
         let harmed = self.harm(&mut nemesis, &load).await;
-        load.wind_up();
+        load.stop();
         if let Err((violation, evidence)) = harmed {
             note(violation, evidence);
         } else {
@@ -125,7 +125,7 @@ impl Trial<'_> {
                 note(Violation::NeverEnded, "a client is still waiting".to_owned());
             }
             if self.bug.is_none() {
-                match timeout(WAIT_TIMEOUT, settle(&nemesis.cluster)).await {
+                match timeout(WAIT_TIMEOUT, compare_final_hashes(&nemesis.cluster)).await {
                     Ok(true) => {}
                     Ok(false) => note(Violation::HashesDiffer, format!("{:?}", nemesis.cluster.status().await.members)),
                     Err(_) => note(Violation::NeverEnded, format!("{:?}", nemesis.cluster.status().await)),
@@ -137,29 +137,29 @@ impl Trial<'_> {
             }
         }
         clients.abort();
-        let lives = load.lives.lock().clone();
+        let histories = load.histories.lock().clone();
         let mut runs = HashMap::<usize, Vec<Run>>::new();
         for run in nemesis.cluster.journal_entries().into_iter().map(Run::parse) {
             runs.entry(run.number).or_default().push(run);
         }
-        self.say(&format!("checking the history of {} tasks", lives.len()));
-        for life in &lives {
+        self.say(&format!("checking the history of {} tasks", histories.len()));
+        for history in &histories {
             // Another cluster may still be under way.
             tokio::task::yield_now().await;
-            let runs = runs.get(&life.script.number).map_or(&[][..], Vec::as_slice);
-            violations(life, runs)
+            let runs = runs.get(&history.spec.number).map_or(&[][..], Vec::as_slice);
+            violations(history, runs)
                 .into_iter()
-                .for_each(|violation| note(violation, format!("{}\n    {runs:?}", life.describe())));
+                .for_each(|violation| note(violation, format!("{}\n    {runs:?}", history.describe())));
         }
-        verdict.logs = nemesis.cluster.nodes.iter().map(log_tail).collect();
-        verdict.figures = format!(
+        report.logs = nemesis.cluster.nodes.iter().map(log_tail).collect();
+        report.summary = format!(
             "  {} faults in {:.0?}: {:?}\n{}\n  {} requests got an error or no answer",
             nemesis.counts.values().sum::<usize>(),
             started.elapsed(),
             nemesis.counts,
-            figures(&lives, &runs, &nemesis.harmed_workers),
+            summary(&histories, &runs, &nemesis.faulted_workers),
             load.failed_requests.load(Ordering::Relaxed),
         );
-        verdict
+        report
     }
 }
