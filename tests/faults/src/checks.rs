@@ -1,4 +1,4 @@
-//! Holds one task's history, and its runs on the workers, to the promises.
+//! Checks one task's history, and its runs on the workers, against the promises in the README.
 
 use taskraft_proto::codes;
 
@@ -7,17 +7,32 @@ use crate::model::is_linearizable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Violation {
+    /// An acknowledged task was unknown when it was last polled.
     Lost,
+    /// No order of the task's operations fits the model.
     NotLinearizable,
+    /// A stale reply showed a status that the task never had.
     ImpossibleStaleReply,
+    /// Two replies showed different ends.
     TwoEnds,
+    /// The result belongs to another task, or the task failed for a reason other than a lost worker.
     WrongEnd,
     NeverEnded,
+    /// An attempt ran twice, a tool that is not retry-safe was retried, or one call made two tasks.
     RanAgain,
+    /// The result came from an attempt that had been replaced.
     ResultOfAnOldAttempt,
     HashesDiffer,
+    /// A node exited although no fault called for it.
     NodeDied,
+    /// The cluster did not serve again after the faults were healed.
     NoRecovery,
+}
+
+/// A violation of the cluster as a whole.
+pub(crate) struct Finding {
+    pub(crate) violation: Violation,
+    pub(crate) evidence: String,
 }
 
 pub(crate) fn violations(history: &TaskHistory, runs: &[Run]) -> Vec<Violation> {
@@ -29,7 +44,7 @@ pub(crate) fn violations(history: &TaskHistory, runs: &[Run]) -> Vec<Violation> 
     // A stale reply is old, but was true once. An end is never marked stale.
     let was_never_true = |action: &Action| match action {
         Action::StalePoll(Status::InputRequired) => !spec.asks,
-        Action::StalePoll(seen) => *seen != Status::Working,
+        Action::StalePoll(status) => *status != Status::Working,
         _ => false,
     };
     let is_same_run = |a: &Run, b: &Run| a.resumes == b.resumes && a.attempt == b.attempt;

@@ -7,6 +7,7 @@ use taskraft_tests::JournalEntry;
 /// What a task was made to do.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TaskSpec {
+    /// The task's index in the load. Its tool returns this number, so a result names its task.
     pub(crate) number: usize,
     pub(crate) retry_safe: bool,
     pub(crate) asks: bool,
@@ -24,7 +25,7 @@ pub(crate) enum Status {
     Unknown,
     Working,
     InputRequired,
-    /// With its time.
+    /// The string is the task's `lastUpdatedAt`, which must never change after the end.
     Ended(End, String),
 }
 
@@ -42,15 +43,16 @@ pub(crate) enum Action {
 pub(crate) struct Operation {
     pub(crate) action: Action,
     pub(crate) called: Instant,
+    /// `None` if no reply came, so that the write may or may not have happened.
     pub(crate) returned: Option<Instant>,
-    /// That gave the reply.
+    /// The node that gave the reply.
     pub(crate) node: usize,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct TaskHistory {
     pub(crate) spec: TaskSpec,
-    /// Once the create has been acknowledged.
+    /// `None` until the create has been acknowledged.
     pub(crate) id: Option<String>,
     pub(crate) operations: Vec<Operation>,
 }
@@ -62,6 +64,7 @@ pub(crate) struct Run {
     pub(crate) resumes: bool,
     pub(crate) number: usize,
     pub(crate) attempt: u32,
+    /// The worker's process id.
     pub(crate) worker: u32,
 }
 
@@ -76,6 +79,7 @@ impl Run {
 }
 
 impl TaskHistory {
+    /// Every end that a poll showed, with its time.
     pub(crate) fn ends(&self) -> impl Iterator<Item = (&End, &String)> {
         self.operations.iter().filter_map(|operation| match &operation.action {
             Action::Poll(Status::Ended(end, at)) | Action::StalePoll(Status::Ended(end, at)) => Some((end, at)),
@@ -83,7 +87,7 @@ impl TaskHistory {
         })
     }
 
-    /// With times in milliseconds since the create was sent.
+    /// Lists the operations, with times in milliseconds since the create was sent.
     pub(crate) fn describe(&self) -> String {
         let Some(first) = self.operations.first() else { return String::new() };
         let ms = |at: Instant| at.saturating_duration_since(first.called).as_millis();

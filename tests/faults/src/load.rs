@@ -1,4 +1,4 @@
-//! Clients that create, poll, answer and cancel, each time through a node chosen blindly.
+//! Clients that create, poll, answer and cancel, each time through a random node, whether or not it is up.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -31,7 +31,7 @@ pub(crate) struct Load {
     is_over: AtomicBool,
 }
 
-fn seen(task: &Value) -> Status {
+fn parse_status(task: &Value) -> Status {
     let end = match task["status"].as_str() {
         Some("working") => return Status::Working,
         Some("input_required") => return Status::InputRequired,
@@ -59,7 +59,7 @@ impl Load {
         rand::random_range(0..self.clients.len())
     }
 
-    /// The result, or `Null` for an unknown task. `None` if the outcome is unknown.
+    /// Returns the result, which is `Null` for an unknown task, or `None` if the outcome of the request is unknown.
     async fn send(&self, node: usize, method: &str, params: &Value) -> Option<Value> {
         match tokio::time::timeout(REQUEST_TIMEOUT, self.clients[node].try_rpc(method, params)).await {
             Ok(Some(Ok(result))) => return Some(result),
@@ -70,6 +70,7 @@ impl Load {
         None
     }
 
+    /// Sends a write up to `tries` times until it is acknowledged, and records all the tries as one operation.
     async fn write(&self, number: usize, action: Action, method: &str, params: Value, tries: usize) -> Option<Value> {
         let position = {
             let operations = &mut self.histories.lock()[number].operations;
@@ -79,10 +80,12 @@ impl Load {
         for node in std::iter::repeat_with(|| self.any_node()).take(tries) {
             if let Some(result) = self.send(node, method, &params).await {
                 let operation = &mut self.histories.lock()[number].operations[position];
-                (operation.returned, operation.node) = (Some(Instant::now()), node);
-                // An acknowledged task that a write does not find is as bad as one that a poll does not.
-                operation.action =
-                    if result.is_null() { Action::Poll(Status::Unknown) } else { operation.action.clone() };
+                operation.returned = Some(Instant::now());
+                operation.node = node;
+                // A write that does not find an acknowledged task shows a loss, just as a poll would.
+                if result.is_null() {
+                    operation.action = Action::Poll(Status::Unknown);
+                }
                 return Some(result);
             }
         }
@@ -92,24 +95,25 @@ impl Load {
     async fn poll(&self, number: usize, id: &str, node: usize) -> Option<Status> {
         let called = Instant::now();
         let task = self.send(node, "tasks/get", &json!({"taskId": id})).await?;
-        let seen = if task.is_null() { Status::Unknown } else { seen(&task) };
-        let action =
-            if task["_meta"]["taskraft/stale"] == true { Action::StalePoll } else { Action::Poll }(seen.clone());
+        let status = if task.is_null() { Status::Unknown } else { parse_status(&task) };
+        let is_stale = task["_meta"]["taskraft/stale"] == true;
+        let action = if is_stale { Action::StalePoll(status.clone()) } else { Action::Poll(status.clone()) };
         self.histories.lock()[number].operations.push(Operation {
             action,
             called,
             returned: Some(Instant::now()),
             node,
         });
-        Some(seen)
+        Some(status)
     }
 
-    /// A write, and at once a poll, which is when a lagging node is most likely to give itself away.
+    /// Polls right after the write, which is when a lagging node is most likely to show an old state.
     async fn write_and_poll(&self, number: usize, id: &str, action: Action, method: &str, params: Value) {
         self.write(number, action, method, params, usize::MAX).await;
         self.poll(number, id, self.any_node()).await;
     }
 
+    /// Polls the task to its end. It answers a question twice at once, so that the two answers race.
     async fn follow(&self, number: usize, id: &str) {
         let answer = |word: u32| {
             let params =
@@ -122,7 +126,8 @@ impl Load {
             match self.poll(number, id, self.any_node()).await {
                 Some(Status::Ended(..) | Status::Unknown) => return,
                 Some(Status::InputRequired) if !has_answered => {
-                    has_answered = tokio::join!(answer(1), answer(2), async { true }).2
+                    tokio::join!(answer(1), answer(2));
+                    has_answered = true;
                 }
                 _ => sleep(pause).await,
             }
@@ -130,12 +135,13 @@ impl Load {
         }
     }
 
-    async fn live(self: Arc<Self>, spec: TaskSpec, mut rng: StdRng) {
+    /// Creates one task, follows it, and sometimes cancels it.
+    async fn run_task(self: Arc<Self>, spec: TaskSpec, mut rng: StdRng) {
         let number = spec.number;
         let ms = [0, 0, 100, 1000][rng.random_range(0..4)];
         let arguments = json!({"number": number, "ms": ms, "asks": spec.asks, "suspends": rng.random_bool(0.5)});
         let mut params = json!({"name": if spec.retry_safe { "safe" } else { "unsafe" }, "arguments": arguments});
-        // Without a key a client must not try again. The tool then runs once or never, and nobody answers it.
+        // Without an idempotency key a client must not try again. The tool then runs once or never, and nobody answers it.
         let has_key = spec.asks || rng.random_bool(0.7);
         if has_key {
             params["_meta"] = json!({"taskraft/idempotencyKey": number.to_string()});
@@ -165,13 +171,14 @@ impl Load {
                 let spec =
                     TaskSpec { number: histories.len(), retry_safe: rng.random_bool(0.5), asks: rng.random_bool(0.35) };
                 histories.push(TaskHistory { spec, id: None, operations: Vec::new() });
-                live.spawn(self.clone().live(spec, StdRng::seed_from_u64(rng.random())));
+                live.spawn(self.clone().run_task(spec, StdRng::seed_from_u64(rng.random())));
             }
             sleep(CREATE_EVERY).await;
         }
         live.join_all().await;
     }
 
+    /// Waits until a task that is created from now on has completed.
     pub(crate) async fn await_new_completion(&self) {
         let first = self.histories.lock().len();
         let has_completed = |history: &TaskHistory| history.ends().any(|(end, _)| matches!(end, End::Completed { .. }));

@@ -1,5 +1,9 @@
 //! `make faults`: real processes under load and faults, with their history checked against the promises.
 //!
+//! A `scenario` starts a cluster. The `nemesis` injects faults into it while the `load` records what each client was
+//! told, as a `history` for each task. At the end, `checks` compares each history with the workers' journal and with
+//! the sequential `model` of a task. Before that, the harness switches known bugs on, to show that it catches them.
+//!
 //! A seed fixes the faults and the tasks, but not how the processes are scheduled.
 
 mod checks;
@@ -18,11 +22,18 @@ use self::checks::Violation;
 use self::nemesis::Fault;
 use self::scenario::Scenario;
 
-/// Each with the faults that bring it out, and what the checks must then find.
-const BUGS: [(&str, Fault, Violation); 3] = [
-    ("bug_ack_before_sync", Fault::PowerCut, Violation::Lost),
-    ("bug_no_read_barrier", Fault::Partition, Violation::NotLinearizable),
-    ("bug_no_attempt_check", Fault::WorkerFreeze, Violation::ResultOfAnOldAttempt),
+/// A fault hook that breaks the nodes on purpose.
+struct Bug {
+    hook: &'static str,
+    exposed_by: Fault,
+    /// What the checks must find.
+    expected: Violation,
+}
+
+const BUGS: [Bug; 3] = [
+    Bug { hook: "bug_ack_before_sync", exposed_by: Fault::PowerCut, expected: Violation::Lost },
+    Bug { hook: "bug_no_read_barrier", exposed_by: Fault::Partition, expected: Violation::NotLinearizable },
+    Bug { hook: "bug_no_attempt_check", exposed_by: Fault::WorkerFreeze, expected: Violation::ResultOfAnOldAttempt },
 ];
 const TRIES_PER_BUG: u64 = 8;
 
@@ -44,18 +55,16 @@ struct Args {
     no_bugs: bool,
 }
 
-async fn is_caught((bug, fault, expected): (&str, Fault, Violation), seed: u64) -> bool {
+async fn is_caught(Bug { hook, exposed_by, expected }: Bug, seed: u64) -> bool {
     for attempt in 0..TRIES_PER_BUG {
-        let report =
-            Scenario { nodes: 3, faults: 1, kinds: &[fault], seed: seed.wrapping_add(attempt), bug: Some(bug) }
-                .run()
-                .await;
+        let seed = seed.wrapping_add(attempt);
+        let report = Scenario { nodes: 3, faults: 1, kinds: &[exposed_by], seed, bug: Some(hook) }.run().await;
         if let Some(cases) = report.violations.get(&expected) {
-            println!("{bug} was caught, as {} cases of {expected:?}", cases.len());
+            println!("{hook} was caught, as {} cases of {expected:?}", cases.len());
             return true;
         }
     }
-    println!("{bug} was NOT CAUGHT");
+    println!("{hook} was NOT CAUGHT");
     false
 }
 
@@ -82,7 +91,7 @@ async fn run(args: Args) -> bool {
 #[tokio::main]
 async fn main() -> ExitCode {
     assert!(std::hint::black_box(cfg!(debug_assertions)), "a release build has no hooks for faults");
-    // Dropping a run kills its processes, frozen ones too.
+    // Ctrl-C drops the run, which kills its processes, even frozen ones.
     let passed = tokio::select! {
         passed = run(Args::parse()) => passed,
         _ = tokio::signal::ctrl_c() => false,

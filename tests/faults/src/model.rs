@@ -1,4 +1,6 @@
-//! A task as one sequential object. Its worker actions unseen, so a poll may be the first to show what the worker did.
+//! The sequential model of a task, against which each history must be linearizable.
+//!
+//! The history holds only what clients did. The worker acts unseen, so a poll may be the first sign of what it did.
 
 use std::time::Duration;
 
@@ -17,7 +19,7 @@ enum State {
     Running,
     Asking,
     Answered(u32),
-    /// A cancel was acknowledged, though it may have found the task ended. With the answer that it had by then.
+    /// The cancel may have found the task already ended, so any end is still possible. This holds the answer, if any.
     CancelAcknowledged(Option<u32>),
     Ended(Status),
 }
@@ -30,25 +32,26 @@ impl State {
         }
     }
 
+    /// Returns the next state, or `None` if the action is impossible in this one.
     fn after(&self, action: &Action) -> Option<Self> {
         Some(match (self, action) {
             (Self::Absent, Action::Create) => Self::Running,
             (Self::Absent, Action::Poll(Status::Unknown)) => Self::Absent,
             (Self::Absent, _) | (_, Action::Create | Action::Poll(Status::Unknown)) => return None,
-            (Self::Ended(end), Action::Poll(seen)) => return (seen == end).then(|| self.clone()),
-            // Clients answer only once they have seen the question, if only in a stale reply.
+            (Self::Ended(end), Action::Poll(status)) => return (status == end).then(|| self.clone()),
+            // Clients answer only once they have status the question, if only in a stale reply.
             (Self::Running | Self::Asking, Action::Answer(word)) => Self::Answered(*word),
             (Self::Ended(_), _) | (_, Action::Answer(_) | Action::StalePoll(_)) => self.clone(),
             (_, Action::Cancel) => Self::CancelAcknowledged(self.answer()),
             (Self::Running | Self::Answered(_), Action::Poll(Status::Working)) => self.clone(),
             (Self::Running | Self::Asking, Action::Poll(Status::InputRequired)) => Self::Asking,
-            (_, Action::Poll(seen @ Status::Ended(end, _))) => {
+            (_, Action::Poll(status @ Status::Ended(end, _))) => {
                 let is_possible = match end {
                     End::Completed { word, .. } => *word == self.answer(),
                     End::Failed(_) => true,
                     End::Cancelled => matches!(self, Self::CancelAcknowledged(_)),
                 };
-                is_possible.then(|| Self::Ended(seen.clone()))?
+                is_possible.then(|| Self::Ended(status.clone()))?
             }
             (_, Action::Poll(Status::Working | Status::InputRequired)) => return None,
         })
@@ -88,7 +91,7 @@ mod tests {
     use super::*;
     use crate::history::{self, TaskSpec};
 
-    /// Each action with the millisecond of its call and of its return, after a create.
+    /// Checks a history that begins with a create. Each action comes with the milliseconds of its call and its return.
     fn holds(actions: &[(u64, u64, Action)]) -> bool {
         let start = std::time::Instant::now();
         let at = |ms: &u64| start + Duration::from_millis(*ms);

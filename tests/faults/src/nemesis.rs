@@ -1,4 +1,4 @@
-//! Does harm to a cluster in rounds: up to three faults at once, a wait, and a cure for all.
+//! Injects faults in rounds. A round injects up to three at once, waits, and then heals them all.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use taskraft_proto::admin::{RemoveMemberRequest, TransferLeaderRequest};
 use taskraft_tests::{Cluster, Process, WAIT_TIMEOUT};
 use tokio::time::{sleep, timeout};
 
-use crate::checks::Violation;
+use crate::checks::{Finding, Violation};
 
 pub(crate) const MOVE_AFTER: Duration = Duration::from_secs(4);
 const WORKERS: usize = 3;
@@ -55,8 +55,9 @@ pub(crate) struct Nemesis {
     pub(crate) faulted_workers: BTreeSet<u32>,
     workers: Vec<Process>,
     rng: StdRng,
+    /// The kinds of fault that come next, in reverse order.
     pending: Vec<Fault>,
-    /// Nodes that this round may have ended, and that the cure starts again.
+    /// Nodes that this round may have ended, and that are started again when it is healed.
     expected_exits: BTreeSet<usize>,
 }
 
@@ -79,18 +80,25 @@ impl Nemesis {
             "--shutdown-delay=0s",
         ];
         let cluster = Cluster::new(nodes, &flags).with_link_proxies().await;
-        // With this, every kill loses what the node had not synced.
+        // This hook makes every kill lose what the node had not synced, as a power cut would.
         cluster.nodes.iter().for_each(|node| node.inject("power_cuts", 1));
         let cluster = cluster.started().await;
         let mut workers = Vec::new();
         while workers.len() < WORKERS {
             workers.push(start_worker(&cluster).await);
         }
-        let (counts, faulted_workers, pending, expected_exits) = Default::default();
-        Self { cluster, counts, faulted_workers, workers, rng, pending, expected_exits }
+        Self {
+            cluster,
+            counts: BTreeMap::new(),
+            faulted_workers: BTreeSet::new(),
+            workers,
+            rng,
+            pending: Vec::new(),
+            expected_exits: BTreeSet::new(),
+        }
     }
 
-    /// Dealt from a pending, so that even a short run has every kind.
+    /// Takes faults from a shuffled list of all kinds, so that even a short run has every kind.
     fn choose_faults(&mut self, kinds: &[Fault]) -> Vec<Fault> {
         if self.pending.is_empty() {
             self.pending = kinds.to_vec();
@@ -108,52 +116,56 @@ impl Nemesis {
         faults
     }
 
-    /// Returns what was done, or why the cluster did not come back.
-    pub(crate) async fn round(&mut self, kinds: &[Fault]) -> Result<String, (Violation, String)> {
+    /// Runs one round, and returns a description of its faults. It fails if the cluster does not recover.
+    pub(crate) async fn round(&mut self, kinds: &[Fault]) -> Result<String, Finding> {
         let leader = self.cluster.roles().await.leader;
         let faults = self.choose_faults(kinds);
-        let mut done = Vec::new();
+        let mut description = Vec::new();
         for fault in faults.iter().copied() {
             let node =
                 if self.rng.random_bool(0.5) { leader } else { self.rng.random_range(0..self.cluster.nodes.len()) };
-            done.push(format!("{fault:?} {node}{}", if node == leader { "*" } else { "" }));
+            description.push(format!("{fault:?} {node}{}", if node == leader { "*" } else { "" }));
             let took_effect = self.inject(fault, node).await;
             *self.counts.entry(fault).or_default() += usize::from(took_effect);
             sleep(Duration::from_millis(self.rng.random_range(0..400))).await;
         }
-        let least = if faults.contains(&Fault::WorkerFreeze) {
+        let shortest_wait = if faults.contains(&Fault::WorkerFreeze) {
             MOVE_AFTER + Duration::from_secs(1)
         } else {
             Duration::from_millis(200)
         };
-        sleep(least.max(Duration::from_millis(self.rng.random_range(0..3500)))).await;
-        let done = done.join(", ");
-        let healed = timeout(WAIT_TIMEOUT, self.cure()).await.unwrap_or(Err(Violation::NoRecovery));
-        healed.map(|()| done.clone()).map_err(|violation| (violation, format!("after {done}")))
+        sleep(shortest_wait.max(Duration::from_millis(self.rng.random_range(0..3500)))).await;
+        let description = description.join(", ");
+        let healed = timeout(WAIT_TIMEOUT, self.heal()).await.unwrap_or(Err(Violation::NoRecovery));
+        healed
+            .map(|()| description.clone())
+            .map_err(|violation| Finding { violation, evidence: format!("after {description}") })
     }
 
     fn signal(&mut self, node: usize, signal: Signal) {
-        self.cluster.nodes[node].process.iter_mut().for_each(|process| process.signal_if_running(signal));
+        if let Some(process) = &mut self.cluster.nodes[node].process {
+            process.signal_if_running(signal);
+        }
     }
 
-    /// Returns whether it took effect, which another fault of the round can prevent.
+    /// Returns whether the fault took effect, which another fault of the round can prevent.
     async fn inject(&mut self, fault: Fault, node: usize) -> bool {
         let is_running = self.cluster.nodes[node].process.as_mut().is_some_and(|process| !process.has_exited());
         let size = self.cluster.nodes.len();
         let other = (node + self.rng.random_range(1..size)) % size;
         let worker = self.rng.random_range(0..self.workers.len());
-        // One node, or in a larger cluster sometimes two: still a minority.
-        let side = if size > 3 && self.rng.random_bool(0.5) { [node, other] } else { [node, node] };
+        // A fault hits one node, or in a larger cluster sometimes two, which are still a minority.
+        let minority = if size > 3 && self.rng.random_bool(0.5) { [node, other] } else { [node, node] };
         let cluster = &self.cluster;
         let member = self.cluster.nodes[node].peer.clone();
         let mut admin = cluster.nodes[other].admin();
         let coin = self.rng.random_bool(0.5);
         match fault {
-            Fault::Kill => side.into_iter().for_each(|node| self.cluster.nodes[node].kill()),
+            Fault::Kill => minority.into_iter().for_each(|node| self.cluster.nodes[node].kill()),
             Fault::Terminate => self.signal(node, Signal::TERM),
             Fault::Crash => cluster.nodes[node].inject(CRASH_POINTS.choose(&mut self.rng).unwrap(), 1),
-            Fault::Freeze => side.into_iter().for_each(|node| self.signal(node, Signal::STOP)),
-            Fault::Partition => cluster.partition(|from, to| side.contains(&from) != side.contains(&to)),
+            Fault::Freeze => minority.into_iter().for_each(|node| self.signal(node, Signal::STOP)),
+            Fault::Partition => cluster.partition(|from, to| minority.contains(&from) != minority.contains(&to)),
             Fault::OneWayPartition => cluster.partition(|from, to| node == if coin { from } else { to }),
             Fault::PartialPartition => {
                 cluster.partition(|from, to| [(node, other), (other, node)].contains(&(from, to)))
@@ -184,7 +196,7 @@ impl Nemesis {
         is_running || matches!(fault, Fault::Wipe | Fault::PowerCut | Fault::WorkerKill | Fault::WorkerFreeze)
     }
 
-    async fn cure(&mut self) -> Result<(), Violation> {
+    async fn heal(&mut self) -> Result<(), Violation> {
         self.cluster.heal_partitions();
         for index in 0..self.cluster.nodes.len() {
             CRASH_POINTS
@@ -196,7 +208,7 @@ impl Nemesis {
         self.workers.retain_mut(|worker| !worker.has_exited());
         self.workers.iter().for_each(|worker| worker.signal(Signal::CONT));
         let mut healthy_polls = 0;
-        // Twice in a row, since a node that is about to go still looks well.
+        // The cluster must look healthy twice in a row, since a node that is about to exit still looks healthy once.
         while healthy_polls < 2 {
             self.restart_stopped_nodes().await?;
             let is_healthy = self.cluster.healthy_status().await.is_some() && self.all_are_ready().await;
@@ -217,7 +229,7 @@ impl Nemesis {
             .all(|ready| ready)
     }
 
-    /// Does what a supervisor and an operator would. A node that ends for no reason of ours is a violation.
+    /// Restarts the nodes that have exited or were removed, as an operator would. An unexpected exit is a violation.
     async fn restart_stopped_nodes(&mut self) -> Result<(), Violation> {
         for (index, node) in self.cluster.nodes.iter_mut().enumerate() {
             let has_ended = node.process.as_mut().is_some_and(Process::has_exited);
@@ -227,8 +239,8 @@ impl Nemesis {
             {
                 return Err(Violation::NodeDied);
             }
-            let is_idle = node.ops("/readyz").await.is_some_and(|(_, why)| why.contains("removed"));
-            if has_ended || is_idle || node.process.is_none() {
+            let is_removed = node.ops("/readyz").await.is_some_and(|(_, why)| why.contains("removed"));
+            if has_ended || is_removed || node.process.is_none() {
                 node.kill();
                 node.start();
             }

@@ -1,4 +1,4 @@
-//! One cluster's run: load and faults, a cure, and the report.
+//! Runs one cluster under load and faults, and then checks everything that happened.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering;
@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use taskraft_tests::{Cluster, Node, WAIT_TIMEOUT};
 use tokio::time::{sleep, timeout};
 
-use crate::checks::{Violation, violations};
+use crate::checks::{Finding, Violation, violations};
 use crate::history::{Action, End, Run, TaskHistory};
 use crate::load::Load;
 use crate::nemesis::{Fault, Nemesis};
@@ -27,13 +27,13 @@ pub(crate) struct Scenario<'a> {
 
 #[derive(Default)]
 pub(crate) struct Report {
-    /// Each with its evidence.
+    /// The evidence for each kind of violation that was found.
     pub(crate) violations: BTreeMap<Violation, Vec<String>>,
     pub(crate) summary: String,
     pub(crate) logs: String,
 }
 
-/// Whether the hashes agree, once no task is left that has not ended.
+/// Waits until every task has ended, and returns whether the state hashes then agree.
 async fn compare_final_hashes(cluster: &Cluster) -> bool {
     let mut idle_at = None;
     loop {
@@ -82,14 +82,14 @@ fn summary(histories: &[TaskHistory], runs: &HashMap<usize, Vec<Run>>, faulted_w
 }
 
 impl Scenario<'_> {
-    /// The last steps of a long run take minutes, and would look like a hang.
-    fn say(&self, step: &str) {
+    /// Prints a step, because the last steps of a long run take minutes and would otherwise look like a hang.
+    fn print_step(&self, step: &str) {
         if self.bug.is_none() {
             println!("{} nodes: {step}", self.nodes);
         }
     }
 
-    async fn harm(&self, nemesis: &mut Nemesis, load: &Load) -> Result<(), (Violation, String)> {
+    async fn inject_faults(&self, nemesis: &mut Nemesis, load: &Load) -> Result<(), Finding> {
         sleep(Duration::from_secs(1)).await;
         while nemesis.counts.values().sum::<usize>() < self.faults {
             let started = Instant::now();
@@ -101,7 +101,10 @@ impl Scenario<'_> {
                 started.elapsed()
             );
             if self.bug.is_none() {
-                let stalled = |_| (Violation::NoRecovery, format!("no new task completed after {done}"));
+                let stalled = |_| Finding {
+                    violation: Violation::NoRecovery,
+                    evidence: format!("no new task completed after {done}"),
+                };
                 timeout(WAIT_TIMEOUT, load.await_new_completion()).await.map_err(stalled)?;
             }
         }
@@ -112,28 +115,32 @@ impl Scenario<'_> {
         let started = Instant::now();
         let mut report = Report::default();
         let mut nemesis = Nemesis::start(self.nodes, StdRng::seed_from_u64(self.seed)).await;
-        nemesis.cluster.nodes.iter().for_each(|node| self.bug.into_iter().for_each(|bug| node.inject(bug, 1)));
+        if let Some(bug) = self.bug {
+            nemesis.cluster.nodes.iter().for_each(|node| node.inject(bug, 1));
+        }
         let load = Load::new(nemesis.cluster.nodes.iter().map(Node::client).collect());
         let mut clients = tokio::spawn(load.clone().run(self.seed));
-        let mut note = |violation, evidence: String| report.violations.entry(violation).or_default().push(evidence);
-        let harmed = self.harm(&mut nemesis, &load).await;
+        let mut record = |violation, evidence: String| report.violations.entry(violation).or_default().push(evidence);
+        let outcome = self.inject_faults(&mut nemesis, &load).await;
         load.stop();
-        if let Err((violation, evidence)) = harmed {
-            note(violation, evidence);
+        if let Err(Finding { violation, evidence }) = outcome {
+            record(violation, evidence);
         } else {
             if timeout(WAIT_TIMEOUT, &mut clients).await.map(Result::unwrap).is_err() {
-                note(Violation::NeverEnded, "a client is still waiting".to_owned());
+                record(Violation::NeverEnded, "a client is still waiting".to_owned());
             }
             if self.bug.is_none() {
                 match timeout(WAIT_TIMEOUT, compare_final_hashes(&nemesis.cluster)).await {
                     Ok(true) => {}
-                    Ok(false) => note(Violation::HashesDiffer, format!("{:?}", nemesis.cluster.status().await.members)),
-                    Err(_) => note(Violation::NeverEnded, format!("{:?}", nemesis.cluster.status().await)),
+                    Ok(false) => {
+                        record(Violation::HashesDiffer, format!("{:?}", nemesis.cluster.status().await.members))
+                    }
+                    Err(_) => record(Violation::NeverEnded, format!("{:?}", nemesis.cluster.status().await)),
                 }
             }
-            self.say("reading every task back from every node");
+            self.print_step("reading every task back from every node");
             if !load.read_back().await {
-                note(Violation::NoRecovery, "a node did not answer the last polls".to_owned());
+                record(Violation::NoRecovery, "a node did not answer the last polls".to_owned());
             }
         }
         clients.abort();
@@ -142,14 +149,14 @@ impl Scenario<'_> {
         for run in nemesis.cluster.journal_entries().into_iter().map(Run::parse) {
             runs.entry(run.number).or_default().push(run);
         }
-        self.say(&format!("checking the history of {} tasks", histories.len()));
+        self.print_step(&format!("checking the history of {} tasks", histories.len()));
         for history in &histories {
-            // Another cluster may still be under way.
+            // Another scenario may still be running on this task, and these checks must not starve it.
             tokio::task::yield_now().await;
             let runs = runs.get(&history.spec.number).map_or(&[][..], Vec::as_slice);
-            violations(history, runs)
-                .into_iter()
-                .for_each(|violation| note(violation, format!("{}\n    {runs:?}", history.describe())));
+            for violation in violations(history, runs) {
+                record(violation, format!("{}\n    {runs:?}", history.describe()));
+            }
         }
         report.logs = nemesis.cluster.nodes.iter().map(log_tail).collect();
         report.summary = format!(
