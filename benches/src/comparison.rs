@@ -1,62 +1,63 @@
-//! Taskraft beside its peers. A shared machine's speed drifts, so they take turns, and each ratio is of one round.
+//! Compares Taskraft with its peers. A machine's speed drifts, so they take turns, and each ratio is within one round.
 
 use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::measure::median;
-use crate::throughput::{CONNECTIONS, open, polls_a_second, tasks_a_second};
+use crate::measure::{FailoverMs, median};
+use crate::throughput::{CONNECTIONS, PollRates, poll_rates, start_cluster, task_rate};
 use crate::{latency, peers};
 
 const ROUNDS: usize = 3;
 
-pub(crate) struct Figures {
+pub(crate) struct Results {
     pub(crate) echo_ms: f64,
     pub(crate) cancel_ms: f64,
     pub(crate) tasks: f64,
-    /// Of a finished task, and of a live one.
-    pub(crate) polls: [f64; 2],
+    pub(crate) polls: PollRates,
     pub(crate) elections: u64,
 }
 
 struct Round {
-    restate: peers::restate::Figures,
-    own: Figures,
-    etcd: peers::etcd::Figures,
+    restate: peers::restate::Results,
+    own: Results,
+    etcd: peers::etcd::Results,
     nginx: f64,
 }
 
-pub(crate) async fn own_figures(duration: Duration) -> Figures {
-    let (_worker, cluster) = open(&[]).await;
+pub(crate) async fn measure_taskraft(duration: Duration) -> Results {
+    let (_worker, cluster) = start_cluster(&[]).await;
     let term = cluster.status().await.term;
-    Figures {
+    Results {
         echo_ms: latency::echo_ms(&cluster).await,
         cancel_ms: latency::cancel_ms(&cluster).await,
-        tasks: tasks_a_second(&cluster, &[cluster.client(0)], CONNECTIONS, duration).await,
-        polls: polls_a_second(&cluster, duration).await,
+        tasks: task_rate(&cluster, &[cluster.client(0)], CONNECTIONS, duration).await,
+        polls: poll_rates(&cluster, duration).await,
         elections: cluster.status().await.term - term,
     }
 }
 
-/// After a kill, and after a freeze.
-pub(crate) async fn failovers_ms() -> [f64; 2] {
-    let (_worker, mut cluster) = open(&[]).await;
-    [latency::failover_ms(&mut cluster, Signal::KILL).await, latency::failover_ms(&mut cluster, Signal::STOP).await]
+pub(crate) async fn failovers_ms() -> FailoverMs {
+    let (_worker, mut cluster) = start_cluster(&[]).await;
+    FailoverMs {
+        kill: latency::failover_ms(&mut cluster, Signal::KILL).await,
+        freeze: latency::failover_ms(&mut cluster, Signal::STOP).await,
+    }
 }
 
-fn figure(value: f64) -> String {
+fn format_number(value: f64) -> String {
     if value < 100.0 { format!("{value:.2}") } else { format!("{value:.0}") }
 }
 
-/// Each series has a sample for each round. It prints their medians, and the range of the ratios.
-fn row(what: &str, own: &[f64], others: &[(&str, Vec<f64>)]) {
-    println!("{what:<44}{:>7}", figure(median(own.to_vec())));
+/// Prints the median of Taskraft and of each peer, and the range of their ratios. Each has one sample a round.
+fn print_row(what: &str, own: &[f64], others: &[(&str, Vec<f64>)]) {
+    println!("{what:<44}{:>7}", format_number(median(own.to_vec())));
     for (peer, theirs) in others {
         let mut ratios: Vec<_> = own.iter().zip(theirs).map(|(own, theirs)| own / theirs).collect();
         ratios.sort_by(f64::total_cmp);
         let range =
             if let [least, .., most] = ratios[..] { format!(", {least:.2} to {most:.2}") } else { String::new() };
-        println!("  {peer:<42}{:>7}  {:.2}×{range}", figure(median(theirs.clone())), median(ratios));
+        println!("  {peer:<42}{:>7}  {:.2}×{range}", format_number(median(theirs.clone())), median(ratios));
     }
 }
 
@@ -65,41 +66,41 @@ pub(crate) async fn compare(duration: Duration) {
     while rounds.len() < ROUNDS {
         rounds.push(Round {
             restate: peers::restate::measure(duration).await,
-            own: own_figures(duration).await,
+            own: measure_taskraft(duration).await,
             etcd: peers::etcd::measure(duration).await,
             nginx: peers::nginx_polls(duration).await,
         });
     }
-    let of = |figure: fn(&Round) -> f64| rounds.iter().map(figure).collect::<Vec<_>>();
-    let tasks = of(|round| round.own.tasks);
-    row(
+    let samples = |figure: fn(&Round) -> f64| rounds.iter().map(figure).collect::<Vec<_>>();
+    let tasks = samples(|round| round.own.tasks);
+    print_row(
         "whole tasks a second",
         &tasks,
-        &[("Restate", of(|round| round.restate.tasks)), ("etcd's puts", of(|round| round.etcd.puts))],
+        &[("Restate", samples(|round| round.restate.tasks)), ("etcd's puts", samples(|round| round.etcd.puts))],
     );
-    row(
+    print_row(
         "polls of a finished task a second",
-        &of(|round| round.own.polls[0]),
-        &[("Restate", of(|round| round.restate.polls)), ("nginx", of(|round| round.nginx))],
+        &samples(|round| round.own.polls.finished),
+        &[("Restate", samples(|round| round.restate.polls)), ("nginx", samples(|round| round.nginx))],
     );
-    row(
+    print_row(
         "linearizable polls of a live task a second",
-        &of(|round| round.own.polls[1]),
-        &[("etcd's follower gets", of(|round| round.etcd.follower_gets))],
+        &samples(|round| round.own.polls.live),
+        &[("etcd's follower gets", samples(|round| round.etcd.follower_gets))],
     );
-    row(
+    print_row(
         "one echo call, p50 ms",
-        &of(|round| round.own.echo_ms),
-        &[("Restate", of(|round| round.restate.call_ms)), ("an etcd put", of(|round| round.etcd.put_ms))],
+        &samples(|round| round.own.echo_ms),
+        &[("Restate", samples(|round| round.restate.call_ms)), ("an etcd put", samples(|round| round.etcd.put_ms))],
     );
-    row("a cancel until the tool is told, p50 ms", &of(|round| round.own.cancel_ms), &[]);
+    print_row("a cancel until the tool is told, p50 ms", &samples(|round| round.own.cancel_ms), &[]);
     println!("elections under load: {}", rounds.iter().map(|round| round.own.elections).sum::<u64>());
-    // Timeouts decide these, and the slow peers are so far behind that one sample does.
+    // One sample is enough from here on: timeouts decide a failover, and the slow peers are far behind.
     let own = failovers_ms().await;
     let etcd = peers::etcd::failovers_ms().await;
-    row("writes resume after a kill, p50 ms", &own[..1], &[("etcd", vec![etcd[0]])]);
-    row("writes resume after a freeze, p50 ms", &own[1..], &[("etcd", vec![etcd[1]])]);
+    print_row("writes resume after a kill, p50 ms", &[own.kill], &[("etcd", vec![etcd.kill])]);
+    print_row("writes resume after a freeze, p50 ms", &[own.freeze], &[("etcd", vec![etcd.freeze])]);
     let slow =
         [("FastMCP", vec![peers::fastmcp_tasks(duration).await]), ("Temporal", vec![peers::temporal_tasks().await])];
-    row("whole tasks a second", &[median(tasks)], &slow);
+    print_row("whole tasks a second", &[median(tasks)], &slow);
 }

@@ -6,12 +6,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 pub(crate) const NOOP: &str = r#"{"name":"noop","arguments":{}}"#;
-/// It stands where a task's id goes, and is as long.
-const NO_ID: &str = "?????????????????????????????????????????????????";
+/// It has the length of a task's id, so that replacing it leaves `content-length` right.
+const ID_PLACEHOLDER: &str = "?????????????????????????????????????????????????";
 
 pub(crate) struct Connection {
     stream: TcpStream,
     buffer: Vec<u8>,
+    /// The two requests are built once, so that sending one costs little.
     create: String,
     get: String,
 }
@@ -37,7 +38,7 @@ impl Connection {
             )
         };
         let create = request("tools/call", call);
-        let get = request("tasks/get", &format!(r#"{{"taskId":"{NO_ID}"}}"#));
+        let get = request("tasks/get", &format!(r#"{{"taskId":"{ID_PLACEHOLDER}"}}"#));
         Self { create, get, ..Self::to(client.url.authority()).await.unwrap() }
     }
 
@@ -47,28 +48,28 @@ impl Connection {
         Some(Self { stream, buffer: Vec::with_capacity(4096), create: String::new(), get: String::new() })
     }
 
-    /// `count` connections, spread over the nodes.
+    /// Opens `count` connections, spread over the nodes.
     pub(crate) async fn spread(cluster: &Cluster, client: &Client, call: &str, count: usize) -> Vec<Self> {
         join_all(cluster.nodes.iter().cycle().take(count).map(|node| Self::open(client.at(node), call))).await
     }
 
-    /// Polls `task`, or with none, creates one. Returns the whole response.
+    /// Polls `task`, or creates a task if it is `None`. Returns the whole response.
     pub(crate) async fn exchange(&mut self, task: Option<&str>) -> &str {
-        let request = task.map_or_else(|| self.create.clone(), |id| self.get.replace(NO_ID, id));
+        let request = task.map_or_else(|| self.create.clone(), |id| self.get.replace(ID_PLACEHOLDER, id));
         self.send(&request).await.expect("the node closed the connection")
     }
 
     pub(crate) async fn send(&mut self, request: &str) -> Option<&str> {
         self.stream.write_all(request.as_bytes()).await.ok()?;
         self.buffer.clear();
-        let is_whole = |response: &str| {
+        let is_complete = |response: &str| {
             let (head, body) = response.split_once("\r\n\r\n")?;
             let length = head
                 .lines()
                 .find_map(|line| line.get(..16)?.eq_ignore_ascii_case("content-length: ").then(|| &line[16..]));
             Some(length.map_or_else(|| body.ends_with("0\r\n\r\n"), |length| Ok(body.len()) == length.parse()))
         };
-        while str::from_utf8(&self.buffer).ok().and_then(is_whole) != Some(true) {
+        while str::from_utf8(&self.buffer).ok().and_then(is_complete) != Some(true) {
             self.stream.read_buf(&mut self.buffer).await.ok().filter(|read| *read > 0)?;
         }
         str::from_utf8(&self.buffer).ok()

@@ -14,9 +14,10 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::comparison::{Figures, compare, failovers_ms, own_figures};
+use self::comparison::{Results, compare, failovers_ms, measure_taskraft};
+use self::measure::FailoverMs;
 
-const USUAL_PARTS: [&str; 8] =
+const DEFAULT_PARTS: [&str; 8] =
     ["peers", "authentication", "subscriptions", "idle", "cloud", "million", "catch-up", "tenants"];
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -30,17 +31,21 @@ async fn main() -> ExitCode {
     let duration = Duration::from_secs(setting("BENCH_SECONDS", 10));
     let mut passed = true;
     let asked: Vec<_> = std::env::args().skip(1).collect();
-    for part in if asked.is_empty() { USUAL_PARTS.map(str::to_owned).into() } else { asked } {
+    for part in if asked.is_empty() { DEFAULT_PARTS.map(str::to_owned).into() } else { asked } {
         println!("\n# {part}");
         match part.as_str() {
             "peers" => compare(duration).await,
             "alone" => {
-                let Figures { echo_ms, cancel_ms, tasks, polls, elections } = own_figures(duration).await;
+                let Results { echo_ms, cancel_ms, tasks, polls, elections } = measure_taskraft(duration).await;
+                let polls = [polls.finished, polls.live];
                 println!(
                     "{tasks:.0} tasks, {polls:.0?} polls, echo {echo_ms:.2} ms, cancel {cancel_ms:.2} ms, {elections} elections"
                 );
             }
-            "failover" => println!("writes resume after [a kill, a freeze], p50: {:.0?} ms", failovers_ms().await),
+            "failover" => {
+                let FailoverMs { kill, freeze } = failovers_ms().await;
+                println!("writes resume after [a kill, a freeze], p50: {:.0?} ms", [kill, freeze]);
+            }
             "authentication" => println!(
                 "whole tasks a second: {:.2}× those without",
                 throughput::cost_of_authentication(duration).await
@@ -50,13 +55,13 @@ async fn main() -> ExitCode {
                 latency::notification_ms(&taskraft_tests::Cluster::start(3, &[]).await).await
             ),
             "idle" => scale::idle().await,
-            "cloud" => throughput::as_on_a_cloud(duration).await,
+            "cloud" => throughput::with_cloud_latency(duration).await,
             "million" => scale::million(duration).await,
             "catch-up" => scale::catch_up().await,
             "tenants" => passed &= tenants::run(duration).await,
             "soak" => scale::soak(setting("SOAK_MINUTES", 20)).await,
             _ => {
-                eprintln!("The parts are {USUAL_PARTS:?}, and alone, failover and soak.");
+                eprintln!("The parts are {DEFAULT_PARTS:?}, and alone, failover and soak.");
                 return ExitCode::FAILURE;
             }
         }

@@ -9,17 +9,17 @@ use taskraft_tests::{Cluster, Process, WAIT_TIMEOUT};
 
 use crate::connection::between;
 
-/// Runs `round` on every lane for `duration`, and returns how much it counted each second.
-pub(crate) async fn rate<T>(lanes: &mut [T], duration: Duration, round: impl AsyncFn(&mut T) -> usize) -> f64 {
+/// Runs `round` on every connection for `duration`, and returns how much it counted each second.
+pub(crate) async fn rate<T>(connections: &mut [T], duration: Duration, round: impl AsyncFn(&mut T) -> usize) -> f64 {
     let started = Instant::now();
     let count = Cell::new(0);
-    let lanes = lanes.iter_mut().map(async |lane| {
+    let connections = connections.iter_mut().map(async |connection| {
         while started.elapsed() < duration {
-            let done = round(lane).await;
+            let done = round(connection).await;
             count.set(count.get() + done);
         }
     });
-    join_all(lanes).await;
+    join_all(connections).await;
     count.get() as f64 / started.elapsed().as_secs_f64()
 }
 
@@ -33,7 +33,7 @@ pub(crate) fn percentile_ms(mut times: Vec<Duration>, percent: usize) -> f64 {
     times[times.len() * percent / 100].as_secs_f64() * 1000.0
 }
 
-/// Of calls made one after another. Each is given its number.
+/// Returns the median time of calls that are made one after another. Each call is given its number.
 pub(crate) async fn median_ms(mut call: impl AsyncFnMut(usize)) -> f64 {
     let mut times = Vec::new();
     for number in 0..600 {
@@ -44,7 +44,13 @@ pub(crate) async fn median_ms(mut call: impl AsyncFnMut(usize)) -> f64 {
     percentile_ms(times, 50)
 }
 
-/// From a signal to a leader until a write succeeds. Writes start every 10 ms, and none waits for the one before.
+/// The median time until writes resume, by what happened to the leader.
+pub(crate) struct FailoverMs {
+    pub(crate) kill: f64,
+    pub(crate) freeze: f64,
+}
+
+/// Signals the leader, and returns the time until a write succeeds. A new write starts every 10 ms.
 pub(crate) async fn outage(leader: &Process, signal: Signal, write: impl AsyncFn() -> bool) -> Duration {
     leader.signal(signal);
     let started = Instant::now();
@@ -73,7 +79,7 @@ pub(crate) fn largest_node_mib(cluster: &Cluster) -> u64 {
     processes(cluster).map(|process| memory_mib(process, "VmRSS")).max().unwrap()
 }
 
-/// What its threads have spent on a processor.
+/// The processor time that the process's threads have used.
 pub(crate) fn cpu_time(process: &Process) -> Duration {
     let threads = std::fs::read_dir(format!("/proc/{}/task", process.child.id())).unwrap().flatten();
     let spent = |thread: std::fs::DirEntry| {

@@ -1,44 +1,46 @@
-//! Much state, and much time.
+//! A cluster that is idle, that holds much state, or that runs for a long time.
 
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use futures::future::join_all;
 use serde_json::json;
+use taskraft_proto::admin::{Worker, worker::State};
 use taskraft_tests::{AttachOptions, Cluster, RawWorker, until};
 
 use crate::connection::{Connection, NOOP};
 use crate::latency::echo_ms;
 use crate::measure::{cpu_time, disk_mib, largest_node_mib, memory_mib, processes, rate};
-use crate::throughput::{CONNECTIONS, in_turns, open, whole_tasks};
+use crate::throughput::{CONNECTIONS, RateComparison, compare_alternately, run_tasks, start_cluster};
 
-/// Has the catalogue list `raw`, which no worker offers, so that its tasks stay queued.
+/// Adds the tool `raw` to the catalog and detaches its worker, so that its tasks stay queued.
 async fn list_unserved_tool(cluster: &Cluster) {
     let id = rand::random_range(1..u64::MAX);
     RawWorker::attach(&cluster.nodes[0], AttachOptions { worker_id: id, retry_safe: true, ..AttachOptions::default() })
         .await
         .reconciliation()
         .await;
-    let is_attached = |worker: &taskraft_proto::admin::Worker| worker.name == "raw" && worker.state == 1;
+    let is_attached = |worker: &Worker| worker.name == "raw" && worker.state() == State::Active;
     until("the worker to go", async || !cluster.status().await.workers.iter().any(is_attached)).await;
 }
 
-/// Makes about `count` live tasks.
-pub(crate) async fn park(cluster: &Cluster, count: usize) -> Vec<String> {
+/// Creates about `count` tasks that stay queued, and returns their ids.
+pub(crate) async fn create_queued_tasks(cluster: &Cluster, count: usize) -> Vec<String> {
     list_unserved_tool(cluster).await;
-    let mut lanes = Connection::spread(cluster, &cluster.client(0), r#"{"name":"raw","arguments":{}}"#, 500).await;
-    let lanes = lanes.iter_mut().map(async |lane| {
+    let mut connections =
+        Connection::spread(cluster, &cluster.client(0), r#"{"name":"raw","arguments":{}}"#, 500).await;
+    let connections = connections.iter_mut().map(async |connection| {
         let mut tasks = Vec::new();
         while tasks.len() < count / 500 {
-            tasks.push(lane.create().await);
+            tasks.push(connection.create().await);
         }
         tasks
     });
-    join_all(lanes).await.concat()
+    join_all(connections).await.concat()
 }
 
 pub(crate) async fn idle() {
-    let (_worker, cluster) = open(&[]).await;
+    let (_worker, cluster) = start_cluster(&[]).await;
     let before = processes(&cluster).map(cpu_time).collect::<Vec<_>>();
     let period = Duration::from_secs(10);
     tokio::time::sleep(period).await;
@@ -52,12 +54,13 @@ pub(crate) async fn idle() {
 }
 
 pub(crate) async fn million(duration: Duration) {
-    let (_worker, mut cluster) = open(&[]).await;
-    let (other_worker, smaller) = open(&[]).await;
+    let (_worker, mut cluster) = start_cluster(&[]).await;
+    let (other_worker, smaller) = start_cluster(&[]).await;
     let term = cluster.status().await.term;
-    park(&cluster, 1_000_000).await;
-    park(&smaller, 100_000).await;
-    let (rates, ratio) = in_turns([(&smaller, &[smaller.client(0)]), (&cluster, &[cluster.client(0)])], duration).await;
+    create_queued_tasks(&cluster, 1_000_000).await;
+    create_queued_tasks(&smaller, 100_000).await;
+    let RateComparison { rates, ratio } =
+        compare_alternately([(&smaller, &[smaller.client(0)]), (&cluster, &[cluster.client(0)])], duration).await;
     for (cluster, tasks) in [&smaller, &cluster].into_iter().zip(rates) {
         let live = cluster.status().await.tasks.unwrap().queued;
         println!("beside {live} live tasks: {tasks:.0} whole tasks a second, {} MiB a node", largest_node_mib(cluster));
@@ -80,9 +83,9 @@ pub(crate) async fn million(duration: Duration) {
 /// A fourth node joins three that hold 1 GiB which does not compress.
 pub(crate) async fn catch_up() {
     let mut cluster = Cluster::new(4, &[]);
-    let founders: Vec<_> = cluster.nodes[..3].iter().map(|node| node.peer.clone()).collect();
-    let mut newcomer = cluster.nodes.pop().unwrap();
-    cluster.nodes.iter_mut().for_each(|node| node.set_peers(&founders));
+    let first_peers: Vec<_> = cluster.nodes[..3].iter().map(|node| node.peer.clone()).collect();
+    let mut new_node = cluster.nodes.pop().unwrap();
+    cluster.nodes.iter_mut().for_each(|node| node.set_peers(&first_peers));
     let cluster = cluster.started().await;
     let _worker = cluster.demo_worker().await;
     let client = cluster.client(0);
@@ -92,34 +95,34 @@ pub(crate) async fn catch_up() {
         client.start("raw", json!({"noise": base64::prelude::BASE64_STANDARD.encode(noise)})).await;
     }
     let term = cluster.status().await.term;
-    let mut lanes = Connection::spread(&cluster, &client, NOOP, CONNECTIONS).await;
+    let mut connections = Connection::spread(&cluster, &client, NOOP, CONNECTIONS).await;
     let started = Instant::now();
     let mut rates = Vec::new();
-    newcomer.start();
-    while !newcomer.is_ready().await {
+    new_node.start();
+    while !new_node.is_ready().await {
         assert!(started.elapsed() < Duration::from_secs(600), "the node never caught up");
-        rates.push(rate(&mut lanes, Duration::from_secs(1), whole_tasks).await);
+        rates.push(rate(&mut connections, Duration::from_secs(1), run_tasks).await);
     }
     println!(
         "a new node took {} MiB in {:.0?}, with at most {} MiB of memory, beside {:.0} tasks a second; {} elections; the others had at most {} MiB",
-        newcomer.metric("taskraft_rocksdb_table_bytes{db=\"state\"}").await as u64 >> 20,
+        new_node.metric("taskraft_rocksdb_table_bytes{db=\"state\"}").await as u64 >> 20,
         started.elapsed(),
-        memory_mib(newcomer.process(), "VmHWM"),
+        memory_mib(new_node.process(), "VmHWM"),
         rates.iter().sum::<f64>() / rates.len() as f64,
         cluster.status().await.term - term,
         processes(&cluster).map(|process| memory_mib(process, "VmHWM")).max().unwrap(),
     );
 }
 
-/// Full load, with tasks that are purged a minute after they are made.
+/// Runs at full load, with tasks that are purged a minute after they are made.
 pub(crate) async fn soak(minutes: u64) {
-    let (_worker, cluster) = open(&["--retention=30s"]).await;
+    let (_worker, cluster) = start_cluster(&["--retention=30s"]).await;
     let term = cluster.status().await.term;
     let node = &cluster.nodes[0];
     println!("one echo call at the start, p50: {:.2} ms", echo_ms(&cluster).await);
-    let mut lanes = Connection::spread(&cluster, &cluster.client(0), NOOP, CONNECTIONS).await;
+    let mut connections = Connection::spread(&cluster, &cluster.client(0), NOOP, CONNECTIONS).await;
     for minute in 1..=minutes {
-        let tasks = rate(&mut lanes, Duration::from_secs(60), whole_tasks).await;
+        let tasks = rate(&mut connections, Duration::from_secs(60), run_tasks).await;
         let kept =
             node.metric("taskraft_tasks_created_total").await - node.metric("taskraft_tasks_expired_total").await;
         let memory = largest_node_mib(&cluster);

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::connection::{Connection, NOOP, task_id};
 use crate::measure::{largest_node_mib, percentile_ms, rate};
-use crate::throughput::{CONNECTIONS, secured as start};
+use crate::throughput::{CONNECTIONS, start_cluster_with_auth};
 
 fn sleep_call(seconds: f64) -> String {
     format!(r#"{{"name":"sleep","arguments":{{"seconds":{seconds}}}}}"#)
@@ -24,7 +24,7 @@ fn report(is_met: bool, figures: String) -> bool {
 }
 
 async fn poll_budget(duration: Duration) -> bool {
-    let (_worker, cluster) = start(&[]).await;
+    let (_worker, cluster) = start_cluster_with_auth(&[]).await;
     let client = cluster.tenant("eager", Quotas { poll_rate: Some(200), ..Quotas::default() }).await;
     let task = Connection::open(client.clone(), &sleep_call(600.0)).await.create().await;
     let mut is_met = true;
@@ -45,16 +45,16 @@ async fn poll_budget(duration: Duration) -> bool {
     is_met
 }
 
-async fn obedient_clients(duration: Duration) -> bool {
+async fn well_behaved_clients(duration: Duration) -> bool {
     const BUDGET: u64 = 2000;
     // All 1,000 connections make their first task at once.
-    let (_worker, cluster) = start(&["--max-pending-creates=2048"]).await;
+    let (_worker, cluster) = start_cluster_with_auth(&["--max-pending-creates=2048"]).await;
     let quotas = Quotas { poll_rate: Some(BUDGET), create_rate: Some(0), max_running: Some(10), ..Quotas::default() };
     let mut connections =
         Connection::spread(&cluster, &cluster.tenant("patient", quotas).await, &sleep_call(600.0), 1000).await;
     let started = Instant::now();
     let polls = RefCell::new(vec![0; 2 * duration.as_secs() as usize]);
-    let lane = async |connection: &mut Connection| {
+    let connection = async |connection: &mut Connection| {
         let mut due = BinaryHeap::<Reverse<(Instant, String)>>::new();
         let mut to_create = 10;
         loop {
@@ -76,7 +76,7 @@ async fn obedient_clients(duration: Duration) -> bool {
             )));
         }
     };
-    join_all(connections.iter_mut().map(lane)).await;
+    join_all(connections.iter_mut().map(connection)).await;
     let held: f64 =
         join_all(cluster.nodes.iter().map(|node| node.metric("taskraft_polls_held_total"))).await.iter().sum();
     let tasks = cluster.status().await.tasks.unwrap();
@@ -88,13 +88,13 @@ async fn obedient_clients(duration: Duration) -> bool {
     report(tasks.queued + tasks.running == 10_000 && busiest <= BUDGET && held == 0.0, figures)
 }
 
-/// Each connection makes a task and polls it every two seconds. Returns the p99 of both, in milliseconds.
+/// Every two seconds, each connection creates a task and polls it. Returns the p99 of [create, poll], in milliseconds.
 async fn quiet_p99(connections: &mut [Connection], duration: Duration) -> [f64; 2] {
     let started = Instant::now();
     let period = Duration::from_secs(2);
     let count = connections.len() as u32;
     let latencies = RefCell::new([Vec::new(), Vec::new()]);
-    let lanes = connections.iter_mut().zip(0..).map(async |(connection, index)| {
+    let connections = connections.iter_mut().zip(0..).map(async |(connection, index)| {
         let mut due = started + period * index / count;
         while due < started + duration {
             sleep_until(due).await;
@@ -109,23 +109,23 @@ async fn quiet_p99(connections: &mut [Connection], duration: Duration) -> [f64; 
             due += period;
         }
     });
-    join_all(lanes).await;
+    join_all(connections).await;
     latencies.take().map(|all| percentile_ms(all, 99))
 }
 
 async fn noisy_neighbour(duration: Duration) -> bool {
-    let (_worker, cluster) = start(&[]).await;
+    let (_worker, cluster) = start_cluster_with_auth(&[]).await;
     let client = cluster.client(0);
-    let mut others = Vec::new();
+    let mut quiet_connections = Vec::new();
     for (index, node) in cluster.nodes.iter().cycle().take(999).enumerate() {
         let token = cluster.tenant_token(&format!("quiet-{index}"), Quotas::default()).await;
-        others.push(Connection::open(client.at(node).with_token(&token), NOOP).await);
+        quiet_connections.push(Connection::open(client.at(node).with_token(&token), NOOP).await);
     }
     let mut flooding =
         Connection::spread(&cluster, &cluster.tenant("flooder", Quotas::default()).await, NOOP, 1024).await;
     let task = flooding[0].create().await;
-    quiet_p99(&mut others, Duration::from_secs(2)).await;
-    let quiet = quiet_p99(&mut others, duration).await;
+    quiet_p99(&mut quiet_connections, Duration::from_secs(2)).await;
+    let quiet = quiet_p99(&mut quiet_connections, duration).await;
     let (creators, pollers) = flooding.split_at_mut(512);
     let flood = async |connections, task| {
         rate(connections, duration + Duration::from_secs(1), async |connection: &mut Connection| {
@@ -135,7 +135,7 @@ async fn noisy_neighbour(duration: Duration) -> bool {
     };
     let measure = async {
         sleep(Duration::from_secs(1)).await;
-        quiet_p99(&mut others, duration).await
+        quiet_p99(&mut quiet_connections, duration).await
     };
     let (flooded, creates, polls) = tokio::join!(measure, flood(creators, None), flood(pollers, Some(&task)));
     let is_met = quiet.iter().zip(flooded).all(|(quiet, flooded)| flooded <= (2.0 * quiet).max(quiet + 10.0));
@@ -148,7 +148,7 @@ async fn noisy_neighbour(duration: Duration) -> bool {
 }
 
 async fn racing_creates(duration: Duration) -> bool {
-    let (_worker, cluster) = start(&[]).await;
+    let (_worker, cluster) = start_cluster_with_auth(&[]).await;
     let quotas = Quotas { max_open: Some(100), max_running: Some(10), create_rate: Some(0), ..Quotas::default() };
     let mut connections =
         Connection::spread(&cluster, &cluster.tenant("racer", quotas).await, &sleep_call(0.02), CONNECTIONS).await;
@@ -171,9 +171,9 @@ async fn racing_creates(duration: Duration) -> bool {
     )
 }
 
-/// Twenty times the connections that saturate the cluster create without pause.
+/// Creates tasks without pause, from twenty times as many connections as saturate the cluster.
 async fn overload(duration: Duration, what: &str, call: &str, max_open: Option<u64>) -> bool {
-    let (_worker, cluster) = start(&[]).await;
+    let (_worker, cluster) = start_cluster_with_auth(&[]).await;
     let quotas = Quotas { create_rate: Some(0), max_open, ..Quotas::default() };
     let mut connections = Vec::new();
     for index in 0..10 {
@@ -219,7 +219,7 @@ async fn overload(duration: Duration, what: &str, call: &str, max_open: Option<u
 
 pub(crate) async fn run(duration: Duration) -> bool {
     poll_budget(duration).await
-        & obedient_clients(duration).await
+        & well_behaved_clients(duration).await
         & noisy_neighbour(duration).await
         & racing_creates(duration).await
         & overload(duration, "overloaded workers", &sleep_call(2.0), Some(500)).await

@@ -1,4 +1,4 @@
-//! Whole tasks a second: each created over HTTP, synced on a majority, run by a worker, and its result fetched.
+//! Throughput. A task counts once it has been created over HTTP, synced on a majority, run by a worker and fetched.
 
 use std::process::Command;
 use std::time::Duration;
@@ -12,10 +12,11 @@ use crate::measure::{median, rate};
 pub(crate) const CONNECTIONS: usize = 192;
 /// Each connection makes this many tasks, then fetches them, so a backlog cannot pass for throughput.
 const OPEN_TASKS: usize = 4;
-const TURNS: usize = 9;
+const ALTERNATIONS: usize = 9;
 const WARM_UP: Duration = Duration::from_secs(2);
 
-pub(crate) async fn whole_tasks(connection: &mut Connection) -> usize {
+/// Creates some tasks, fetches their results, and returns how many there were.
+pub(crate) async fn run_tasks(connection: &mut Connection) -> usize {
     let mut tasks = Vec::new();
     for _ in 0..OPEN_TASKS {
         tasks.push(connection.create().await);
@@ -26,12 +27,13 @@ pub(crate) async fn whole_tasks(connection: &mut Connection) -> usize {
     tasks.len()
 }
 
-pub(crate) async fn open(flags: &[&str]) -> (Process, Cluster) {
+/// Starts three nodes and the demo worker.
+pub(crate) async fn start_cluster(flags: &[&str]) -> (Process, Cluster) {
     let cluster = Cluster::start(3, flags).await;
     (cluster.demo_worker().await, cluster)
 }
 
-pub(crate) async fn secured(flags: &[&str]) -> (Process, Cluster) {
+pub(crate) async fn start_cluster_with_auth(flags: &[&str]) -> (Process, Cluster) {
     let cluster = Cluster::new(3, flags).with_auth().started().await;
     let mut worker = Command::new(binary("taskraft"));
     worker.args(["worker", "--demo", "--cluster", &cluster.grpc_addresses()]);
@@ -39,70 +41,85 @@ pub(crate) async fn secured(flags: &[&str]) -> (Process, Cluster) {
     (cluster.attached(cluster.run(&mut worker)).await, cluster)
 }
 
-pub(crate) async fn tasks_a_second(
+pub(crate) async fn task_rate(
     cluster: &Cluster,
     clients: &[Client],
-    connections: usize,
+    connection_count: usize,
     duration: Duration,
 ) -> f64 {
-    let mut lanes = Vec::new();
+    let mut connections = Vec::new();
     for client in clients {
-        lanes.extend(Connection::spread(cluster, client, NOOP, connections / clients.len()).await);
+        connections.extend(Connection::spread(cluster, client, NOOP, connection_count / clients.len()).await);
     }
-    rate(&mut lanes, WARM_UP, whole_tasks).await;
-    rate(&mut lanes, duration, whole_tasks).await
+    rate(&mut connections, WARM_UP, run_tasks).await;
+    rate(&mut connections, duration, run_tasks).await
 }
 
-/// The median of each cluster's whole tasks a second, and that of the second's over the first's.
-pub(crate) async fn in_turns(clusters: [(&Cluster, &[Client]); 2], duration: Duration) -> ([f64; 2], f64) {
+pub(crate) struct RateComparison {
+    /// Each cluster's median, in tasks a second.
+    pub(crate) rates: [f64; 2],
+    /// The median of the second cluster's rate divided by the first's.
+    pub(crate) ratio: f64,
+}
+
+/// Measures two clusters in turns, so that a drift in the machine's speed affects both alike.
+pub(crate) async fn compare_alternately(clusters: [(&Cluster, &[Client]); 2], duration: Duration) -> RateComparison {
     let mut rates = [Vec::new(), Vec::new()];
-    for _ in 0..TURNS {
+    for _ in 0..ALTERNATIONS {
         for ((cluster, clients), rates) in clusters.into_iter().zip(&mut rates) {
-            rates.push(tasks_a_second(cluster, clients, CONNECTIONS, duration / 3).await);
-            // Its compactions would slow the other cluster.
+            rates.push(task_rate(cluster, clients, CONNECTIONS, duration / 3).await);
+            // The pause lets this cluster finish its compactions, which would slow the other.
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
     let ratio = median(rates[1].iter().zip(&rates[0]).map(|(second, first)| second / first).collect());
-    (rates.map(median), ratio)
+    RateComparison { rates: rates.map(median), ratio }
 }
 
-/// Polls a second, of a finished task and of a live one.
-pub(crate) async fn polls_a_second(cluster: &Cluster, duration: Duration) -> [f64; 2] {
+/// Polls a second, by the state of the polled task.
+pub(crate) struct PollRates {
+    pub(crate) finished: f64,
+    pub(crate) live: f64,
+}
+
+pub(crate) async fn poll_rates(cluster: &Cluster, duration: Duration) -> PollRates {
     let client = cluster.client(0);
-    let mut lanes = Connection::spread(cluster, &client, NOOP, CONNECTIONS).await;
-    let finished = lanes[0].create().await;
+    let mut connections = Connection::spread(cluster, &client, NOOP, CONNECTIONS).await;
+    let finished = connections[0].create().await;
     let live = client.start("approve", serde_json::json!({"question": "?"})).await;
     client.wait(&live, "input_required").await;
-    // A node answers for its latest tasks from memory, and these two are to be read from RocksDB.
-    rate(&mut lanes[..1], Duration::from_millis(500), whole_tasks).await;
-    let poll_finished = async |lane: &mut Connection| {
-        lane.fetch(&finished).await;
+    // A node answers for its latest tasks from memory. Newer tasks push these two out, so that polls read RocksDB.
+    rate(&mut connections[..1], Duration::from_millis(500), run_tasks).await;
+    let poll_finished = async |connection: &mut Connection| {
+        connection.fetch(&finished).await;
         1
     };
-    let poll_live = async |lane: &mut Connection| {
-        let response = lane.exchange(Some(&live)).await;
+    let poll_live = async |connection: &mut Connection| {
+        let response = connection.exchange(Some(&live)).await;
         assert!(response.contains(r#""status":"input_required""#) && !response.contains("taskraft/stale"));
         1
     };
-    [rate(&mut lanes, duration / 2, poll_finished).await, rate(&mut lanes, duration / 2, poll_live).await]
+    PollRates {
+        finished: rate(&mut connections, duration / 2, poll_finished).await,
+        live: rate(&mut connections, duration / 2, poll_live).await,
+    }
 }
 
-/// With authentication over without, on two clusters in turns, so that the machine's moods hit both alike.
+/// Returns the task rate with authentication, divided by the rate without.
 pub(crate) async fn cost_of_authentication(duration: Duration) -> f64 {
-    let (_worker, without) = open(&[]).await;
-    let (_other_worker, with) = secured(&[]).await;
+    let (_worker, without) = start_cluster(&[]).await;
+    let (_other_worker, with) = start_cluster_with_auth(&[]).await;
     let mut tenants = Vec::new();
     for tenant in ["a", "b", "c", "d"] {
         let create_rate = Some(100_000);
         let poll_rate = Some(100_000);
         tenants.push(with.tenant(tenant, Quotas { create_rate, poll_rate, ..Quotas::default() }).await);
     }
-    in_turns([(&without, &[without.client(0)]), (&with, &tenants)], duration).await.1
+    compare_alternately([(&without, &[without.client(0)]), (&with, &tenants)], duration).await.ratio
 }
 
-/// With 5 ms more for each fsync, and for each crossing of a link between nodes.
-pub(crate) async fn as_on_a_cloud(duration: Duration) {
+/// Measures a cluster in which each fsync, and each message between nodes, takes 5 ms longer.
+pub(crate) async fn with_cloud_latency(duration: Duration) {
     let mut cluster = Cluster::new(3, &[]).with_delayed_peer_proxies(Duration::from_millis(5)).await;
     let slow_sync = crate::peers::home().join("slow_sync.so").display().to_string();
     cluster.nodes.iter_mut().for_each(|node| node.env.push(("LD_PRELOAD", slow_sync.clone())));
@@ -110,9 +127,9 @@ pub(crate) async fn as_on_a_cloud(duration: Duration) {
     let _worker = cluster.demo_worker().await;
     let term = cluster.status().await.term;
     println!("one echo call, p50: {:.1} ms", crate::latency::echo_ms(&cluster).await);
-    for connections in [CONNECTIONS, 4 * CONNECTIONS] {
-        let tasks = tasks_a_second(&cluster, &[cluster.client(0)], connections, duration).await;
-        println!("whole tasks a second, from {connections} connections: {tasks:.0}");
+    for count in [CONNECTIONS, 4 * CONNECTIONS] {
+        let tasks = task_rate(&cluster, &[cluster.client(0)], count, duration).await;
+        println!("whole tasks a second, from {count} connections: {tasks:.0}");
     }
     println!("elections: {}", cluster.status().await.term - term);
 }

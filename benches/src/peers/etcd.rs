@@ -1,4 +1,4 @@
-//! Three etcd nodes with default settings: the price of one replicated write, and of one linearizable read.
+//! Three etcd nodes with default settings, which show the cost of one replicated write, and of one linearizable read.
 
 use std::process::Command;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use tonic::transport::{Channel, Endpoint};
 use super::installed;
 use crate::connection::between;
 use crate::latency::FAILOVERS;
-use crate::measure::{median_ms, outage, percentile_ms};
+use crate::measure::{FailoverMs, median_ms, outage, percentile_ms};
 
-/// As a range request it has the key alone.
+/// etcd's put request. With an empty value it is also a valid range request.
 #[derive(Clone, PartialEq, Message)]
 struct Put {
     #[prost(string, tag = "1")]
@@ -36,7 +36,7 @@ struct Status {
     leader: u64,
 }
 
-pub(crate) struct Figures {
+pub(crate) struct Results {
     pub(crate) puts: f64,
     pub(crate) follower_gets: f64,
     pub(crate) put_ms: f64,
@@ -78,7 +78,7 @@ impl Etcd {
             .run(command.args(["listen", "advertise"].map(|flag| format!("--{flag}-client-urls={}", self.url(node)))))
     }
 
-    /// Once all three take writes.
+    /// Waits until all three nodes take writes, and returns the leader.
     async fn leader(&self) -> usize {
         eventually("etcd's leader", async || {
             let mut leader = None;
@@ -92,7 +92,7 @@ impl Etcd {
         .await
     }
 
-    /// h2load takes less of the machine than a gRPC client would.
+    /// Measures requests a second with h2load, which takes less of the machine than a gRPC client would.
     fn rate(&self, node: usize, method: &str, request: &Put, duration: Duration) -> f64 {
         let body = self.sandbox.dir().join("body");
         std::fs::write(
@@ -140,16 +140,15 @@ async fn started() -> Etcd {
     etcd
 }
 
-/// After a kill, and after a freeze.
-pub(crate) async fn failovers_ms() -> [f64; 2] {
+pub(crate) async fn failovers_ms() -> FailoverMs {
     let mut etcd = started().await;
-    [etcd.failover_ms(Signal::KILL).await, etcd.failover_ms(Signal::STOP).await]
+    FailoverMs { kill: etcd.failover_ms(Signal::KILL).await, freeze: etcd.failover_ms(Signal::STOP).await }
 }
 
-pub(crate) async fn measure(duration: Duration) -> Figures {
+pub(crate) async fn measure(duration: Duration) -> Results {
     let etcd = started().await;
     let channels = [0, 1, 2].map(|node| etcd.channel(node));
-    Figures {
+    Results {
         put_ms: median_ms(async |number| call(&channels[number % 3], "KV/Put", put()).await.unwrap()).await,
         puts: etcd.rate(etcd.leader().await, "Put", &put(), duration),
         follower_gets: etcd.rate(

@@ -19,7 +19,7 @@ pub(crate) fn home() -> PathBuf {
     std::env::var_os("PEERS_HOME").expect("PEERS_HOME must be what benches/peers/setup prints").into()
 }
 
-/// An installed program, to be run in the cluster's directory.
+/// Returns a command for an installed program, which runs in the sandbox's folder.
 fn installed(sandbox: &Cluster, program: &str) -> Command {
     let mut command = Command::new(home().join(program));
     command.current_dir(sandbox.dir());
@@ -30,7 +30,7 @@ async fn await_port(address: &str) {
     until(address, async || Connection::to(address).await.is_some()).await;
 }
 
-/// One process that gives a fixed reply to the same polls: the most that this machine and this load can show.
+/// Polls an nginx that gives a fixed reply. Its rate is the most that this machine and this load can reach.
 pub(crate) async fn nginx_polls(duration: Duration) -> f64 {
     let sandbox = Cluster::without_nodes();
     let address = sandbox.spare_address(0);
@@ -44,16 +44,16 @@ pub(crate) async fn nginx_polls(duration: Duration) -> f64 {
     let _nginx = sandbox.run(Command::new("nginx").arg("-p").arg(sandbox.dir()).args(["-c", "nginx.conf"]));
     await_port(&address).await;
     let client = Client::new(&format!("http://{address}/mcp"));
-    let mut lanes = join_all((0..CONNECTIONS).map(|_| Connection::open(client.clone(), NOOP))).await;
+    let mut connections = join_all((0..CONNECTIONS).map(|_| Connection::open(client.clone(), NOOP))).await;
     let task = "t".repeat(49);
-    rate(&mut lanes, duration / 2, async |lane: &mut Connection| {
-        lane.fetch(&task).await;
+    rate(&mut connections, duration / 2, async |connection: &mut Connection| {
+        connection.fetch(&task).await;
         1
     })
     .await
 }
 
-/// Whole tasks a second, of two replicas on one Redis that syncs every write.
+/// Measures tasks a second, for two FastMCP replicas on one Redis that syncs every write.
 pub(crate) async fn fastmcp_tasks(duration: Duration) -> f64 {
     let sandbox = Cluster::without_nodes();
     let port = |index: usize| sandbox.ports.port(index).to_string();
@@ -80,12 +80,12 @@ pub(crate) async fn fastmcp_tasks(duration: Duration) -> f64 {
                 .envs(["FASTMCP_CHECK_FOR_UPDATES", "FASTMCP_TELEMETRY_MODE"].map(|name| (name, "off"))),
         )
     });
-    let mut lanes = Vec::new();
+    let mut connections = Vec::new();
     for address in [1, 2].map(|index| sandbox.ports.address(index)) {
         await_port(&address).await;
-        lanes.extend(vec![Client::new(&format!("http://{address}/mcp")); 8]);
+        connections.extend(vec![Client::new(&format!("http://{address}/mcp")); 8]);
     }
-    let whole_tasks = async |client: &mut Client| {
+    let run_tasks = async |client: &mut Client| {
         let mut tasks = Vec::new();
         while tasks.len() < 4 {
             tasks.push(client.call("noop", json!({})).await.unwrap()["taskId"].as_str().unwrap().to_owned());
@@ -95,11 +95,11 @@ pub(crate) async fn fastmcp_tasks(duration: Duration) -> f64 {
         }
         tasks.len()
     };
-    rate(&mut lanes, Duration::from_secs(2), &whole_tasks).await;
-    rate(&mut lanes, duration, &whole_tasks).await
+    rate(&mut connections, Duration::from_secs(2), &run_tasks).await;
+    rate(&mut connections, duration, &run_tasks).await
 }
 
-/// Workflows of one activity a second, on the development server.
+/// Measures workflows a second, each of one activity, on Temporal's development server.
 pub(crate) async fn temporal_tasks() -> f64 {
     let sandbox = Cluster::without_nodes();
     let mut server = installed(&sandbox, "conda/bin/temporal");

@@ -14,7 +14,7 @@ const INGRESS: usize = 10;
 const ADMIN: usize = 20;
 const SERVICE: usize = 30;
 
-pub(crate) struct Figures {
+pub(crate) struct Results {
     pub(crate) tasks: f64,
     pub(crate) polls: f64,
     pub(crate) call_ms: f64,
@@ -59,13 +59,13 @@ async fn succeeds(address: &str, request: &str) -> bool {
     tokio::time::timeout(Duration::from_secs(5), sent).await == Ok(Some(true))
 }
 
-async fn gives_ok(lane: &mut Connection, request: &str) -> usize {
-    let response = lane.send(request).await.unwrap();
+async fn expect_ok(connection: &mut Connection, request: &str) -> usize {
+    let response = connection.send(request).await.unwrap();
     assert!(response.contains(r#""ok""#), "{response}");
     1
 }
 
-pub(crate) async fn measure(duration: Duration) -> Figures {
+pub(crate) async fn measure(duration: Duration) -> Results {
     let sandbox = Cluster::without_nodes();
     let mut service = installed(&sandbox, "conda/bin/node");
     service.arg(home().join("restate_service.mjs")).arg(sandbox.ports.port(SERVICE).to_string());
@@ -78,18 +78,22 @@ pub(crate) async fn measure(duration: Duration) -> Figures {
     for ingress in ingresses.iter().cycle().take(60) {
         until("Restate to serve", async || succeeds(ingress, &call).await).await;
     }
-    let lanes = join_all(ingresses.iter().cycle().take(CONNECTIONS).map(|ingress| Connection::to(ingress))).await;
-    let mut lanes: Vec<_> = lanes.into_iter().map(Option::unwrap).collect();
-    // For the handler's JIT.
-    rate(&mut lanes, duration, async |lane: &mut Connection| gives_ok(lane, &call).await).await;
-    let sent = lanes[0].send(&post("/Bench/noop/send", "idempotency-key: k\r\n", "{}")).await.unwrap();
+    let connections = join_all(ingresses.iter().cycle().take(CONNECTIONS).map(|ingress| Connection::to(ingress))).await;
+    let mut connections: Vec<_> = connections.into_iter().map(Option::unwrap).collect();
+    // This run warms up the handler's JIT.
+    rate(&mut connections, duration, async |connection: &mut Connection| expect_ok(connection, &call).await).await;
+    let sent = connections[0].send(&post("/Bench/noop/send", "idempotency-key: k\r\n", "{}")).await.unwrap();
     let poll = format!(
         "GET /restate/invocation/{}/output HTTP/1.1\r\nhost: bench\r\n\r\n",
         between(sent, r#""invocationId":""#, '"').unwrap()
     );
-    Figures {
-        call_ms: median_ms(async |number| assert_eq!(gives_ok(&mut lanes[number % 3], &call).await, 1)).await,
-        tasks: rate(&mut lanes, duration, async |lane: &mut Connection| gives_ok(lane, &call).await).await,
-        polls: rate(&mut lanes, duration / 2, async |lane: &mut Connection| gives_ok(lane, &poll).await).await,
+    Results {
+        call_ms: median_ms(async |number| assert_eq!(expect_ok(&mut connections[number % 3], &call).await, 1)).await,
+        tasks: rate(&mut connections, duration, async |connection: &mut Connection| expect_ok(connection, &call).await)
+            .await,
+        polls: rate(&mut connections, duration / 2, async |connection: &mut Connection| {
+            expect_ok(connection, &poll).await
+        })
+        .await,
     }
 }
