@@ -6,14 +6,15 @@ use serde_json::json;
 use taskraft_proto::codes;
 use taskraft_tests::{Cluster, assert_contains, under_light_load};
 
-fn text(path: &std::path::Path) -> String {
+fn path_string(path: &std::path::Path) -> String {
     path.to_str().unwrap().to_owned()
 }
 
-/// Live tasks of each kind, made before a copy.
+/// Live tasks of each kind, made before a backup or a recovery.
 struct Unfinished {
     running: String,
     queued: String,
+    /// Its tool is retry-safe, so it survives a restore.
     safe: String,
 }
 
@@ -28,7 +29,7 @@ impl Unfinished {
         Self { running, queued, safe }
     }
 
-    async fn assert_refounded(&self, cluster: &Cluster) {
+    async fn assert_restored(&self, cluster: &Cluster) {
         let client = cluster.client(2);
         for task in [&self.running, &self.queued] {
             assert_eq!(client.get(task).await.unwrap()["error"]["code"], codes::OUTCOME_UNKNOWN);
@@ -41,10 +42,10 @@ impl Unfinished {
 }
 
 #[tokio::test]
-async fn a_backup_under_load_founds_a_new_cluster_that_the_old_members_cannot_join() {
+async fn a_backup_under_load_restores_to_a_new_cluster_that_the_old_members_cannot_join() {
     let mut cluster = Cluster::start(3, &["--verify-interval=1s"]).await;
     let _worker = cluster.worker().await;
-    let file = text(&cluster.dir().join("backup"));
+    let file = path_string(&cluster.dir().join("backup"));
     let old = cluster.status().await;
     let unfinished = Unfinished::start(&cluster).await;
     let client = cluster.client(0);
@@ -61,14 +62,14 @@ async fn a_backup_under_load_founds_a_new_cluster_that_the_old_members_cannot_jo
     let old_disk = cluster.dir().join("old");
     fs::rename(&cluster.nodes[2].data_dir, &old_disk).unwrap();
     cluster.nodes[..2].iter_mut().for_each(|node| node.wipe());
-    let restored = cluster.json(&["restore", &file, "--data-dir", &text(&cluster.nodes[1].data_dir)]).await;
+    let restored = cluster.json(&["restore", &file, "--data-dir", &path_string(&cluster.nodes[1].data_dir)]).await;
     cluster.start_all().await;
     let new = cluster.await_healthy().await.cluster_id;
     assert!(new != old.cluster_id && restored["cluster_id"] == new);
     assert_eq!(cluster.client(2).get(&ended).await.unwrap(), result);
     assert_eq!(cluster.client(0).text(&just_before).await, "done kept");
     assert_contains(cluster.client(0).get(&after).await.unwrap_err(), "-32602");
-    unfinished.assert_refounded(&cluster).await;
+    unfinished.assert_restored(&cluster).await;
     cluster.assert_same_state().await;
 
     cluster.nodes[2].kill();
@@ -78,11 +79,11 @@ async fn a_backup_under_load_founds_a_new_cluster_that_the_old_members_cannot_jo
 }
 
 #[tokio::test]
-async fn a_survivor_founds_a_new_cluster_with_all_that_it_holds() {
+async fn a_survivor_recovers_to_a_new_cluster_with_all_that_it_holds() {
     let mut cluster = Cluster::start(3, &[]).await;
     cluster.transfer_leader(0).await;
     let _worker = cluster.worker().await;
-    let survivor = text(&cluster.nodes[0].data_dir);
+    let survivor = path_string(&cluster.nodes[0].data_dir);
     let unfinished = Unfinished::start(&cluster).await;
     let last = cluster.client(0).start("safe_work", json!({"label": "kept"})).await;
     cluster.nodes[1..].iter_mut().for_each(|node| node.wipe());
@@ -93,24 +94,26 @@ async fn a_survivor_founds_a_new_cluster_with_all_that_it_holds() {
     cluster.start_all().await;
     cluster.await_healthy().await;
     assert_eq!(cluster.client(1).text(&last).await, "done kept");
-    unfinished.assert_refounded(&cluster).await;
+    unfinished.assert_restored(&cluster).await;
 }
 
 #[tokio::test]
 async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
     let mut cluster = Cluster::start(1, &[]).await;
     let _worker = cluster.worker().await;
-    let shelf = cluster.dir().join("shelf");
+    let backups = cluster.dir().join("backups");
     let task = cluster.client(0).start("work", json!({"label": "kept"})).await;
     cluster.client(0).wait(&task, "completed").await;
-    fs::create_dir(&shelf).unwrap();
-    fs::write(shelf.join("taskraft-notes.backup"), "someone else's").unwrap();
+    fs::create_dir(&backups).unwrap();
+    fs::write(backups.join("taskraft-notes.backup"), "someone else's").unwrap();
     let mut files = Vec::new();
     for _ in 0..3 {
-        files.push(cluster.json(&["backup", &text(&shelf), "--keep=2"]).await["file"].as_str().unwrap().to_owned());
+        files.push(
+            cluster.json(&["backup", &path_string(&backups), "--keep=2"]).await["file"].as_str().unwrap().to_owned(),
+        );
     }
     assert_eq!(files.iter().map(|file| fs::exists(file).unwrap()).collect::<Vec<_>>(), [false, true, true]);
-    assert_eq!(fs::read_dir(&shelf).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(&backups).unwrap().count(), 3);
 
     let whole = fs::read(&files[2]).unwrap();
     let damaged = cluster.dir().join("damaged");
@@ -121,7 +124,7 @@ async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
     {
         fs::write(&damaged, bytes).unwrap();
         assert_contains(
-            cluster.fails(&["restore", &text(&damaged), "--data-dir", &text(&target)]).await,
+            cluster.fails(&["restore", &path_string(&damaged), "--data-dir", &path_string(&target)]).await,
             "not a whole Taskraft backup",
         );
         assert!(!target.exists());
@@ -129,7 +132,7 @@ async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
     cluster.kill_all();
     assert_contains(cluster.fails(&["backup", &files[2]]).await, "no backup was made");
     assert_eq!(fs::read(&files[2]).unwrap(), whole);
-    let in_use = text(&cluster.nodes[0].data_dir);
+    let in_use = path_string(&cluster.nodes[0].data_dir);
     assert_contains(
         cluster.fails(&["restore", &files[2], "--data-dir", &in_use]).await,
         "a restore overwrites nothing",
@@ -139,13 +142,13 @@ async fn a_damaged_backup_is_refused_and_nothing_is_overwritten() {
 }
 
 #[tokio::test]
-async fn a_lost_majority_that_returns_gives_way_to_the_recovered_cluster() {
+async fn a_lost_majority_that_returns_stops_when_it_finds_the_recovered_cluster() {
     let mut cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.worker_on(0).await;
     let client = cluster.client(0);
     client.text(&client.start("work", json!({})).await).await;
     cluster.kill_all();
-    cluster.succeeds(&["recover", "--data-dir", &text(&cluster.nodes[0].data_dir)]).await;
+    cluster.succeeds(&["recover", "--data-dir", &path_string(&cluster.nodes[0].data_dir)]).await;
     cluster.nodes[0].start();
     cluster.await_healthy().await;
     let since = client.start("work", json!({"label": "since"})).await;
@@ -157,7 +160,7 @@ async fn a_lost_majority_that_returns_gives_way_to_the_recovered_cluster() {
 }
 
 #[tokio::test]
-async fn a_node_that_had_only_begun_to_join_is_no_survivor() {
+async fn a_node_that_had_only_begun_to_join_cannot_be_recovered_from() {
     let mut cluster = Cluster::start(3, &[]).await;
     cluster.nodes[1..].iter_mut().for_each(|node| node.wipe());
     std::fs::remove_file(cluster.nodes[1].data_dir.with_extension("log")).unwrap();
@@ -166,7 +169,7 @@ async fn a_node_that_had_only_begun_to_join_is_no_survivor() {
     cluster.nodes[1].process().await_output("started").await;
     cluster.nodes[1].kill();
     assert_contains(
-        cluster.fails(&["recover", "--data-dir", &text(&cluster.nodes[1].data_dir)]).await,
+        cluster.fails(&["recover", "--data-dir", &path_string(&cluster.nodes[1].data_dir)]).await,
         "holds no cluster's data",
     );
 }

@@ -1,4 +1,4 @@
-//! What is refused is refused clearly, and leaves nothing behind.
+//! A request that is refused gets a clear error, and leaves nothing behind.
 
 use serde_json::json;
 use taskraft_proto::codes;
@@ -9,8 +9,8 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
     let cluster = Cluster::start(1, &[]).await;
     let _worker = cluster.worker().await;
     let client = cluster.client(0);
-    let bystander = client.start("ask", json!({})).await;
-    client.wait(&bystander, "input_required").await;
+    let unrelated = client.start("ask", json!({})).await;
+    client.wait(&unrelated, "input_required").await;
     // A handshake waits for the sealing key, which is the last thing that a new cluster logs by itself.
     cluster.client(0).initialize("2025-11-25", json!({})).await;
     let logged = cluster.nodes[0].metric("taskraft_raft_last_index").await;
@@ -38,7 +38,7 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
         );
     }
     let unknown = format!("t{}", "0".repeat(48));
-    for (method, params, told) in [
+    for (method, params, expected) in [
         ("tools/call", json!({"name": "nothing"}), "Unknown tool: nothing"),
         ("tools/call", json!({}), "\"name\" must be a string"),
         ("tools/call", json!({"name": "work", "arguments": [1]}), "\"arguments\" must be an object"),
@@ -51,12 +51,12 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
         ("tasks/get", json!({"taskId": "../é"}), "Unknown task"),
         ("tasks/cancel", json!({"taskId": unknown}), "Unknown task"),
         ("tasks/update", json!({"taskId": unknown, "inputResponses": {}}), "Unknown task"),
-        ("tasks/update", json!({"taskId": bystander, "inputResponses": {"first": 5}}), "object of objects"),
+        ("tasks/update", json!({"taskId": unrelated, "inputResponses": {"first": 5}}), "object of objects"),
         ("tools/list", json!({"cursor": "made up"}), "Invalid cursor"),
     ] {
         let error = client.rpc(method, params).await.unwrap_err();
         assert_eq!(error.code, codes::INVALID_PARAMS);
-        assert_contains(error, told);
+        assert_contains(error, expected);
     }
     assert_contains(client.raw("tools/call", r#"{"name":"panic","name":"work"}"#).await.unwrap_err(), "twice");
     let wrong = client.call("work", json!({"seconds": "soon"})).await.unwrap();
@@ -67,8 +67,8 @@ async fn a_bad_request_gets_a_clear_error_stores_nothing_and_disturbs_nothing() 
     );
 
     assert_eq!(cluster.nodes[0].metric("taskraft_raft_last_index").await, logged);
-    client.answer(&bystander, "first", json!({"word": "fine"})).await;
-    assert_eq!(client.text(&bystander).await, "fine");
+    client.answer(&unrelated, "first", json!({"word": "fine"})).await;
+    assert_eq!(client.text(&unrelated).await, "fine");
 }
 
 #[tokio::test]
@@ -76,7 +76,7 @@ async fn one_byte_over_a_limit_fails_at_once_and_the_limit_itself_passes() {
     let cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.worker().await;
     let client = cluster.client(0);
-    let bystander = client.start("ask", json!({})).await;
+    let unrelated = client.start("ask", json!({})).await;
 
     let arguments = |bytes: usize| json!({"padding": "x".repeat(bytes - r#"{"padding":""}"#.len())});
     client.wait(&client.start("work", arguments(4 << 20)).await, "completed").await;
@@ -95,7 +95,7 @@ async fn one_byte_over_a_limit_fails_at_once_and_the_limit_itself_passes() {
         assert_contains(&failed["statusMessage"], &format!("{setting} = {limit}"));
         assert!(cluster.journal(&task).len() <= 1, "it is not retried");
     }
-    client.answer(&bystander, "first", json!({"word": "fine"})).await;
-    assert_eq!(client.text(&bystander).await, "fine");
-    assert_eq!(cluster.journal(&bystander), ["start 1", "first=fine"]);
+    client.answer(&unrelated, "first", json!({"word": "fine"})).await;
+    assert_eq!(client.text(&unrelated).await, "fine");
+    assert_eq!(cluster.journal(&unrelated), ["start 1", "first=fine"]);
 }

@@ -1,4 +1,4 @@
-//! The bridge, around a server at a URL. A second cluster serves as one that makes tasks of its own.
+//! The bridge, around a server at a URL. A second cluster stands in for a server that makes tasks of its own.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -41,7 +41,7 @@ async fn a_servers_own_task_is_followed_answered_and_cancelled() {
 }
 
 #[tokio::test]
-async fn a_restarted_bridge_picks_the_servers_task_up_and_starts_no_other() {
+async fn a_restarted_bridge_resumes_following_the_servers_task_and_starts_no_other() {
     let (cluster, server) =
         tokio::join!(Cluster::start(1, &["--inline-wait=0s", "--worker-move-after=3s"]), Cluster::start(1, &[]));
     let _tools = server.worker().await;
@@ -51,8 +51,9 @@ async fn a_restarted_bridge_picks_the_servers_task_up_and_starts_no_other() {
     let task = client.start("work", json!({"seconds": 12, "label": "once"})).await;
     for signal in [Signal::TERM, Signal::KILL] {
         let before = client.get(&task).await.unwrap()["statusMessage"].take();
-        let is_news = |now: &Value| *now != before && now.as_str().unwrap().starts_with("at ");
-        until("the bridge to follow it", async || is_news(&client.get(&task).await.unwrap()["statusMessage"])).await;
+        let is_new_progress = |now: &Value| *now != before && now.as_str().unwrap().starts_with("at ");
+        until("the bridge to follow it", async || is_new_progress(&client.get(&task).await.unwrap()["statusMessage"]))
+            .await;
         current.signal(signal);
         current.exited().await;
         current = bridge(&cluster, &server).await;
@@ -75,7 +76,7 @@ async fn the_server_gets_the_configured_headers_and_none_of_taskrafts_secrets() 
     ]);
     let mut bridge =
         sandbox.run(command.env("TASKRAFT_HEADER", "X-Key: one\nX-Other: a:b").env("TASKRAFT_TOKEN", "cluster-secret"));
-    // One for the probe, and one for the handshake.
+    // The bridge connects once for its probe, and once for the handshake.
     for _ in 0..2 {
         let mut stream = listener.accept().await.unwrap().0;
         let mut request = Vec::new();

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use taskraft_proto::codes;
 use taskraft_tests::{Client, Cluster, Process, assert_contains, binary, eventually, until};
 
-/// Every call then gets a task.
+/// With no inline wait, every call gets a task.
 const NO_INLINE: [&str; 2] = ["--inline-wait=0s", "--worker-move-after=3s"];
 
 fn spawn(cluster: &Cluster, flags: &[&str], server: &[&str]) -> Process {
     let mut command = Command::new(binary("taskraft"));
     command.args(["worker", "--cluster", &cluster.grpc_addresses()]).args(flags);
     if !server.is_empty() {
-        // Through a launcher that ignores SIGTERM and stays as its parent.
+        // The server runs under a launcher that ignores SIGTERM and stays its parent.
         command
             .args(["--", "/bin/sh", "-c", "trap '' TERM; \"$0\" \"$@\"; exit $?"])
             .arg(binary("fixture-server"))
@@ -27,7 +27,7 @@ async fn bridge(cluster: &Cluster, flags: &[&str], server: &[&str]) -> Process {
     cluster.attached(spawn(cluster, flags, server)).await
 }
 
-/// Held to its result, as for a host with no tasks.
+/// Calls a tool as a host without tasks does, so that the reply is the result.
 async fn result(client: &Client, tool: &str, arguments: Value) -> Value {
     client.clone().with_capabilities(json!({})).call(tool, arguments).await.unwrap()
 }
@@ -106,14 +106,14 @@ async fn an_old_servers_question_reaches_the_call_that_caused_it_through_a_pool_
     let _bridge = bridge(&cluster, &["--slots=4"], &["old"]).await;
     let client = cluster.client(0);
     assert_eq!(pid(&client).await, pid(&client).await);
-    let converse = async |label: usize| {
+    let ask_and_answer = async |label: usize| {
         let task = client.start("ask", json!({"label": label.to_string()})).await;
         client.wait(&task, "input_required").await;
         assert!(cluster.status().await.tasks.unwrap().running <= 4);
         assert_eq!(answer(&client, &task, &format!("for {label}")).await, label.to_string());
         assert_eq!(client.text(&task).await, format!("for {label}"));
     };
-    join_all((0..12).map(converse)).await;
+    join_all((0..12).map(ask_and_answer)).await;
     assert_eq!(pid(&client).await, pid(&client).await);
 }
 
@@ -169,8 +169,8 @@ async fn a_cancel_reaches_the_server_and_a_child_that_will_not_stop_is_killed_al
     let cluster = Cluster::start(1, &NO_INLINE).await;
     let _bridge = bridge(&cluster, &[], &["old"]).await;
     let client = cluster.client(0);
-    let bystander = client.start("ask", json!({"label": "?"})).await;
-    client.wait(&bystander, "input_required").await;
+    let unrelated = client.start("ask", json!({"label": "?"})).await;
+    client.wait(&unrelated, "input_required").await;
     for tool in ["hang", "wedge"] {
         let task = client.start(tool, json!({})).await;
         let child = pid_in(&cluster, tool).await;
@@ -178,8 +178,8 @@ async fn a_cancel_reaches_the_server_and_a_child_that_will_not_stop_is_killed_al
         await_death(&child).await;
     }
     assert!(cluster.journal("server").contains(&"cancelled".to_owned()));
-    answer(&client, &bystander, "unharmed").await;
-    assert_eq!(client.text(&bystander).await, "unharmed");
+    answer(&client, &unrelated, "unharmed").await;
+    assert_eq!(client.text(&unrelated).await, "unharmed");
 }
 
 #[tokio::test]
@@ -201,7 +201,7 @@ async fn a_shared_child_is_kept_after_a_cancel_unless_it_is_stuck() {
 #[tokio::test]
 async fn after_the_bridge_is_killed_no_child_is_left_a_safe_tool_resumes_and_any_other_fails() {
     let cluster = Cluster::start(1, &[NO_INLINE[0], NO_INLINE[1], "--worker-lost-after=5s"]).await;
-    let doomed = bridge(&cluster, &[], &["old"]).await;
+    let first = bridge(&cluster, &[], &["old"]).await;
     let client = cluster.client(0);
     let safe = client.start("count", json!({"to": 20})).await;
     let other = client.start("wedge", json!({})).await;
@@ -210,10 +210,10 @@ async fn after_the_bridge_is_killed_no_child_is_left_a_safe_tool_resumes_and_any
         client.get(&safe).await.unwrap()["_meta"]["taskraft/progress"]["progress"].as_u64() >= Some(4)
     })
     .await;
-    drop(doomed);
+    drop(first);
     await_death(&child).await;
 
-    let _heir = bridge(&cluster, &[], &["old"]).await;
+    let _replacement = bridge(&cluster, &[], &["old"]).await;
     assert_eq!(client.text(&safe).await, "attempt 2");
     let starts: Vec<u64> =
         cluster.journal("server").iter().filter_map(|event| event.strip_prefix("count from ")?.parse().ok()).collect();
@@ -222,18 +222,18 @@ async fn after_the_bridge_is_killed_no_child_is_left_a_safe_tool_resumes_and_any
 }
 
 #[tokio::test]
-async fn a_crash_or_an_oversized_result_fails_its_call_by_name_and_the_server_serves_on() {
+async fn a_crash_or_an_oversized_result_fails_its_call_with_the_cause_and_later_calls_work() {
     for kind in ["old", "modern"] {
         let cluster = Cluster::start(1, &[NO_INLINE[0], "--max-result-bytes=1MiB"]).await;
         let _bridge = bridge(&cluster, &[], &[kind]).await;
         let client = cluster.client(0);
-        for (tool, bytes, told) in [
+        for (tool, bytes, expected) in [
             ("crash", 0, "its process ended (exit status: 3)"),
             ("big", 2 << 20, "max_result_bytes = 1048576"),
             ("big", 66 << 20, "result is too large"),
         ] {
             let task = client.start(tool, json!({"bytes": bytes})).await;
-            assert_contains(&client.wait(&task, "failed").await["statusMessage"], told);
+            assert_contains(&client.wait(&task, "failed").await["statusMessage"], expected);
             assert_eq!(result(&client, "big", json!({"bytes": 1})).await["content"][0]["text"], "x");
         }
     }
@@ -243,7 +243,7 @@ async fn a_crash_or_an_oversized_result_fails_its_call_by_name_and_the_server_se
 async fn a_server_that_cannot_start_or_that_claims_anothers_name_is_refused_with_the_cause() {
     let cluster = Cluster::start(1, &[]).await;
     let _replicas = (bridge(&cluster, &[], &["old", "one"]).await, bridge(&cluster, &[], &["old", "one"]).await);
-    for (mut refused, told) in [
+    for (mut refused, expected) in [
         (spawn(&cluster, &["--", "no-such-command"], &[]), "the command \"no-such-command\" was not found"),
         (
             spawn(&cluster, &["--", "/bin/sh", "-c", "echo API_KEY is missing >&2; exit 2"], &[]),
@@ -253,7 +253,7 @@ async fn a_server_that_cannot_start_or_that_claims_anothers_name_is_refused_with
         (spawn(&cluster, &[], &["old", "two"]), "is offered by \"one\""),
     ] {
         assert!(!refused.exited().await.success());
-        assert_contains(refused.output(), told);
+        assert_contains(refused.output(), expected);
     }
     let _prefixed = bridge(&cluster, &["--prefix=two_"], &["old", "two"]).await;
 }
@@ -285,7 +285,7 @@ async fn a_hosts_file_runs_several_servers_with_their_own_settings() {
 }
 
 #[tokio::test]
-async fn dev_makes_a_command_durable() {
+async fn dev_bridges_a_command_and_stops_it_on_ctrl_c() {
     let sandbox = Cluster::without_nodes();
     let server = binary("fixture-server");
     let mut dev = sandbox.taskraft(&[

@@ -14,7 +14,7 @@ async fn call_prints_results_prompts_for_input_and_cancels_on_ctrl_c() {
     let _demo = cluster.demo_worker().await;
     let _worker = cluster.worker().await;
     let urls = format!("--url=http://{}/mcp,{}", cluster.spare_address(0), cluster.nodes[0].url);
-    for (tool, arguments, input, code, told) in [
+    for (tool, arguments, input, code, expected) in [
         ("echo", r#"{"n":1.10}"#, "", 0, r#"{"n":1.10}"#),
         ("sleep", r#"{"seconds":1.5}"#, "", 0, r#"{"attempt":1}"#),
         ("approve", r#"{"question":"Ship it?"}"#, "perhaps\ny\n", 0, r#"{"approved":true}"#),
@@ -28,7 +28,7 @@ async fn call_prints_results_prompts_for_input_and_cancels_on_ctrl_c() {
         let mut call = cluster.taskraft(&["call", tool, arguments, &urls]);
         call.child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
         assert_eq!(call.exited().await.code(), Some(code), "{tool}");
-        assert_contains(call.output(), told);
+        assert_contains(call.output(), expected);
         assert!(!call.output().contains('\u{1b}'));
     }
     let mut call = cluster.taskraft(&["call", "work", r#"{"seconds":100}"#, &urls]);

@@ -11,7 +11,7 @@ use tokio::process::{Child, ChildStdout, Command};
 use crate::dialect_2025::accept;
 
 struct Host {
-    front: Child,
+    process: Child,
     lines: Lines<BufReader<ChildStdout>>,
 }
 
@@ -24,12 +24,12 @@ impl Host {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
-        let mut front = command.kill_on_drop(true).spawn().unwrap();
-        Self { lines: BufReader::new(front.stdout.take().unwrap()).lines(), front }
+        let mut process = command.kill_on_drop(true).spawn().unwrap();
+        Self { lines: BufReader::new(process.stdout.take().unwrap()).lines(), process }
     }
 
     async fn write(&mut self, line: &str) {
-        self.front.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).await.unwrap();
+        self.process.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).await.unwrap();
     }
 
     async fn send(&mut self, mut message: Value) {
@@ -77,31 +77,31 @@ async fn a_node_that_dies_under_a_held_call_never_reaches_the_host() {
 
     host.write("not json").await;
     assert_eq!(host.next().await["error"]["code"], codes::PARSE_ERROR);
-    drop(host.front.stdin.take());
-    assert!(host.front.wait().await.unwrap().success());
+    drop(host.process.stdin.take());
+    assert!(host.process.wait().await.unwrap().success());
 }
 
 #[tokio::test]
-async fn a_2026_host_gets_its_headers_made_and_its_cancel_carried() {
+async fn connect_adds_a_2026_hosts_headers_and_forwards_its_cancel() {
     let cluster = Cluster::start(1, &[]).await;
     let _workers = (
         cluster.worker().await,
         cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("CONFORMANCE", "1")])).await,
     );
     let mut host = Host::launch(&cluster);
-    let framer = cluster.client(0).with_capabilities(json!({}));
+    let client = cluster.client(0).with_capabilities(json!({}));
     host.write(
-        &framer
+        &client
             .build_request("1", "tools/call", r#"{"name":"test_mirrored_header","arguments":{"region":"Zürich"}}"#)
             .1,
     )
     .await;
     assert_eq!(host.next().await["result"]["content"][0]["text"], "Matched");
 
-    host.write(&framer.build_request("2", "tools/call", r#"{"name":"work","arguments":{"seconds":100}}"#).1).await;
+    host.write(&client.build_request("2", "tools/call", r#"{"name":"work","arguments":{"seconds":100}}"#).1).await;
     let task = cluster.first_task().await;
     host.send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}})).await;
     cluster.await_event(&task, "stopped").await;
-    host.write(&framer.build_request("3", "server/discover", "{}").1).await;
+    host.write(&client.build_request("3", "server/discover", "{}").1).await;
     assert_eq!(host.next().await["id"], 3, "a cancelled request gets no response");
 }

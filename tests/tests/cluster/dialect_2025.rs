@@ -18,11 +18,11 @@ pub(crate) fn accept(request: &Value, word: &str) -> Value {
 async fn the_handshake_advertises_the_whole_tasks_capability_and_each_tools_support() {
     let cluster = Cluster::start(1, &[]).await;
     let _worker = cluster.worker().await;
-    let (client, greeting) =
+    let (client, handshake) =
         cluster.client(0).initialize("2031-01-01", json!({"experimental": {"big": "x".repeat(9000)}})).await;
-    assert_eq!(greeting["protocolVersion"], names::V2025_11_25);
+    assert_eq!(handshake["protocolVersion"], names::V2025_11_25);
     assert_eq!(
-        greeting["capabilities"]["tasks"],
+        handshake["capabilities"]["tasks"],
         json!({"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}})
     );
     assert!(client.headers["mcp-session-id"].len() < 2500);
@@ -45,9 +45,9 @@ async fn the_handshake_advertises_the_whole_tasks_capability_and_each_tools_supp
     assert!(tool("list").get("outputSchema").is_none() && tool("typed_work").get("outputSchema").is_some());
     assert_eq!(client.call("list", json!({})).await.unwrap(), json!({"content": [{"type": "text", "text": "[1,2]"}]}));
 
-    let mut stranger = client.clone();
-    stranger.headers.insert("mcp-session-id", "forged".parse().unwrap());
-    assert_eq!(stranger.stream("ping", json!({})).await.reply.status(), 404);
+    let mut outsider = client.clone();
+    outsider.headers.insert("mcp-session-id", "forged".parse().unwrap());
+    assert_eq!(outsider.stream("ping", json!({})).await.reply.status(), 404);
 }
 
 #[tokio::test]
@@ -128,9 +128,9 @@ async fn a_session_lists_its_own_tasks_newest_first_while_others_come_and_go() {
         );
         other.start("work", json!({})).await;
     }
-    let fleeting =
+    let short_lived =
         client.rpc("tools/call", json!({"name": "ask", "task": {"ttl": 1000}})).await.unwrap()["task"]["taskId"].take();
-    made.insert(0, fleeting.clone());
+    made.insert(0, short_lived.clone());
     let mut listed = Vec::new();
     let mut cursor = Value::Null;
     for node in &cluster.nodes {
@@ -142,8 +142,8 @@ async fn a_session_lists_its_own_tasks_newest_first_while_others_come_and_go() {
                 other.rpc("tasks/list", json!({"cursor": cursor})).await.unwrap_err().code,
                 codes::INVALID_PARAMS
             );
-            client.cancel(fleeting.as_str().unwrap()).await.unwrap();
-            taskraft_tests::eventually("it to expire", async || client.get(fleeting.as_str().unwrap()).await.err())
+            client.cancel(short_lived.as_str().unwrap()).await.unwrap();
+            taskraft_tests::eventually("it to expire", async || client.get(short_lived.as_str().unwrap()).await.err())
                 .await;
         }
         client.start("work", json!({})).await;
@@ -169,7 +169,7 @@ async fn two_settings_keep_tasks_result_from_blocking() {
 }
 
 #[tokio::test]
-async fn a_blocked_result_is_taken_up_on_another_node_when_its_own_stops_or_dies() {
+async fn a_blocked_result_resumes_on_another_node_when_its_own_stops_or_dies() {
     let mut cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.worker().await;
     let client = client_2025(&cluster).await;
@@ -194,8 +194,8 @@ async fn a_blocked_result_is_taken_up_on_another_node_when_its_own_stops_or_dies
 async fn only_the_march_version_has_batches_and_a_session_hears_of_list_changes() {
     let cluster = Cluster::start(1, &[]).await;
     let _worker = cluster.worker().await;
-    let (march, greeting) = cluster.client(0).initialize(names::V2025_03_26, json!({})).await;
-    assert!(greeting["capabilities"].get("tasks").is_none());
+    let (march, handshake) = cluster.client(0).initialize(names::V2025_03_26, json!({})).await;
+    assert!(handshake["capabilities"].get("tasks").is_none());
     let ping = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"});
     let call = json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "auto_work"}});
     let batch = json!([ping, {"jsonrpc": "2.0", "method": "notifications/initialized"}, call, 5]);

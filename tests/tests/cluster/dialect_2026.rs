@@ -43,11 +43,11 @@ async fn a_subscription_gets_the_current_state_then_each_change_in_order_and_end
 
     let too_many = client.rpc("subscriptions/listen", json!({"notifications": {"taskIds": vec![&task; 1001]}})).await;
     assert_contains(too_many.unwrap_err(), "max_subscription_ids = 1000");
-    let untasked = client
+    let without_tasks = client
         .with_capabilities(json!({}))
         .rpc("subscriptions/listen", json!({"notifications": {"taskIds": []}}))
         .await;
-    assert_eq!(untasked.unwrap_err().code, names::MISSING_CAPABILITY);
+    assert_eq!(without_tasks.unwrap_err().code, names::MISSING_CAPABILITY);
 }
 
 #[tokio::test]
@@ -66,8 +66,8 @@ async fn a_slow_subscriber_skips_to_the_latest_state() {
     let mut stream = client.stream("subscriptions/listen", json!({"notifications": {"taskIds": tasks}})).await;
     client.wait(&changing, "completed").await;
     for task in tasks {
-        let told = stream.until("notifications/tasks").await["params"].take();
-        assert_eq!((&told["taskId"], &told["status"]), (&json!(task), &json!("completed")));
+        let notified = stream.until("notifications/tasks").await["params"].take();
+        assert_eq!((&notified["taskId"], &notified["status"]), (&json!(task), &json!("completed")));
     }
 }
 
@@ -76,7 +76,8 @@ async fn rounds_of_input_can_each_land_on_another_node_and_their_state_is_sealed
     let cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.worker_on(0).await;
     let round = async |node, mut params: Value, state: &Value, responses: Value| {
-        (params["requestState"], params["inputResponses"]) = (state.clone(), responses);
+        params["requestState"] = state.clone();
+        params["inputResponses"] = responses;
         cluster.client(node).rpc("tools/call", params).await
     };
     let call = json!({"name": "direct_ask"});

@@ -27,11 +27,11 @@ fn largest(dir: &Path, within: &str, extension: &str) -> PathBuf {
     files(dir).into_iter().filter(|(_, path)| is_wanted(path)).max().unwrap().1
 }
 
-fn halve(path: &Path) {
+fn truncate_to_half(path: &Path) {
     fs::File::options().write(true).open(path).unwrap().set_len(path.metadata().unwrap().len() / 2).unwrap();
 }
 
-fn scramble(path: &Path) {
+fn flip_bits(path: &Path) {
     let mut bytes = fs::read(path).unwrap();
     let middle = bytes.len() / 4..bytes.len() / 2;
     bytes[middle].iter_mut().for_each(|byte| *byte ^= 0x55);
@@ -53,27 +53,27 @@ async fn when_every_node_loses_its_unsynced_writes_at_once_each_acknowledged_tas
 }
 
 #[tokio::test]
-async fn a_node_with_damaged_files_stands_aside_and_says_how_to_replace_it() {
+async fn a_node_with_damaged_files_stops_and_says_how_to_replace_it() {
     let mut cluster = Cluster::start(3, &SMALL_LOG).await;
     let _worker = cluster.worker_on(0).await;
     let client = [cluster.client(0)];
     let mut tasks = Vec::new();
-    let harms: [fn(&Path); 5] = [
-        |dir| halve(&largest(dir, "log", "log")),
-        |dir| scramble(&largest(dir, "log", "log")),
-        |dir| halve(&largest(dir, "state", "sst")),
-        |dir| scramble(&largest(dir, "state", "sst")),
+    let corruptions: [fn(&Path); 5] = [
+        |dir| truncate_to_half(&largest(dir, "log", "log")),
+        |dir| flip_bits(&largest(dir, "log", "log")),
+        |dir| truncate_to_half(&largest(dir, "state", "sst")),
+        |dir| flip_bits(&largest(dir, "state", "sst")),
         |dir| fs::remove_dir_all(dir.join("log")).unwrap(),
     ];
-    for harm in harms {
+    for corrupt in corruptions {
         let purged = cluster.nodes[2].metric("taskraft_raft_purged_index").await;
         let flushed =
             until("a snapshot", async || cluster.nodes[2].metric("taskraft_raft_purged_index").await > purged);
         tasks.extend(under_light_load(&client, flushed).await);
         let node = &mut cluster.nodes[2];
         node.kill();
-        harm(&node.data_dir);
-        // Twice, since a supervisor would start it again.
+        corrupt(&node.data_dir);
+        // The node must refuse twice, since a supervisor would start it again.
         for _ in 0..2 {
             fs::remove_file(node.data_dir.with_extension("log")).unwrap();
             node.start();

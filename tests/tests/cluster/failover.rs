@@ -3,20 +3,21 @@
 use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
+use taskraft_proto::admin::worker::State;
 use taskraft_proto::codes;
 use taskraft_tests::{Cluster, Roles, assert_contains, assert_each_completed_once, under_load, until};
 
 async fn lose_the_leader(signal: Signal) {
     let mut cluster = Cluster::start(3, &[]).await;
     let Roles { leader, followers } = cluster.roles().await;
-    // One worker is sure to lose its node as well.
+    // The second worker is restarted until it attaches to the leader, so that it loses its node too.
     let mut workers = vec![cluster.worker_on(followers[0]).await];
     loop {
         workers.truncate(1);
         workers.push(cluster.worker().await);
         let status = cluster.status().await;
         let leader_id = &status.members.iter().find(|member| member.address == cluster.nodes[leader].peer).unwrap().id;
-        if status.workers.iter().any(|worker| worker.node_id == *leader_id && worker.state == 1) {
+        if status.workers.iter().any(|worker| worker.node_id == *leader_id && worker.state() == State::Active) {
             break;
         }
         workers[1].signal(Signal::TERM);
@@ -27,13 +28,13 @@ async fn lose_the_leader(signal: Signal) {
         (0..4).map(|_| cluster.client(leader)).map(async |client| client.start("work", json!({"seconds": 4})).await),
     )
     .await;
-    let victim = cluster.nodes[leader].process();
-    tasks.extend(under_load(&clients, async { victim.signal(signal) }).await);
+    let target = cluster.nodes[leader].process();
+    tasks.extend(under_load(&clients, async { target.signal(signal) }).await);
     assert_each_completed_once(&cluster, &clients[0], &tasks).await;
 }
 
 #[tokio::test]
-async fn a_killed_leader_is_succeeded_without_an_election_timeout() {
+async fn a_killed_leader_is_replaced_without_an_election_timeout() {
     for size in [3, 5] {
         let mut cluster = Cluster::start(size, &["--heartbeat-interval=250ms"]).await;
         let Roles { leader, followers } = cluster.roles().await;
@@ -50,7 +51,7 @@ async fn killing_the_leader_under_load_loses_nothing_fails_no_request_and_restar
 }
 
 #[tokio::test]
-async fn freezing_the_leader_under_load_does_no_more_harm() {
+async fn freezing_the_leader_under_load_loses_nothing_fails_no_request_and_restarts_no_tool() {
     lose_the_leader(Signal::STOP).await;
 }
 

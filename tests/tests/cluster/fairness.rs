@@ -1,4 +1,4 @@
-//! Quotas, turns and budgets. Rates and latencies are measured in `benches/`.
+//! Quotas, fair scheduling and rate limits. Rates and latencies are measured in `benches/`.
 
 use futures::future::join_all;
 use futures::stream::{FuturesUnordered, StreamExt};
@@ -7,11 +7,11 @@ use taskraft_proto::admin::{ListTenantsRequest, Quotas};
 use taskraft_proto::codes;
 use taskraft_tests::{Client, Cluster, assert_contains, until};
 
-async fn secured(size: usize, flags: &[&str]) -> Cluster {
+async fn start_with_auth(size: usize, flags: &[&str]) -> Cluster {
     Cluster::new(size, flags).with_auth().started().await
 }
 
-fn started(cluster: &Cluster) -> Vec<String> {
+fn started_tasks(cluster: &Cluster) -> Vec<String> {
     cluster.journal_entries().into_iter().filter(|entry| entry.event == "start 1").map(|entry| entry.task).collect()
 }
 
@@ -25,7 +25,7 @@ async fn start_many(client: &Client, tool: &str, count: usize) -> Vec<String> {
 
 #[tokio::test]
 async fn racing_creates_stop_at_max_open_and_running_tasks_at_max_running() {
-    let cluster = secured(3, &[]).await;
+    let cluster = start_with_auth(3, &[]).await;
     let _worker = cluster.worker_for("", 64).await;
     let client = cluster.tenant("acme", Quotas { max_open: Some(20), max_running: Some(3), ..Quotas::default() }).await;
     let calls = join_all((0..90).map(async |n| client.at(&cluster.nodes[n % 3]).call("ask", json!({})).await)).await;
@@ -35,8 +35,8 @@ async fn racing_creates_stop_at_max_open_and_running_tasks_at_max_running() {
         assert_eq!(refusal.code, codes::OVER_QUOTA);
         assert_contains(refusal.message, "max_open = 20. Try again in");
     }
-    until("three to start", async || started(&cluster).len() >= 3).await;
-    let running = started(&cluster);
+    until("three to start", async || started_tasks(&cluster).len() >= 3).await;
+    let running = started_tasks(&cluster);
     let waiting = made
         .iter()
         .flatten()
@@ -47,12 +47,12 @@ async fn racing_creates_stop_at_max_open_and_running_tasks_at_max_running() {
 
     client.cancel(&running[0]).await.unwrap();
     client.at(&cluster.nodes[1]).start("ask", json!({})).await;
-    until("the next to start", async || started(&cluster).len() == 4).await;
+    until("the next to start", async || started_tasks(&cluster).len() == 4).await;
 }
 
 #[tokio::test]
 async fn stored_bytes_refuse_new_work_until_tasks_expire() {
-    let cluster = secured(1, &[]).await;
+    let cluster = start_with_auth(1, &[]).await;
     let _worker = cluster.worker_for("", 8).await;
     let client = cluster.tenant("acme", Quotas { max_stored_bytes: Some(15_000), ..Quotas::default() }).await;
     let task = client.start("brief", json!({"label": "x".repeat(10_000), "seconds": 600})).await;
@@ -61,9 +61,12 @@ async fn stored_bytes_refuse_new_work_until_tasks_expire() {
         client.call("brief", json!({"label": "x".repeat(10_000)})).await.unwrap_err().message,
         "max_stored_bytes = 15000",
     );
-    for task in second.iter().filter_map(|task| task["taskId"].as_str()).chain([task.as_str()]) {
-        client.cancel(task).await.unwrap();
+    if let Ok(second) = &second
+        && let Some(id) = second["taskId"].as_str()
+    {
+        client.cancel(id).await.unwrap();
     }
+    client.cancel(&task).await.unwrap();
     until("the bytes to be given back", async || {
         let listed = cluster.nodes[0].admin().list_tenants(ListTenantsRequest::default()).await.unwrap();
         listed.get_ref().tenants[0].stored_bytes == 0
@@ -74,20 +77,20 @@ async fn stored_bytes_refuse_new_work_until_tasks_expire() {
 
 #[tokio::test]
 async fn a_new_tenant_gets_the_next_free_slot_ahead_of_anothers_backlog() {
-    let cluster = secured(1, &[]).await;
+    let cluster = start_with_auth(1, &[]).await;
     let _worker = cluster.worker_for("", 2).await;
     let greedy = cluster.tenant("greedy", Quotas { create_rate: Some(0), ..Quotas::default() }).await;
     start_many(&greedy, "ask", 10_000).await;
     let newcomer = cluster.tenant("newcomer", Quotas::default()).await;
     let task = newcomer.start("ask", json!({})).await;
-    greedy.cancel(&started(&cluster)[0]).await.unwrap();
-    until("the slot to be taken", async || started(&cluster).len() == 3).await;
-    assert_eq!(started(&cluster)[2], task);
+    greedy.cancel(&started_tasks(&cluster)[0]).await.unwrap();
+    until("the slot to be taken", async || started_tasks(&cluster).len() == 3).await;
+    assert_eq!(started_tasks(&cluster)[2], task);
 }
 
 #[tokio::test]
 async fn slots_go_by_weight_and_within_a_tenant_by_priority() {
-    let cluster = secured(1, &[]).await;
+    let cluster = start_with_auth(1, &[]).await;
     let mut worker = cluster.worker_for("", 8).await;
     worker.signal(rustix::process::Signal::TERM);
     worker.exited().await;
@@ -99,17 +102,17 @@ async fn slots_go_by_weight_and_within_a_tenant_by_priority() {
         let params = json!({"name": "ask", "_meta": {"taskraft/priority": priority}});
         urgent.push(light.rpc("tools/call", params).await.unwrap()["taskId"].as_str().unwrap().to_owned());
     }
-    let heavys = start_many(&heavy, "ask", 10).await;
+    let heavy_tasks = start_many(&heavy, "ask", 10).await;
 
     let _worker = cluster.worker_for("", 8).await;
-    until("every slot to be taken", async || started(&cluster).len() == 8).await;
-    let count = |tasks: &[String]| started(&cluster).iter().filter(|task| tasks.contains(task)).count();
-    assert_eq!([count(&heavys), count(&plain), count(&urgent[..1]), count(&urgent[2..])], [6, 0, 1, 1]);
+    until("every slot to be taken", async || started_tasks(&cluster).len() == 8).await;
+    let count = |tasks: &[String]| started_tasks(&cluster).iter().filter(|task| tasks.contains(task)).count();
+    assert_eq!([count(&heavy_tasks), count(&plain), count(&urgent[..1]), count(&urgent[2..])], [6, 0, 1, 1]);
 }
 
 #[tokio::test]
 async fn a_tools_concurrency_holds_across_workers_and_tenants() {
-    let cluster = secured(1, &[]).await;
+    let cluster = start_with_auth(1, &[]).await;
     let _workers = [cluster.worker_for("", 8).await, cluster.worker_for("", 8).await];
     let first = cluster.tenant("first", Quotas::default()).await;
     let second = cluster.tenant("second", Quotas::default()).await;
@@ -122,7 +125,7 @@ async fn a_tools_concurrency_holds_across_workers_and_tenants() {
 
 #[tokio::test]
 async fn polls_over_the_rate_are_held_then_answered_and_never_logged() {
-    let cluster = secured(3, &["--max-held-polls=64"]).await;
+    let cluster = start_with_auth(3, &["--max-held-polls=64"]).await;
     let _worker = cluster.worker_for("", 8).await;
     let eager = cluster.tenant("eager", Quotas { poll_rate: Some(30), ..Quotas::default() }).await;
     let task = eager.start("ask", json!({})).await;
@@ -134,12 +137,13 @@ async fn polls_over_the_rate_are_held_then_answered_and_never_logged() {
         assert_eq!(polled.unwrap()["status"], "input_required");
     }
     assert!(node.metric("taskraft_polls_held_total").await > 0.0);
-    // The log's clock ticks on.
+    // The leader logs clock ticks meanwhile, so the log may grow a little.
     assert!(node.metric(appended).await - before < 20.0);
 
-    let still = cluster.tenant("still", Quotas { poll_rate: Some(1), ..Quotas::default() }).await;
-    let task = still.start("work", json!({"seconds": 600})).await;
-    let mut flood: FuturesUnordered<_> = (0..100).map(|_| still.stream("tasks/get", json!({"taskId": task}))).collect();
+    let throttled = cluster.tenant("throttled", Quotas { poll_rate: Some(1), ..Quotas::default() }).await;
+    let task = throttled.start("work", json!({"seconds": 600})).await;
+    let mut flood: FuturesUnordered<_> =
+        (0..100).map(|_| throttled.stream("tasks/get", json!({"taskId": task}))).collect();
     let refusal = loop {
         let response = flood.next().await.expect("no poll was refused");
         if response.reply.status() != 200 {
@@ -147,12 +151,12 @@ async fn polls_over_the_rate_are_held_then_answered_and_never_logged() {
         }
     };
     assert_eq!((refusal.status().as_u16(), refusal.headers()["retry-after"].to_str().unwrap()), (429, "1"));
-    still.cancel(&task).await.unwrap();
+    throttled.cancel(&task).await.unwrap();
 }
 
 #[tokio::test]
 async fn creates_over_the_rate_are_refused_with_its_name() {
-    let cluster = secured(1, &[]).await;
+    let cluster = start_with_auth(1, &[]).await;
     let _worker = cluster.worker_for("", 8).await;
     let client = cluster.tenant("acme", Quotas { create_rate: Some(1), ..Quotas::default() }).await;
     let calls = join_all((0..60).map(|_| client.call("work", json!({})))).await;
@@ -162,7 +166,7 @@ async fn creates_over_the_rate_are_refused_with_its_name() {
 
 #[tokio::test]
 async fn one_tenants_streams_leave_room_for_the_others() {
-    let cluster = secured(1, &["--max-streams=8"]).await;
+    let cluster = start_with_auth(1, &["--max-streams=8"]).await;
     let greedy = cluster.tenant("greedy", Quotas::default()).await;
     let other = cluster.tenant("other", Quotas::default()).await;
     let listen = async |client: &Client| {
@@ -176,7 +180,7 @@ async fn one_tenants_streams_leave_room_for_the_others() {
 
 #[tokio::test]
 async fn one_tenants_direct_calls_leave_room_on_a_shared_worker() {
-    let cluster = secured(1, &[]).await;
+    let cluster = start_with_auth(1, &[]).await;
     let _worker = cluster.worker_for("", 8).await;
     let greedy = cluster.tenant("greedy", Quotas { create_rate: Some(0), ..Quotas::default() }).await;
     let mut calls: FuturesUnordered<_> =
@@ -187,7 +191,7 @@ async fn one_tenants_direct_calls_leave_room_on_a_shared_worker() {
 
 #[tokio::test]
 async fn a_response_that_is_not_read_counts_against_its_tenant() {
-    let cluster = secured(1, &["--max-buffered-bytes=16MiB"]).await;
+    let cluster = start_with_auth(1, &["--max-buffered-bytes=16MiB"]).await;
     let _worker = cluster.worker_for("", 8).await;
     let client = cluster.tenant("acme", Quotas::default()).await;
     let task = client.start("sized", json!({"count": 15 << 20})).await;

@@ -65,7 +65,7 @@ async fn a_data_directory_of_every_format_opens_whole() {
         cluster.start_all().await;
         let client = fixture.check(&cluster, &["running", "queued", "asking", "suspended", "checkpointed"]).await;
 
-        // Its worker is long gone.
+        // The fixture's worker never comes back, so short leases let its tasks move or fail.
         cluster.kill_all();
         cluster.nodes[0].env.extend(leases("5s"));
         cluster.start_all().await;

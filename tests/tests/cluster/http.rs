@@ -5,7 +5,7 @@ use taskraft_tests::{Cluster, assert_contains};
 use taskraft_wire::names;
 
 #[tokio::test]
-async fn what_real_clients_send_works() {
+async fn the_loose_requests_that_real_clients_send_are_accepted() {
     let cluster = Cluster::start(1, &[]).await;
     let _worker = cluster.worker().await;
     let client = cluster.client(0).with_capabilities(json!({}));
@@ -37,7 +37,7 @@ async fn what_real_clients_send_works() {
         );
         assert_contains(response.text().await.unwrap(), if status == 200 { "done" } else { "Accept must allow" });
     }
-    // With no handshake, no version and no params.
+    // This request has no handshake, no version and no params.
     let bare =
         http.post(client.url.clone()).body(r#"{"jsonrpc":"2.0","id":"","method":"tools/list"}"#).send().await.unwrap();
     assert_contains(bare.text().await.unwrap(), "auto_work");

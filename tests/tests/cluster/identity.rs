@@ -1,4 +1,4 @@
-//! Keys, and what each opens.
+//! Keys, and what each gives access to.
 
 use std::process::Command;
 
@@ -15,7 +15,7 @@ use taskraft_tests::{ADMIN_TOKEN, AttachOptions, Client, Cluster, Node, RawWorke
 use taskraft_wire::names;
 use tonic::Code;
 
-async fn secured(size: usize) -> Cluster {
+async fn start_with_auth(size: usize) -> Cluster {
     Cluster::new(size, &[]).with_auth().started().await
 }
 
@@ -24,7 +24,10 @@ fn code<T>(reply: Result<T, tonic::Status>) -> Code {
 }
 
 async fn mcp_statuses(node: &Node, token: Option<&str>) -> Vec<u16> {
-    let client = token.into_iter().fold(node.client(), Client::with_token);
+    let mut client = node.client();
+    if let Some(token) = token {
+        client = client.with_token(token);
+    }
     let mut statuses = Vec::new();
     for method in [
         "server/discover",
@@ -61,8 +64,8 @@ async fn admin_codes(node: &Node, dialer: &Dialer) -> [Code; 8] {
     ]
 }
 
-/// Asserts that `token` opens the routes of `role` and no others. With no role, it must not be known at all.
-pub(crate) async fn assert_opens(node: &Node, token: Option<&str>, role: Option<Role>) {
+/// Asserts that `token` gives access to the routes of `role` and no others. With no role, the token must be unknown.
+pub(crate) async fn assert_access(node: &Node, token: Option<&str>, role: Option<Role>) {
     let dialer = Dialer { token: token.map(str::to_owned), ca_file: None };
     for status in mcp_statuses(node, token).await {
         match role {
@@ -91,8 +94,8 @@ pub(crate) async fn assert_opens(node: &Node, token: Option<&str>, role: Option<
 }
 
 #[tokio::test]
-async fn each_credential_opens_its_own_routes_and_no_others() {
-    let mut cluster = secured(3).await;
+async fn each_credential_gives_access_to_its_own_routes_and_no_others() {
+    let mut cluster = start_with_auth(3).await;
     let tenant = cluster.tenant_token("acme", Quotas::default()).await;
     let revoked = cluster.create_key(Role::Admin, "", "").await;
     let forged = format!("{}x", &tenant[..tenant.len() - 1]);
@@ -108,14 +111,14 @@ async fn each_credential_opens_its_own_routes_and_no_others() {
         (revoked, None),
     ];
     for (index, (token, role)) in credentials.iter().enumerate() {
-        assert_opens(&cluster.nodes[index % 3], Some(token), *role).await;
+        assert_access(&cluster.nodes[index % 3], Some(token), *role).await;
     }
-    assert_opens(&cluster.nodes[0], None, None).await;
+    assert_access(&cluster.nodes[0], None, None).await;
 
     cluster.kill_all();
     cluster.start_all().await;
-    assert_opens(&cluster.nodes[1], Some(&credentials[0].0), Some(Role::Tenant)).await;
-    assert_opens(&cluster.nodes[1], Some(&credentials[7].0), None).await;
+    assert_access(&cluster.nodes[1], Some(&credentials[0].0), Some(Role::Tenant)).await;
+    assert_access(&cluster.nodes[1], Some(&credentials[7].0), None).await;
     let logs: String = cluster.nodes.iter_mut().map(|node| node.process().output()).collect();
     ["create tenant", "create key", "revoke key", "refused"].iter().for_each(|act| assert_contains(&logs, act));
     assert!(credentials.iter().all(|(token, _)| !logs.contains(token)));
@@ -123,22 +126,22 @@ async fn each_credential_opens_its_own_routes_and_no_others() {
 
 #[tokio::test]
 async fn another_owners_task_looks_exactly_like_an_unknown_one() {
-    let cluster = secured(3).await;
+    let cluster = start_with_auth(3).await;
     let _worker = cluster.worker_for("", 8).await;
     let owner = cluster.tenant("acme", Quotas::default()).await;
     let task = owner.start("ask", json!({})).await;
     owner.wait(&task, "input_required").await;
     let unknown = format!("{}{}", &task[..task.len() - 1], if task.ends_with('0') { '1' } else { '0' });
     let colleague = cluster.client(1).with_token(&cluster.create_key(Role::Tenant, "acme", "colleague").await);
-    for stranger in [colleague, cluster.tenant("rival", Quotas::default()).await.at(&cluster.nodes[2])] {
-        let (old, _) = stranger.clone().initialize(names::V2025_11_25, json!({})).await;
+    for outsider in [colleague, cluster.tenant("rival", Quotas::default()).await.at(&cluster.nodes[2])] {
+        let (old, _) = outsider.clone().initialize(names::V2025_11_25, json!({})).await;
         let attempts = async |id: &str| {
             let answers = json!({"first": {"action": "accept", "content": {"word": "stolen"}}});
             let mut seen = Vec::new();
             for (client, method) in [
-                (&stranger, "get"),
-                (&stranger, "update"),
-                (&stranger, "cancel"),
+                (&outsider, "get"),
+                (&outsider, "update"),
+                (&outsider, "cancel"),
                 (&old, "get"),
                 (&old, "result"),
                 (&old, "cancel"),
@@ -153,7 +156,7 @@ async fn another_owners_task_looks_exactly_like_an_unknown_one() {
                 seen.push(format!("{:?}", old.call(helper, json!({"taskId": id})).await));
             }
             let mut listening =
-                stranger.stream("subscriptions/listen", json!({"notifications": {"taskIds": [id]}})).await;
+                outsider.stream("subscriptions/listen", json!({"notifications": {"taskIds": [id]}})).await;
             seen.push(listening.next().await.unwrap().to_string());
             seen.join("\n").replace(id, "ID")
         };
@@ -171,7 +174,7 @@ async fn another_owners_task_looks_exactly_like_an_unknown_one() {
 
 #[tokio::test]
 async fn a_revoked_key_loses_its_streams_and_its_successor_keeps_the_task() {
-    let cluster = secured(3).await;
+    let cluster = start_with_auth(3).await;
     let _worker = cluster.worker_for("", 8).await;
     let token = cluster.tenant_token("acme", Quotas::default()).await;
     let client = cluster.client(1).with_token(&token);
@@ -193,7 +196,7 @@ async fn a_revoked_key_loses_its_streams_and_its_successor_keeps_the_task() {
 
 #[tokio::test]
 async fn a_tenant_sees_its_own_workers_tools_and_the_shared_ones_that_it_is_allowed() {
-    let cluster = secured(1).await;
+    let cluster = start_with_auth(1).await;
     let acme = cluster.tenant("acme", Quotas::default()).await;
     let rival = cluster.tenant("rival", Quotas::default()).await;
     let tools = async |client: &Client| -> Vec<String> {
@@ -221,7 +224,7 @@ async fn a_tenant_sees_its_own_workers_tools_and_the_shared_ones_that_it_is_allo
 
 #[tokio::test]
 async fn a_worker_cannot_write_as_one_with_another_key() {
-    let cluster = secured(1).await;
+    let cluster = start_with_auth(1).await;
     let node = &cluster.nodes[0];
     let client = cluster.tenant("acme", Quotas::default()).await;
     let attach = async |epoch| {
@@ -244,7 +247,7 @@ async fn a_worker_cannot_write_as_one_with_another_key() {
 }
 
 #[tokio::test]
-async fn a_node_with_another_secret_cannot_found_the_cluster() {
+async fn a_node_with_another_secret_cannot_bootstrap_the_cluster() {
     let mut cluster = Cluster::new(3, &[]).with_auth();
     cluster.nodes[2].env[1].1 = "a-guess".to_owned();
     cluster.nodes.iter_mut().for_each(Node::start);
@@ -254,7 +257,7 @@ async fn a_node_with_another_secret_cannot_found_the_cluster() {
 
 #[tokio::test]
 async fn the_command_line_manages_tenants_and_keys() {
-    let cluster = secured(1).await;
+    let cluster = start_with_auth(1).await;
     let run = |token: &str, line: &str| {
         let mut command = Command::new(binary("taskraft"));
         command.args(line.split(' ')).env("TASKRAFT_CLUSTER", cluster.grpc_addresses()).env("TASKRAFT_TOKEN", token);
@@ -270,12 +273,12 @@ async fn the_command_line_manages_tenants_and_keys() {
     let token = run(ADMIN_TOKEN, "key create --tenant acme").unwrap()["token"].as_str().unwrap().to_owned();
     assert_contains(run(&token, "key list").unwrap_err(), "not for administration");
     run(ADMIN_TOKEN, "tenant delete acme").unwrap();
-    assert_opens(&cluster.nodes[0], Some(&token), None).await;
+    assert_access(&cluster.nodes[0], Some(&token), None).await;
 }
 
 #[tokio::test]
 async fn state_that_a_shared_worker_sealed_does_not_open_for_a_tenants_own() {
-    let cluster = secured(1).await;
+    let cluster = start_with_auth(1).await;
     let _shared = cluster.worker_for("", 8).await;
     let client = cluster.tenant("acme", Quotas::default()).await;
     let state = client.call("direct_ask", json!({})).await.unwrap()["requestState"].take();

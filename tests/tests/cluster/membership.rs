@@ -45,7 +45,7 @@ async fn a_cluster_grows_and_shrinks_under_load_and_a_removed_disk_never_votes()
 }
 
 #[tokio::test]
-async fn a_leader_that_loses_its_disk_replaces_its_old_self() {
+async fn a_leader_that_loses_its_disk_rejoins_in_place_of_its_old_member() {
     let mut cluster = Cluster::start(3, &["--snapshot-after-bytes=32KiB", "--verify-interval=1s"]).await;
     let Roles { leader, followers } = cluster.roles().await;
     let before = ids(&cluster).await;
@@ -63,16 +63,16 @@ async fn a_leader_that_loses_its_disk_replaces_its_old_self() {
 }
 
 #[tokio::test]
-async fn a_first_node_that_loses_its_disk_while_its_peers_are_away_founds_nothing() {
+async fn a_first_node_that_loses_its_disk_while_its_peers_are_down_does_not_bootstrap() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let founded = cluster.status().await.cluster_id;
+    let cluster_id = cluster.status().await.cluster_id;
     cluster.kill_all();
     cluster.nodes[0].wipe();
     cluster.nodes[0].start();
     cluster.nodes[0].process().await_output("this node is empty, and waits").await;
     assert!(cluster.nodes[0].status().await.is_none());
     cluster.start_all().await;
-    assert_eq!(cluster.await_healthy().await.cluster_id, founded);
+    assert_eq!(cluster.await_healthy().await.cluster_id, cluster_id);
 }
 
 #[tokio::test]
@@ -120,10 +120,10 @@ async fn behind_a_load_balancer(cluster: &mut Cluster, change: impl AsyncFnOnce(
             tokio::time::sleep(Duration::from_millis(300)).await;
         }
     });
-    let lanes = (0..6).map(async |lane: usize| {
+    let users = (0..6).map(async |user: usize| {
         let mut tasks = Vec::new();
         while !is_over.load(Ordering::Relaxed) {
-            tasks.push(any().start("work", json!({"seconds": lane % 3})).await);
+            tasks.push(any().start("work", json!({"seconds": user % 3})).await);
             any().get(tasks.last().unwrap()).await.unwrap();
             let direct = any().call("direct_work", json!({"seconds": 0.1})).await.unwrap();
             assert_eq!(direct["content"][0]["text"], "done ", "{direct}");
@@ -134,7 +134,7 @@ async fn behind_a_load_balancer(cluster: &mut Cluster, change: impl AsyncFnOnce(
         change(cluster).await;
         is_over.store(true, Ordering::Relaxed);
     };
-    for task in tokio::join!(join_all(lanes), join_all(probes), changed).0.concat() {
+    for task in tokio::join!(join_all(users), join_all(probes), changed).0.concat() {
         cluster.client(0).wait(&task, "completed").await;
         assert_eq!(cluster.starts(&task).len(), 1);
     }
@@ -166,7 +166,7 @@ async fn removing_nodes_that_are_serving_fails_no_request() {
 }
 
 #[tokio::test]
-async fn a_removed_node_that_knows_no_other_founds_no_cluster_of_its_own() {
+async fn a_removed_node_that_knows_no_peer_does_not_bootstrap_a_cluster_of_its_own() {
     let mut cluster = Cluster::new(2, &["--shutdown-delay=0s"]);
     let first = cluster.nodes[0].peer.clone();
     cluster.nodes[0].set_peers(std::slice::from_ref(&first));

@@ -1,4 +1,4 @@
-//! Metrics, logs, traces, gRPC health and reflection, and the dashboard's door.
+//! Metrics, logs, traces, gRPC health and reflection, and access to the dashboard.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -124,9 +124,9 @@ async fn a_trace_runs_from_the_client_through_the_node_and_the_bridge_to_the_ser
 #[tokio::test]
 async fn grpc_health_needs_no_token_and_reflection_shows_the_public_services() {
     let mut cluster = Cluster::new(3, &[]).with_auth().started().await;
-    let stranger = Dialer::default().dial(&cluster.nodes[0].grpc).unwrap();
+    let outsider = Dialer::default().dial(&cluster.nodes[0].grpc).unwrap();
     let reports = async |wanted: ServingStatus| {
-        let mut health = HealthClient::new(stranger.clone());
+        let mut health = HealthClient::new(outsider.clone());
         until("the health", async || {
             health.check(HealthCheckRequest::default()).await.unwrap().get_ref().status() == wanted
         })
@@ -139,7 +139,7 @@ async fn grpc_health_needs_no_token_and_reflection_shows_the_public_services() {
             ..Default::default()
         })
     };
-    let refused = ServerReflectionClient::new(stranger.clone()).server_reflection_info(list()).await.unwrap_err();
+    let refused = ServerReflectionClient::new(outsider.clone()).server_reflection_info(list()).await.unwrap_err();
     assert_eq!(refused.code(), tonic::Code::Unauthenticated);
     let mut reflection = ServerReflectionClient::new(cluster.nodes[0].dialer.dial(&cluster.nodes[0].grpc).unwrap());
     let listed = format!("{:?}", reflection.server_reflection_info(list()).await.unwrap().get_mut().message().await);
@@ -149,7 +149,7 @@ async fn grpc_health_needs_no_token_and_reflection_shows_the_public_services() {
 }
 
 #[tokio::test]
-async fn the_dashboards_api_opens_only_to_its_own_pages_and_to_administrators() {
+async fn the_dashboards_api_serves_only_its_own_pages_and_administrators() {
     let (open, secured) = tokio::join!(
         Cluster::start(1, &["--allowed-origins=http://ops.example"]),
         Cluster::new(1, &[]).with_auth().started()

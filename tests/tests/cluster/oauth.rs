@@ -11,7 +11,7 @@ use taskraft_proto::admin::{ListTenantsRequest, Role};
 use taskraft_proto::codes;
 use taskraft_tests::{Cluster, assert_contains};
 
-use crate::identity::assert_opens;
+use crate::identity::assert_access;
 
 const AUDIENCE: &str = "https://mcp.example/mcp";
 
@@ -76,9 +76,9 @@ async fn only_the_issuers_current_tokens_for_this_audience_pass() {
     let issuer = Issuer::start(&key).await;
     let cluster = issuer.cluster().await;
     let node = &cluster.nodes[0];
-    assert_opens(node, Some(&issuer.token(&key, json!({}))), Some(Role::Tenant)).await;
+    assert_access(node, Some(&issuer.token(&key, json!({}))), Some(Role::Tenant)).await;
 
-    let faults = [
+    let bad_claims = [
         json!({"iss": "https://other.example"}),
         json!({"aud": "https://other.example/mcp"}),
         json!({"exp": now() - 60}),
@@ -89,7 +89,7 @@ async fn only_the_issuers_current_tokens_for_this_audience_pass() {
         json!({"tenant": ""}),
         json!({"sub": null}),
     ];
-    let mut tokens = faults.map(|fault| issuer.token(&key, fault)).to_vec();
+    let mut tokens = bad_claims.map(|changes| issuer.token(&key, changes)).to_vec();
     tokens.push(issuer.token(&Key::new("one"), json!({})));
     let public_as_secret = EncodingKey::from_secret(key.1.public_key_raw()).unwrap();
     tokens.push(jsonwebtoken::encode(&Header::default(), &issuer.claims(json!({})), &public_as_secret).unwrap());
@@ -99,7 +99,7 @@ async fn only_the_issuers_current_tokens_for_this_audience_pass() {
             .concat(),
     );
     for token in &tokens {
-        assert_opens(node, Some(token), None).await;
+        assert_access(node, Some(token), None).await;
     }
 
     let refusal = node.client().stream("tools/list", json!({})).await;

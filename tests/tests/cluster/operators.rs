@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 use taskraft_proto::admin::Quotas;
 use taskraft_tests::{Cluster, assert_contains, until};
 
-fn each(list: &Value, member: &str) -> Vec<String> {
+/// The value of one member in each item of a list.
+fn pluck(list: &Value, member: &str) -> Vec<String> {
     list.as_array().unwrap().iter().map(|item| item[member].as_str().unwrap().to_owned()).collect()
 }
 
@@ -14,7 +15,7 @@ async fn a_task_says_why_it_waits_and_what_has_happened_to_it() {
     let client = cluster.tenant("acme", Quotas::default()).await;
     let capped = cluster.tenant("capped", Quotas { max_running: Some(1), ..Quotas::default() }).await;
     let mut worker = cluster.worker_for("", 3).await;
-    let says = async |task: &str, why: &str| {
+    let await_reason = async |task: &str, why: &str| {
         until(why, async || cluster.succeeds(&["task", "show", task]).await.contains(why)).await
     };
 
@@ -22,28 +23,28 @@ async fn a_task_says_why_it_waits_and_what_has_happened_to_it() {
     client.wait(&flaky, "completed").await;
     let history = cluster.json(&["task", "show", &flaky]).await["history"].take();
     assert_eq!(
-        each(&history, "kind"),
+        pluck(&history, "kind"),
         ["created", "assigned", "retried", "assigned", "retried", "assigned", "completed"]
     );
     assert!(
-        each(&history, "detail")[1].ends_with(&format!("/{}", worker.child.id()))
+        pluck(&history, "detail")[1].ends_with(&format!("/{}", worker.child.id()))
             && history[2]["detail"] == "try again"
     );
 
     let asking = capped.start("ask", json!({})).await;
-    says(&asking, "Waiting for an answer to \"first\"").await;
-    says(&capped.start("work", json!({})).await, "the tenant is at its quota max_running = 1").await;
+    await_reason(&asking, "Waiting for an answer to \"first\"").await;
+    await_reason(&capped.start("work", json!({})).await, "the tenant is at its quota max_running = 1").await;
     let long = client.start("single", json!({"seconds": 1000})).await;
-    says(&client.start("single", json!({})).await, "the tool is at its concurrency").await;
+    await_reason(&client.start("single", json!({})).await, "the tool is at its concurrency").await;
     client.start("ask", json!({})).await;
-    says(&client.start("work", json!({})).await, "all slots are busy").await;
+    await_reason(&client.start("work", json!({})).await, "all slots are busy").await;
 
     capped.answer(&asking, "first", json!({"word": "yes"})).await;
-    says(&asking, r#"{"word":"yes"}"#).await;
+    await_reason(&asking, r#"{"word":"yes"}"#).await;
     cluster.succeeds(&["task", "cancel", &long]).await;
-    says(&long, "stopped ").await;
+    await_reason(&long, "stopped ").await;
     assert_eq!(
-        each(&cluster.json(&["task", "show", &long]).await["history"], "kind"),
+        pluck(&cluster.json(&["task", "show", &long]).await["history"], "kind"),
         ["created", "assigned", "cancelled", "stopped"]
     );
     assert_contains(cluster.fails(&["task", "cancel", &long]).await, "had already ended");
@@ -51,11 +52,11 @@ async fn a_task_says_why_it_waits_and_what_has_happened_to_it() {
     assert_contains(cluster.fails(&["tool", "remove", "work"]).await, "a worker still offers");
     worker.kill();
     until("the worker to be missed", async || cluster.nodes[0].metric("taskraft_workers_active").await == 0.0).await;
-    let orphan = client.start("work", json!({})).await;
-    says(&orphan, "no worker offers the tool work").await;
+    let unserved = client.start("work", json!({})).await;
+    await_reason(&unserved, "no worker offers the tool work").await;
     cluster.succeeds(&["tool", "remove", "work"]).await;
-    assert!(!each(&cluster.json(&["tool", "list"]).await, "name").contains(&"work".to_owned()));
-    assert_eq!(client.get(&orphan).await.unwrap()["status"], "working");
+    assert!(!pluck(&cluster.json(&["tool", "list"]).await, "name").contains(&"work".to_owned()));
+    assert_eq!(client.get(&unserved).await.unwrap()["status"], "working");
 }
 
 #[tokio::test]
@@ -89,7 +90,7 @@ async fn tasks_are_found_by_tenant_tool_status_and_age() {
     ] {
         let found = cluster.json(&[&["task", "list"][..], &flags.split(' ').collect::<Vec<_>>()].concat()).await;
         assert_eq!(
-            each(&found, "id"),
+            pluck(&found, "id"),
             expected.iter().map(|index| tasks[*index].clone()).collect::<Vec<_>>(),
             "{flags}"
         );
@@ -155,7 +156,7 @@ async fn config_check_prints_the_settings_in_force_and_no_secret() {
         assert_contains(&printed, line);
     }
     assert!(!printed.contains("hush"), "{printed}");
-    for (text, told) in [
+    for (text, expected) in [
         (
             "data_dir = \"data\"\nretension = \"1h\"",
             "line 2: there is no setting \"retension\". Did you mean \"retention\"?",
@@ -164,7 +165,7 @@ async fn config_check_prints_the_settings_in_force_and_no_secret() {
         ("data_dir = \"data\"\ntls_key = \"key\"", "give all of"),
     ] {
         std::fs::write(&file, text).unwrap();
-        assert_contains(sandbox.fails(&check).await, told);
+        assert_contains(sandbox.fails(&check).await, expected);
     }
     assert_contains(sandbox.succeeds(&["completions", "bash"]).await, "transfer-leader");
 }

@@ -8,12 +8,12 @@ use taskraft_proto::codes;
 use taskraft_tests::{Cluster, Node, Roles, assert_each_completed_once, eventually, under_light_load, until};
 use tokio::time::sleep;
 
-async fn linked(flags: &[&str]) -> Cluster {
+async fn start_with_link_proxies(flags: &[&str]) -> Cluster {
     Cluster::new(3, flags).with_link_proxies().await.started().await
 }
 
 /// Waits until a follower that stays behind can catch up only by a snapshot.
-async fn purged_past(cluster: &Cluster, behind: &Node) {
+async fn await_purge_past(cluster: &Cluster, behind: &Node) {
     let reached = behind.metric("taskraft_raft_last_index").await;
     for node in cluster.nodes.iter().filter(|node| node.peer != behind.peer) {
         until("the log to be purged", async || node.metric("taskraft_raft_purged_index").await > reached + 50.0).await;
@@ -104,7 +104,7 @@ async fn a_leader_whose_clock_is_an_hour_off_expires_nothing_and_never_turns_tim
 
 #[tokio::test]
 async fn a_follower_that_is_cut_off_for_30_s_catches_up_with_no_election() {
-    let cluster = linked(&["--heartbeat-interval=250ms"]).await;
+    let cluster = start_with_link_proxies(&["--heartbeat-interval=250ms"]).await;
     let Roles { leader, followers } = cluster.roles().await;
     let _worker = cluster.worker_on(leader).await;
     let term = cluster.status().await.term;
@@ -118,7 +118,7 @@ async fn a_follower_that_is_cut_off_for_30_s_catches_up_with_no_election() {
 
 #[tokio::test]
 async fn one_follower_whose_connections_to_the_leader_are_refused_causes_no_election() {
-    let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
+    let mut cluster = start_with_link_proxies(&["--heartbeat-interval=250ms"]).await;
     let Roles { leader, followers } = cluster.roles().await;
     let term = cluster.status().await.term;
     cluster.disconnect(leader, followers[0]);
@@ -127,8 +127,8 @@ async fn one_follower_whose_connections_to_the_leader_are_refused_causes_no_elec
 }
 
 #[tokio::test]
-async fn a_living_leader_that_refuses_both_followers_is_succeeded_and_acknowledges_nothing_more() {
-    let mut cluster = linked(&["--heartbeat-interval=250ms"]).await;
+async fn a_running_leader_that_refuses_both_followers_is_replaced_and_acknowledges_nothing_more() {
+    let mut cluster = start_with_link_proxies(&["--heartbeat-interval=250ms"]).await;
     let _worker = cluster.worker().await;
     let Roles { leader, followers } = cluster.roles().await;
     let before = cluster.client(leader).start("work", json!({"seconds": 0})).await;
@@ -145,14 +145,14 @@ async fn a_living_leader_that_refuses_both_followers_is_succeeded_and_acknowledg
 
 #[tokio::test]
 async fn a_slow_snapshot_that_is_interrupted_still_leads_to_normal_replication() {
-    let mut cluster = linked(&["--snapshot-after-bytes=16KiB", "--verify-interval=1s"]).await;
+    let mut cluster = start_with_link_proxies(&["--snapshot-after-bytes=16KiB", "--verify-interval=1s"]).await;
     cluster.transfer_leader(0).await;
     let _worker = cluster.worker_on(0).await;
     let client = [cluster.client(0)];
     cluster.nodes.iter().for_each(|node| node.inject("slow_snapshot_ms", 300));
     let catch_up = async {
         cluster.isolate(2);
-        purged_past(&cluster, &cluster.nodes[2]).await;
+        await_purge_past(&cluster, &cluster.nodes[2]).await;
         let node = &mut cluster.nodes[2];
         node.kill();
         node.start();
@@ -173,8 +173,12 @@ async fn a_slow_snapshot_that_is_interrupted_still_leads_to_normal_replication()
 
 #[tokio::test]
 async fn a_node_that_catches_up_by_snapshot_tells_its_workers_and_waiters_what_it_skipped() {
-    let cluster =
-        linked(&["--snapshot-after-bytes=16KiB", "--worker-move-after=100s", "--worker-lost-after=100s"]).await;
+    let cluster = start_with_link_proxies(&[
+        "--snapshot-after-bytes=16KiB",
+        "--worker-move-after=100s",
+        "--worker-lost-after=100s",
+    ])
+    .await;
     cluster.transfer_leader(0).await;
     let _worker = cluster.worker_on(2).await;
     let client = cluster.client(0);
@@ -194,9 +198,9 @@ async fn a_node_that_catches_up_by_snapshot_tells_its_workers_and_waiters_what_i
     };
     tokio::select! {
         () = filler => {}
-        () = purged_past(&cluster, behind) => {}
+        () = await_purge_past(&cluster, behind) => {}
     }
-    // The leader must give up the entries that it has on their way.
+    // A new leader has no entries in flight to the isolated node, so that node must take a snapshot.
     cluster.transfer_leader(1).await;
     assert_eq!(cluster.journal(&assigned), [""; 0]);
     cluster.heal_partitions();
@@ -210,24 +214,24 @@ async fn a_node_that_catches_up_by_snapshot_tells_its_workers_and_waiters_what_i
 
 #[tokio::test]
 async fn a_worker_whose_node_is_cut_off_moves_and_no_task_restarts() {
-    let cluster = linked(&["--worker-lost-after=5s"]).await;
+    let cluster = start_with_link_proxies(&["--worker-lost-after=5s"]).await;
     let _worker = cluster.worker().await;
     let tasks = long_tasks(&cluster, 0).await;
     let status = cluster.status().await;
-    let home = status.members.iter().position(|member| member.id == status.workers[0].node_id).unwrap();
-    cluster.isolate(home);
+    let worker_node = status.members.iter().position(|member| member.id == status.workers[0].node_id).unwrap();
+    cluster.isolate(worker_node);
     sleep(Duration::from_secs(8)).await;
     assert_undisturbed(&cluster, &tasks).await;
     assert_ne!(cluster.status().await.workers[0].node_id, status.workers[0].node_id);
 }
 
 #[tokio::test]
-async fn a_leader_that_can_send_but_not_hear_is_replaced() {
-    let cluster = linked(&[]).await;
+async fn a_leader_that_can_send_but_not_receive_is_replaced() {
+    let cluster = start_with_link_proxies(&[]).await;
     let Roles { leader, followers } = cluster.roles().await;
     let _worker = cluster.worker().await;
     let client = [cluster.client(followers[0])];
-    let deafen = async {
+    let cut_inbound = async {
         cluster.partition(|_, to| to == leader);
         eventually("another leader", async || {
             let status = cluster.nodes[followers[0]].status().await?;
@@ -235,7 +239,7 @@ async fn a_leader_that_can_send_but_not_hear_is_replaced() {
         })
         .await;
     };
-    let tasks = under_light_load(&client, deafen).await;
+    let tasks = under_light_load(&client, cut_inbound).await;
     cluster.heal_partitions();
     assert_each_completed_once(&cluster, &cluster.client(leader), &tasks).await;
 }

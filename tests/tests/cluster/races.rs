@@ -163,15 +163,15 @@ async fn a_retryable_failure_that_arrives_as_the_lease_runs_out_makes_one_new_at
             .await
     );
 
-    let mut heir = RawWorker::attach(
+    let mut replacement = RawWorker::attach(
         &cluster.nodes[0],
         AttachOptions { worker_id: 2, retry_safe: true, ..AttachOptions::default() },
     )
     .await;
-    let second = heir.assignment().await;
+    let second = replacement.assignment().await;
     assert_eq!((second.attempt, second.id.as_ref().unwrap().fence), (2, 2));
     assert!(!silent.write(write(&second, 1, done())).await, "only its own worker may write to an attempt");
-    assert!(heir.write(write(&second, 1, done())).await);
+    assert!(replacement.write(write(&second, 1, done())).await);
     assert_eq!(client.text(&task).await, "done");
 }
 
@@ -194,26 +194,29 @@ async fn a_write_that_skips_the_sdks_checks_fails_its_own_task_alone() {
 }
 
 #[tokio::test]
-async fn empty_nodes_form_one_cluster_in_any_order_although_the_founder_dies_halfway() {
+async fn empty_nodes_form_one_cluster_in_any_order_although_the_first_dies_during_bootstrap() {
     for order in [[0, 1, 2], [2, 1, 0], [1, 0, 2]] {
         let mut cluster = Cluster::new(3, &[]).with_peer_proxies().await;
-        // The first node can ask the others, and so found the cluster, but they cannot learn of it.
+        // The first node can ask the others, and so bootstraps the cluster, but they cannot learn of that.
         cluster.nodes[0].stall_inbound();
         for (count, node) in order.into_iter().enumerate() {
             cluster.nodes[node].start();
             until("a node to listen", async || cluster.nodes[node].ops("/healthz").await.is_some()).await;
             if count < 2 {
                 tokio::time::sleep(Duration::from_millis(300)).await;
-                assert!(cluster.nodes[node].status().await.is_none(), "silence founds nothing");
+                assert!(
+                    cluster.nodes[node].status().await.is_none(),
+                    "a node must not bootstrap while a peer is silent"
+                );
             }
         }
-        let founded = eventually("the founding", async || cluster.nodes[0].status().await).await.cluster_id;
+        let cluster_id = eventually("the bootstrap", async || cluster.nodes[0].status().await).await.cluster_id;
         cluster.nodes[0].kill();
         cluster.nodes[0].resume_inbound();
         cluster.start_all().await;
         for node in &cluster.nodes {
             let status = node.status().await.unwrap();
-            assert_eq!((&status.cluster_id, status.members.len()), (&founded, 3));
+            assert_eq!((&status.cluster_id, status.members.len()), (&cluster_id, 3));
         }
     }
 }

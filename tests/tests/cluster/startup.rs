@@ -15,14 +15,14 @@ async fn refusal(cluster: &Cluster, command: &mut Command) -> String {
 async fn a_wrong_setting_or_a_taken_port_stops_the_start_and_names_the_cause() {
     let cluster = Cluster::new(1, &[]);
     let node = &cluster.nodes[0];
-    for (flag, told) in [
+    for (flag, expected) in [
         ("--retension=1h", "--retention"),
         ("--retention=30", "a duration with its unit"),
         ("--max-result-bytes=1GiB", "at most 64MiB"),
         ("--worker-lost-after=3s", "less than --worker-move-after"),
         ("--peers=nowhere", "HOST:PORT"),
     ] {
-        assert_contains(refusal(&cluster, node.command().arg(flag)).await, told);
+        assert_contains(refusal(&cluster, node.command().arg(flag)).await, expected);
     }
     let serve = |flag| {
         let mut command = Command::new(binary("taskraft"));
@@ -46,11 +46,11 @@ async fn a_wrong_setting_or_a_taken_port_stops_the_start_and_names_the_cause() {
 #[tokio::test]
 async fn a_data_directory_that_is_not_this_nodes_stops_the_start() {
     let mut cluster = Cluster::start(3, &[]).await;
-    let stranger = Cluster::new(1, &[]);
-    std::os::unix::fs::symlink(&cluster.nodes[0].data_dir, &stranger.nodes[0].data_dir).unwrap();
-    assert_contains(refusal(&stranger, &mut stranger.nodes[0].command()).await, "in use by another Taskraft process");
+    let outsider = Cluster::new(1, &[]);
+    std::os::unix::fs::symlink(&cluster.nodes[0].data_dir, &outsider.nodes[0].data_dir).unwrap();
+    assert_contains(refusal(&outsider, &mut outsider.nodes[0].command()).await, "in use by another Taskraft process");
     cluster.kill_all();
-    assert_contains(refusal(&stranger, &mut stranger.nodes[0].command()).await, "belongs to another cluster");
+    assert_contains(refusal(&outsider, &mut outsider.nodes[0].command()).await, "belongs to another cluster");
 
     // A new cluster at the same addresses, in which one node is given its old directory back.
     let old = cluster.dir().join("old");

@@ -1,4 +1,4 @@
-//! A task's life, its clocks and its retention.
+//! A task's lifecycle, its timeouts and its retention.
 
 use std::time::{Duration, Instant};
 
@@ -49,7 +49,9 @@ async fn a_task_outlives_its_retention_and_its_result_stays_that_long_after_the_
         let seen = client.get(&task).await.unwrap();
         assert!(seen["ttlMs"].as_u64().unwrap() >= ttl, "the lifetime shrank: {seen}");
         ttl = seen["ttlMs"].as_u64().unwrap();
-        last_seen_live = if seen["status"] == "working" { asked_at } else { last_seen_live };
+        if seen["status"] == "working" {
+            last_seen_live = asked_at;
+        }
         (seen["status"] == "completed").then_some(())
     })
     .await;
@@ -76,7 +78,7 @@ async fn a_deadline_that_passes_during_a_question_names_it_and_frees_the_slot() 
 }
 
 #[tokio::test]
-async fn the_run_and_queue_clocks_fail_a_task_by_name() {
+async fn the_run_and_queue_timeouts_fail_a_task_with_an_error_that_names_them() {
     let cluster = Cluster::start(1, &[]).await;
     let _worker = cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("SLOTS", "1")])).await;
     let client = cluster.client(0);

@@ -10,7 +10,7 @@ use taskraft_tests::{CertificateAuthority, Cluster, until};
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 
 #[tokio::test]
-async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
+async fn no_port_accepts_plaintext_and_the_peer_port_requires_a_certificate() {
     let authority = CertificateAuthority::new("ours");
     let cluster = Cluster::new(1, &[]).with_auth().with_tls(&authority).started().await;
     let node = &cluster.nodes[0];
@@ -20,11 +20,11 @@ async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
         assert!(http.get(format!("https://{address}")).send().await.is_ok(), "{address}");
         assert!(http.get(format!("http://{address}")).send().await.is_err(), "{address}");
     }
-    let in_the_clear = Dialer { ca_file: None, ..node.dialer.clone() }.dial(&node.grpc).unwrap();
-    assert!(AdminServiceClient::new(in_the_clear).get_status(GetStatusRequest {}).await.is_err());
+    let plaintext = Dialer { ca_file: None, ..node.dialer.clone() }.dial(&node.grpc).unwrap();
+    assert!(AdminServiceClient::new(plaintext).get_status(GetStatusRequest {}).await.is_err());
     assert!(node.status().await.is_some());
 
-    for (identity, is_let_in) in
+    for (identity, is_accepted) in
         [(None, false), (Some(&CertificateAuthority::new("theirs")), false), (Some(&authority), true)]
     {
         let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority.pem()));
@@ -33,7 +33,7 @@ async fn no_port_speaks_in_the_clear_and_the_peer_port_demands_a_certificate() {
         }
         let peer = Endpoint::from_shared(format!("https://{}", node.peer)).unwrap().tls_config(tls).unwrap();
         let refusal = RaftServiceClient::new(peer.connect_lazy()).greet(GreetRequest::default()).await.unwrap_err();
-        assert_eq!(refusal.message().contains("TASKRAFT_CLUSTER_SECRET"), is_let_in, "{refusal}");
+        assert_eq!(refusal.message().contains("TASKRAFT_CLUSTER_SECRET"), is_accepted, "{refusal}");
     }
 }
 
@@ -47,7 +47,7 @@ async fn certificates_and_then_the_authority_are_renewed_under_load() {
     let finished = Cell::new(0);
     let is_over = Cell::new(false);
     let load = async |cluster: &Cluster, node: usize| {
-        // A new client each time, so that every call shakes hands.
+        // Each call uses a new client, so that it makes a new TLS handshake.
         let client = cluster.client(node % 3).with_token(&token);
         assert_eq!(client.text(&client.start("work", json!({"label": "it"})).await).await, "done it");
     };

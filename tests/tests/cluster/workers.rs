@@ -10,15 +10,15 @@ const SHORT_LEASE: [&str; 2] = ["--worker-move-after=3s", "--worker-lost-after=6
 #[tokio::test]
 async fn a_killed_workers_safe_task_resumes_from_its_checkpoint_and_its_other_task_fails() {
     let cluster = Cluster::start(3, &["--worker-lost-after=8s"]).await;
-    let doomed = cluster.worker().await;
+    let first = cluster.worker().await;
     let client = cluster.client(0);
     let safe = client.start("ask_then_work", json!({"seconds": 4})).await;
     let other = client.start("work", json!({"seconds": 100})).await;
     client.wait(&safe, "input_required").await;
     client.answer(&safe, "first", json!({"word": "once"})).await;
     cluster.await_event(&safe, "saved 1").await;
-    drop(doomed);
-    let _heir = cluster.worker().await;
+    drop(first);
+    let _replacement = cluster.worker().await;
 
     assert_eq!(client.text(&safe).await, "done once", "the stored answer is not asked for again");
     assert_eq!(cluster.starts(&safe), ["start 1", "start 2"]);
@@ -37,7 +37,7 @@ async fn a_frozen_worker_that_returns_keeps_its_unsafe_task_and_stops_the_one_th
     let other = client.start("work", json!({"seconds": 3})).await;
     cluster.await_event(&other, "saved 0.5").await;
     frozen.signal(Signal::STOP);
-    let _heir = cluster.worker().await;
+    let _replacement = cluster.worker().await;
     cluster.await_event(&safe, "start 2").await;
     frozen.signal(Signal::CONT);
     cluster.await_event(&safe, "stopped").await;
@@ -113,7 +113,7 @@ async fn on_sigterm_a_worker_takes_nothing_new_finishes_what_it_can_and_hands_ov
     assert!(leaving.exited().await.success());
     assert_eq!(client.get(&short).await.unwrap()["status"], "completed");
     assert!(cluster.journal(&late).is_empty() && cluster.status().await.workers.is_empty());
-    let _heir = cluster.worker().await;
+    let _replacement = cluster.worker().await;
     client.wait(&late, "completed").await;
     until("the long task to resume", async || cluster.starts(&long).len() == 2).await;
     assert_eq!(cluster.starts(&long), ["start 1", "start 1"], "a rollout costs no attempt");

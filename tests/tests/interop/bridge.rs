@@ -4,10 +4,11 @@ use std::process::Command;
 
 use futures::future::join_all;
 use serde_json::{Value, json};
+use taskraft_proto::admin::worker::State;
 use taskraft_proto::codes;
 use taskraft_tests::{Client, Cluster, Process, assert_contains, until};
 
-use crate::stage::{in_repository, installed};
+use crate::support::{in_repository, installed};
 
 const FLAGS: [&str; 3] = ["--inline-wait=0s", "--worker-move-after=3s", "--worker-lost-after=6s"];
 
@@ -34,15 +35,18 @@ fn http_server(cluster: &Cluster, python: &str, script: &str) -> (Process, Strin
     (cluster.run(&mut command), format!("http://{address}/mcp"))
 }
 
+/// Has the TypeScript SDK list everything that `target` offers, and send it `requests`.
 async fn survey(cluster: &Cluster, target: &str, requests: &Value) -> Value {
     let mut process = cluster
         .run(Command::new("node").arg(in_repository("tests/clients/survey.mjs")).args([target, &requests.to_string()]));
     assert!(process.exited().await.success());
     let mut survey: Value = serde_json::from_str(&process.output()).unwrap();
-    // What tasks add.
+    // The cluster adds the fallback tools and `execution` in order to support tasks, so they are not compared.
     let tools = survey["tools"].as_object_mut().unwrap();
     tools.retain(|name, _| !["wait_for_task", "answer_task", "cancel_task"].contains(&name.as_str()));
-    tools.values_mut().for_each(|tool| drop(tool.as_object_mut().unwrap().remove("execution")));
+    for tool in tools.values_mut() {
+        tool.as_object_mut().unwrap().remove("execution");
+    }
     survey
 }
 
@@ -118,7 +122,7 @@ async fn server_everything_is_the_same_through_the_cluster_and_can_ask() {
 }
 
 #[tokio::test]
-async fn an_old_servers_own_task_is_followed_over_stdio_and_taken_up_over_http_after_a_kill() {
+async fn an_old_servers_own_task_is_followed_over_stdio_and_resumed_over_http_after_a_kill() {
     let cluster = Cluster::start(1, &FLAGS).await;
     let address = cluster.spare_address(1);
     let command = everything();
@@ -135,7 +139,7 @@ async fn an_old_servers_own_task_is_followed_over_stdio_and_taken_up_over_http_a
     let _over_stdio = bridge(&cluster, &["--prefix=stdio_", "--allow=simulate-*"], &command).await;
     choose(&research("stdio_simulate-research-query", true).await).await;
 
-    // It would listen on every interface, so it is bound to loopback from outside.
+    // The server would listen on every interface, so this preloaded script binds it to loopback.
     let loopback = "data:text/javascript,import net from 'node:net';const listen=net.Server.prototype.listen;\
         net.Server.prototype.listen=function(port,...rest){return listen.call(this,Number(port),'127.0.0.1',...rest)}";
     let mut server = Command::new("node");
@@ -145,14 +149,14 @@ async fn an_old_servers_own_task_is_followed_over_stdio_and_taken_up_over_http_a
             .env("PORT", address.rsplit(':').next().unwrap()),
     );
     let url = format!("--url=http://{address}/mcp");
-    let doomed = bridge(&cluster, &[&url], &[]).await;
+    let first = bridge(&cluster, &[&url], &[]).await;
     choose(&research("simulate-research-query", true).await).await;
     // The tool is not retry-safe. It asks nothing, as this server would send that to the dead bridge's request.
     let task = research("simulate-research-query", false).await;
     until("the server's status", async || client.get(&task).await.unwrap()["_meta"]["taskraft/progress"].is_object())
         .await;
-    drop(doomed);
-    let _heir = bridge(&cluster, &[&url], &[]).await;
+    drop(first);
+    let _replacement = bridge(&cluster, &[&url], &[]).await;
     assert_contains(client.text(&task).await, "Research Report: rafts");
 }
 
@@ -221,19 +225,19 @@ async fn two_hundred_calls_to_an_http_server_of_either_era_overlap_and_each_gets
 #[tokio::test]
 async fn a_bridged_call_survives_the_death_of_the_leader_and_of_the_bridges_node() {
     let mut cluster = Cluster::start(5, &FLAGS[..1]).await;
-    // It must not be allowed a second run, or surviving would prove nothing.
+    // The tool must not be retry-safe, or a second run could hide the loss of the first.
     let config = json!({"mcpServers": {"everything": {"command": "node", "args": everything()[1..], "defaults": {"retry_safe": false}}}});
     std::fs::write(cluster.dir().join("mcp.json"), config.to_string()).unwrap();
     let _bridge = bridge(&cluster, &["--config", &path(cluster.dir().join("mcp.json"))], &[]).await;
     let task = cluster.client(0).start("trigger-long-running-operation", json!({"duration": 12, "steps": 12})).await;
-    for of_bridge in [false, true] {
-        until("the bridge", async || cluster.status().await.workers[0].state == 1).await;
+    for is_bridges_node in [false, true] {
+        until("the bridge", async || cluster.status().await.workers[0].state() == State::Active).await;
         let status = cluster.status().await;
-        let victim = status
+        let target = status
             .members
             .iter()
-            .find(|member| if of_bridge { member.id == status.workers[0].node_id } else { member.leader });
-        cluster.nodes.iter_mut().find(|node| node.peer == victim.unwrap().address).unwrap().kill();
+            .find(|member| if is_bridges_node { member.id == status.workers[0].node_id } else { member.leader });
+        cluster.nodes.iter_mut().find(|node| node.peer == target.unwrap().address).unwrap().kill();
     }
     let survivor = cluster.nodes.iter().find(|node| node.process.is_some()).unwrap().client();
     assert_eq!(survivor.get(&task).await.unwrap()["status"], "working");
@@ -253,7 +257,7 @@ async fn after_a_bridge_is_killed_the_examples_resume_elsewhere_and_an_unsafe_to
     let examples = async || {
         tokio::join!(bridge(&cluster, &["--prefix=py_"], &python), bridge(&cluster, &["--prefix=ts_"], &typescript))
     };
-    let doomed = (examples().await, bridge(&cluster, &[], &everything()).await);
+    let first = (examples().await, bridge(&cluster, &[], &everything()).await);
     let unsafe_task = client.start("trigger-elicitation-request", json!({})).await;
     client.wait(&unsafe_task, "input_required").await;
     let tasks = join_all(["py_count", "ts_count"].map(|tool| client.start(tool, json!({"to": 16})))).await;
@@ -263,8 +267,8 @@ async fn after_a_bridge_is_killed_the_examples_resume_elsewhere_and_an_unsafe_to
         })
         .await;
     }
-    drop(doomed);
-    let _heirs = examples().await;
+    drop(first);
+    let _replacements = examples().await;
     for task in &tasks {
         let said = client.text(task).await;
         assert!(said.starts_with("attempt 2 counted from ") && !said.contains("from 0"), "{said}");

@@ -1,3 +1,5 @@
+//! The official SDKs and other real clients, unmodified.
+
 use std::time::Duration;
 
 use rmcp::model::{
@@ -9,7 +11,7 @@ use rmcp::transport::StreamableHttpClientTransport;
 use serde_json::{Value, from_value, json};
 use taskraft_tests::{Client, Cluster, Roles, assert_contains, binary, eventually, until};
 
-use crate::stage::{balance, driver, success};
+use crate::support::{await_success, driver, start_nginx};
 
 const TASK_CLIENTS: [&str; 4] = ["ts2", "fastmcp", "ts1", "py1"];
 
@@ -17,18 +19,18 @@ const TASK_CLIENTS: [&str; 4] = ["ts2", "fastmcp", "ts1", "py1"];
 async fn every_stock_client_completes_answers_and_cancels() {
     let cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.demo_worker().await;
-    let (_nginx, url) = balance(&cluster, "").await;
+    let (_nginx, url) = start_nginx(&cluster, "").await;
     for client in TASK_CLIENTS {
         assert_contains(
-            success(cluster.run(&mut driver(client, &url, "sleep", r#"{"seconds":1}"#))).await,
+            await_success(cluster.run(&mut driver(client, &url, "sleep", r#"{"seconds":1}"#))).await,
             r#""structuredContent":{"attempt":1}"#,
         );
         assert_contains(
-            success(cluster.run(&mut driver(client, &url, "approve", r#"{"question":"?"}"#))).await,
+            await_success(cluster.run(&mut driver(client, &url, "approve", r#"{"question":"?"}"#))).await,
             r#""structuredContent":{"approved":true}"#,
         );
         assert_contains(
-            success(cluster.run(driver(client, &url, "sleep", r#"{"seconds":100}"#).env("CANCEL", "1"))).await,
+            await_success(cluster.run(driver(client, &url, "sleep", r#"{"seconds":100}"#).env("CANCEL", "1"))).await,
             r#""status":"cancelled""#,
         );
     }
@@ -45,7 +47,7 @@ async fn every_stock_client_gets_its_result_although_the_leader_is_killed() {
     until("every task to run", async || cluster.status().await.tasks.unwrap().running == 4).await;
     cluster.nodes[leader].kill();
     for client in running {
-        assert_contains(success(client).await, r#""structuredContent":{"attempt":1}"#);
+        assert_contains(await_success(client).await, r#""structuredContent":{"attempt":1}"#);
     }
 }
 
@@ -53,19 +55,20 @@ async fn every_stock_client_gets_its_result_although_the_leader_is_killed() {
 async fn a_host_with_no_tasks_and_a_60_second_limit_gets_the_result_of_a_90_second_tool() {
     let cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.worker().await;
-    let (_nginx, url) = balance(&cluster, "").await;
+    let (_nginx, url) = start_nginx(&cluster, "").await;
     let long = || driver("ts1_plain", &url, "typed_work", r#"{"seconds":90}"#);
     let hosts = [cluster.run(&mut long()), cluster.run(long().env("CONNECT", binary("taskraft")))];
     assert_contains(
-        success(cluster.run(driver("ts1_plain", &url, "direct_ask", "{}").env("CONNECT", binary("taskraft")))).await,
+        await_success(cluster.run(driver("ts1_plain", &url, "direct_ask", "{}").env("CONNECT", binary("taskraft"))))
+            .await,
         "AliceAlice",
     );
-    // In two steps, as no one wait may last that long.
+    // The test waits in two steps, because a single wait would pass the harness's timeout.
     for step in ["saved 20", "saved 60"] {
         until(step, async || cluster.journal_entries().iter().any(|entry| entry.event == step)).await;
     }
     for host in hosts {
-        assert_contains(success(host).await, r#""structuredContent":{"said":"done"}"#);
+        assert_contains(await_success(host).await, r#""structuredContent":{"said":"done"}"#);
     }
     assert_eq!(
         cluster
@@ -80,9 +83,9 @@ async fn a_host_with_no_tasks_and_a_60_second_limit_gets_the_result_of_a_90_seco
 #[tokio::test]
 async fn behind_nginx_the_first_event_is_not_buffered_and_keep_alives_hold_a_quiet_stream_open() {
     let cluster = Cluster::start(3, &[]).await;
-    // A quarter of the default, which is all that it changes.
+    // The read timeout is a quarter of nginx's default, which makes the test shorter.
     let _worker = cluster.demo_worker().await;
-    let (_nginx, url) = balance(&cluster, "proxy_read_timeout 15s;").await;
+    let (_nginx, url) = start_nginx(&cluster, "proxy_read_timeout 15s;").await;
     let client = Client::new(&url);
     let task = client.start("approve", json!({"question": "?"})).await;
     client.wait(&task, "input_required").await;
@@ -97,7 +100,7 @@ async fn behind_nginx_the_first_event_is_not_buffered_and_keep_alives_hold_a_qui
 async fn rmcps_client_completes_answers_and_cancels() {
     let cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.demo_worker().await;
-    let (_nginx, url) = balance(&cluster, "").await;
+    let (_nginx, url) = start_nginx(&cluster, "").await;
     let config = ClientConfig::new(
         from_value::<ClientCapabilities>(
             json!({"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}}),

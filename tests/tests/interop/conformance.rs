@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 use taskraft_tests::Cluster;
 
-use crate::stage::{balance, installed};
+use crate::support::{installed, start_nginx};
 
 /// Features that the specification makes optional, and that 2026-07-28 removed or deprecated.
 const EXCEPTIONS: [(&str, &str); 5] = [
@@ -28,18 +28,19 @@ fn suite() -> Command {
 async fn passed_checks(version: Option<&str>, is_chosen: impl Fn(&str, &str) -> bool) -> usize {
     let cluster = Cluster::start(3, &[]).await;
     let _worker = cluster.attached(cluster.spawn_worker(&cluster.grpc_addresses(), &[("CONFORMANCE", "1")])).await;
-    let (_nginx, url) = balance(&cluster, "").await;
+    let (_nginx, url) = start_nginx(&cluster, "").await;
     let listing = String::from_utf8(suite().args(["list", "--server"]).output().unwrap().stdout).unwrap();
     let scenarios = listing.lines().filter_map(|line| line.trim().strip_prefix("- ")?.split_once(' '));
     let is_excepted = |name: &str| name == ALWAYS_SKIPPED || EXCEPTIONS.iter().any(|(excepted, _)| *excepted == name);
     let mut passed = 0;
-    let mut faults = Vec::new();
+    let mut failures = Vec::new();
     for (name, _) in scenarios.filter(|(name, versions)| is_chosen(name, versions) && !is_excepted(name)) {
         let mut command = suite();
         let out = cluster.dir().join(name);
-        command
-            .args(["server", "--url", &url, "--scenario", name])
-            .args(version.iter().flat_map(|version| ["--spec-version", version]));
+        command.args(["server", "--url", &url, "--scenario", name]);
+        if let Some(version) = version {
+            command.args(["--spec-version", version]);
+        }
         let status = cluster.run(command.arg("-o").arg(&out)).exited().await;
         let report = std::fs::read_dir(&out)
             .ok()
@@ -47,16 +48,16 @@ async fn passed_checks(version: Option<&str>, is_chosen: impl Fn(&str, &str) -> 
         let checks: Vec<Value> = report.map(|report| serde_json::from_slice(&report).unwrap()).unwrap_or_default();
         let successes = checks.iter().filter(|check| check["status"] == "SUCCESS").count();
         if !status.success() || successes == 0 {
-            faults.push(format!("{name} did not run, or failed"));
+            failures.push(format!("{name} did not run, or failed"));
         }
-        // A warning or a skipped check is no pass.
+        // A warning or a skipped check counts as a failure.
         let others = checks.iter().filter(|check| check["status"] != "SUCCESS" && check["status"] != "INFO");
-        faults.extend(
+        failures.extend(
             others.map(|check| format!("{name}: {} {}: {}", check["status"], check["id"], check["errorMessage"])),
         );
         passed += successes;
     }
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
     eprintln!("{passed} checks passed for {}", version.unwrap_or("the Tasks extension"));
     passed
 }

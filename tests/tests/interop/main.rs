@@ -4,4 +4,4 @@
 mod bridge;
 mod clients;
 mod conformance;
-mod stage;
+mod support;

@@ -1,3 +1,5 @@
+//! What the interop tests share: installed programs, nginx, and the drivers of the clients.
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,8 +14,8 @@ pub(crate) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-/// nginx with its defaults, in front of every node. `directives` go into its `location`.
-pub(crate) async fn balance(cluster: &Cluster, directives: &str) -> (Process, String) {
+/// Starts nginx with its defaults in front of every node, and returns it and its URL. `directives` go into `location`.
+pub(crate) async fn start_nginx(cluster: &Cluster, directives: &str) -> (Process, String) {
     let address = cluster.spare_address(0);
     let nodes: String = cluster.nodes.iter().map(|node| format!("server {};", node.client().url.authority())).collect();
     let folders: String =
@@ -29,7 +31,7 @@ pub(crate) async fn balance(cluster: &Cluster, directives: &str) -> (Process, St
     (nginx, format!("http://{address}/mcp"))
 }
 
-/// One of the drivers in `tests/clients`, about to call a tool.
+/// Returns the command with which one of the drivers in `tests/clients` calls a tool.
 pub(crate) fn driver(client: &str, url: &str, tool: &str, arguments: &str) -> Command {
     let (program, script) = match client {
         "fastmcp" => (installed("py-fastmcp/bin/python"), "py_fastmcp.py".to_owned()),
@@ -41,8 +43,8 @@ pub(crate) fn driver(client: &str, url: &str, tool: &str, arguments: &str) -> Co
     command
 }
 
-/// What a process printed, without spaces, once it has succeeded.
-pub(crate) async fn success(mut process: Process) -> String {
+/// Waits for a process to succeed, and returns what it printed, without spaces.
+pub(crate) async fn await_success(mut process: Process) -> String {
     assert!(process.exited().await.success());
     process.output().replace(' ', "")
 }
