@@ -7,30 +7,24 @@
 mod catalog;
 mod effects;
 mod format;
-mod history;
 mod ids;
-mod owner;
-mod record;
 mod rules;
-mod spec;
 mod state;
 mod task;
 mod tenants;
 mod time;
-mod worker;
+mod workers;
 
 pub use catalog::{Catalog, ListingKey};
 pub use effects::{Archive, Changes, Effects, Event, Payload};
 pub use format::{FORMAT, format_of};
-pub use ids::{AttemptId, ClusterId, Fence, NodeId, TaskId, WorkerId};
-pub use owner::{Audience, Owner, TenantId};
+pub use ids::{AttemptId, Audience, ClusterId, Fence, NodeId, Owner, TaskId, TenantId, WorkerId};
 pub use rules::{Fault, MAX_INPUT_BYTES, MAX_QUESTIONS};
-pub use spec::TaskSpec;
 pub use state::{QueuePosition, Queues, State, TaskCounts};
-pub use task::{Clock, End, Phase, Question, Task};
+pub use task::{Clock, End, Phase, Question, Task, TaskSpec};
 pub use tenants::{Tenancy, Usage};
 pub use time::LogTime;
-pub use worker::Worker;
+pub use workers::Worker;
 
 /// For the maps that every task passes through. Clients choose none of their keys, so the hash may be a quick one.
 pub type QuickMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use taskraft_proto::storage::{CatalogEntry, Globals};
 use taskraft_proto::worker::Listing;
 
-use crate::spec::SpecInterner;
+use crate::task::SpecInterner;
 use crate::{
     Audience, Catalog, ListingKey, LogTime, Phase, QuickMap, Task, TaskId, Tenancy, TenantId, Worker, WorkerId,
 };

@@ -1,3 +1,7 @@
+mod history;
+mod record;
+mod spec;
+
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -5,7 +9,9 @@ use taskraft_proto::admin::TaskEvent;
 use taskraft_proto::storage::{Idempotency, Origin};
 use taskraft_proto::worker::Progress;
 
-use crate::{AttemptId, Fence, LogTime, TaskId, TaskSpec, WorkerId};
+pub(crate) use self::spec::SpecInterner;
+pub use self::spec::TaskSpec;
+use crate::{AttemptId, Fence, LogTime, TaskId, WorkerId};
 
 pub use taskraft_proto::storage::task::End;
 

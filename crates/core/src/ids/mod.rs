@@ -1,9 +1,12 @@
+mod owner;
+
 use std::cmp::Ordering;
 use std::fmt;
 
 use bytes::Bytes;
 use taskraft_proto::worker;
 
+pub use self::owner::{Audience, Owner, TenantId};
 use crate::LogTime;
 
 /// A format byte, a shard byte, the minting time (so that writes to disk stay local) and 128 random bits.
