@@ -1,3 +1,5 @@
+//! What the rules read from disk, and what they give back: changes to write, and events to announce.
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -5,17 +7,23 @@ use bytes::Bytes;
 use taskraft_proto::storage::{self, CatalogEntry};
 use taskraft_proto::worker::listing;
 
-use crate::{Audience, End, ListingKey, LogTime, QuickMap, Task, TaskId, TenantId, WorkerId};
+use crate::QuickMap;
+use crate::catalog::ListingKey;
+use crate::ids::{Audience, TaskId, TenantId, WorkerId};
+use crate::task::{End, Task};
+use crate::time::LogTime;
 
-/// What the rules read from disk: the state before the current [`Changes`].
+/// The part of the state that is only on disk, as it was before the current [`Changes`].
 pub trait Archive {
     type Error;
 
     fn ended_task(&self, id: TaskId) -> Result<Option<Task>, Self::Error>;
+
+    /// The task, live or ended, that has this idempotency key.
     fn task_with_key(&self, key: &[u8]) -> Result<Option<TaskId>, Self::Error>;
 }
 
-/// A task's bulky parts.
+/// Names one of a task's large parts, which are stored apart from its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Payload {
     /// An encoded `Call`.
@@ -23,57 +31,105 @@ pub enum Payload {
     Checkpoint,
     /// The result's JSON, or an encoded `Failure`.
     Outcome,
-    /// The request's JSON, by the question's position.
+    /// The request's JSON, for the question at this position.
     Question(u32),
-    /// An encoded `Answer`, by the question's position.
+    /// An encoded `Answer`, for the question at this position.
     Answer(u32),
 }
 
+/// What applying entries produces. One value may collect the effects of many entries.
 #[derive(Default)]
 pub struct Effects {
     pub changes: Changes,
     pub events: Vec<Event>,
 }
 
-/// What must be written to disk, all or nothing. `None` deletes.
+/// What must be written to disk, all or nothing. In the maps, a value of `None` deletes its key.
 #[derive(Default)]
 pub struct Changes {
-    /// The log time before the first of them. A task that was created later is not on disk yet.
-    pub since: Option<LogTime>,
+    /// The log time before the first of these changes. A task that was created later is not on disk yet.
+    pub started_at: Option<LogTime>,
     pub live: QuickMap<TaskId, Option<Arc<Task>>>,
     pub ended: QuickMap<TaskId, Option<Arc<Task>>>,
     pub payloads: QuickMap<(TaskId, Payload), Option<Bytes>>,
+    /// Idempotency keys. Clients choose them, so this map has the standard hash.
     pub keys: HashMap<Bytes, Option<TaskId>>,
-    /// Ended tasks by when they next need a sweep. `true` adds, `false` deletes; the order matters.
-    pub retirements: Vec<(LogTime, TaskId, bool)>,
-    /// Tasks by who may list them, likewise.
-    pub scopes: Vec<(Bytes, TaskId, bool)>,
-    /// Ended tasks by their end, tenant and tool, likewise.
-    pub groups: Vec<(Arc<Task>, bool)>,
+    /// The index of ended tasks by when they next need a sweep.
+    pub retirements: Vec<IndexChange<Retirement>>,
+    /// The index of tasks by who may list them.
+    pub scopes: Vec<IndexChange<ScopeEntry>>,
+    /// The index of ended tasks by their end, tenant and tool, which operators search.
+    pub ended_index: Vec<IndexChange<Arc<Task>>>,
     pub workers: QuickMap<WorkerId, Option<storage::Worker>>,
     pub catalog: QuickMap<ListingKey, Option<Arc<CatalogEntry>>>,
     pub tenants: QuickMap<TenantId, Option<storage::Tenant>>,
+    /// API keys by id. They are revoked but never deleted.
     pub api_keys: QuickMap<String, storage::ApiKey>,
-    /// By tenant: the bytes of its ended tasks. Zero deletes.
+    /// The bytes that each tenant's ended tasks hold. Zero deletes the tenant's record.
     pub ended_bytes: QuickMap<TenantId, u64>,
     pub globals: Option<storage::Globals>,
-    /// The state is to be hashed as these changes leave it, so no later entry may join them.
+    /// The state must be hashed exactly as these changes leave it, so no later entry may be added to them.
     pub verify: bool,
 }
 
-/// A hint that something is worth reading again. The state is the truth.
+/// A change to an index on disk. One entry may be inserted and then removed, so its changes must stay in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum IndexChange<E> {
+    Insert(E),
+    Remove(E),
+}
+
+impl<E> IndexChange<E> {
+    pub fn entry(&self) -> &E {
+        match self {
+            Self::Insert(entry) | Self::Remove(entry) => entry,
+        }
+    }
+
+    pub fn inserted(&self) -> Option<&E> {
+        match self {
+            Self::Insert(entry) => Some(entry),
+            Self::Remove(_) => None,
+        }
+    }
+
+    pub fn removed(&self) -> Option<&E> {
+        match self {
+            Self::Insert(_) => None,
+            Self::Remove(entry) => Some(entry),
+        }
+    }
+}
+
+/// Says when an ended task next needs a sweep. See [`Task::retires_at`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Retirement {
+    pub due: LogTime,
+    pub task: TaskId,
+}
+
+/// Says that a task can be listed in a scope. A scope is a digest of whoever may list the task.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ScopeEntry {
+    pub scope: Bytes,
+    pub task: TaskId,
+}
+
+/// Something to count, or a hint that a part of the state should be read again. Only the state is authoritative.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     Created,
-    /// With the milliseconds since its creation.
+    /// A task ended in this way, this many milliseconds after its creation.
     Ended(End, u64),
     Retried,
     TimedOut,
     Expired,
+    /// This task has changed in a way that its owner can see.
     Task(TaskId),
-    /// The worker may be owed an assignment, an answer or a stop for this task.
+    /// The worker may need to be sent an assignment, an answer or a stop for this task.
     Attempt(WorkerId, TaskId),
+    /// This worker has changed, or has been removed.
     Worker(WorkerId),
-    /// A list has changed for these tenants.
+    /// The list of this kind has changed for these tenants.
     Catalog(Audience, listing::Kind),
 }

@@ -16,7 +16,7 @@ mod time;
 mod workers;
 
 pub use catalog::{Catalog, ListingKey};
-pub use effects::{Archive, Changes, Effects, Event, Payload};
+pub use effects::{Archive, Changes, Effects, Event, IndexChange, Payload, Retirement, ScopeEntry};
 pub use format::{FORMAT, format_of};
 pub use ids::{AttemptId, Audience, ClusterId, Fence, NodeId, Owner, TaskId, TenantId, WorkerId};
 pub use rules::{Fault, MAX_INPUT_BYTES, MAX_QUESTIONS};

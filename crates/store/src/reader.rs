@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
-use taskraft_core::{Archive, Changes, LogTime, Payload, Task, TaskId};
+use taskraft_core::{Archive, Changes, IndexChange, LogTime, Payload, Task, TaskId};
 
 use crate::error::{Result, StoreError, decode};
 use crate::state_db::StateDb;
@@ -72,8 +72,8 @@ impl Reader<'_> {
     /// Moving `from` keeps the scan off the tombstones of earlier sweeps.
     pub fn retirements(self, from: LogTime, through: LogTime, limit: usize) -> Result<(Vec<TaskId>, LogTime)> {
         let (swept, db) = self.recent(|recent| {
-            let removed = recent.into_iter().flat_map(|changes| &changes.retirements).filter(|(.., present)| !present);
-            removed.map(|(time, id, _)| (*time, *id)).collect::<Vec<_>>()
+            let removed = recent.into_iter().flat_map(|changes| &changes.retirements).filter_map(IndexChange::removed);
+            removed.map(|retirement| (retirement.due, retirement.task)).collect::<Vec<_>>()
         });
         // Whatever is written after this is due at this time or later.
         let written_through = LogTime(db.globals()?.now);
@@ -91,8 +91,12 @@ impl Reader<'_> {
                 && group.tool.is_none_or(|tool| tool == task.tool.name)
         };
         let (mut found, db) = self.recent(|recent| {
-            let changed = recent.into_iter().flat_map(|changes| &changes.groups);
-            changed.filter(|(task, present)| *present && is_wanted(task)).map(|(task, _)| task.id).collect::<Vec<_>>()
+            let changed = recent.into_iter().flat_map(|changes| &changes.ended_index);
+            changed
+                .filter_map(IndexChange::inserted)
+                .filter(|task| is_wanted(task))
+                .map(|task| task.id)
+                .collect::<Vec<_>>()
         });
         found.extend(db.newest_in(group, ids, limit)?);
         Ok(found)
@@ -102,7 +106,8 @@ impl Reader<'_> {
     pub fn scope(self, scope: &[u8], before: Option<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
         let (mut ids, db) = self.recent(|recent| {
             let changed = recent.into_iter().flat_map(|changes| &changes.scopes);
-            let added = changed.filter(|(of, _, present)| *present && of == scope).map(|(_, id, _)| *id);
+            let added =
+                changed.filter_map(IndexChange::inserted).filter(|entry| entry.scope == scope).map(|entry| entry.task);
             added.filter(|id| before.is_none_or(|before| *id < before)).collect::<Vec<_>>()
         });
         ids.extend(db.scope(scope, before, limit)?);
@@ -117,6 +122,7 @@ impl Reader<'_> {
 mod tests {
     use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
 
+    use taskraft_core::Retirement;
     use taskraft_proto::storage;
 
     use super::*;
@@ -127,8 +133,8 @@ mod tests {
         let folder = tempfile::TempDir::new().unwrap();
         let replica = Replica::open(DataDir::open(folder.path()).unwrap()).unwrap();
         let reader = replica.reader();
-        let write = |now: u64, ids: &[TaskId], present: bool| {
-            let retirements = ids.iter().map(|id| (LogTime(now), *id, present)).collect();
+        let write = |now: u64, ids: &[TaskId], change: fn(Retirement) -> IndexChange<Retirement>| {
+            let retirements = ids.iter().map(|id| change(Retirement { due: LogTime(now), task: *id })).collect();
             let changes = Changes {
                 retirements,
                 globals: Some(storage::Globals { now, ..Default::default() }),
@@ -140,12 +146,12 @@ mod tests {
         let (mut counts, mut from) = (PerfContext::default(), LogTime(0));
         for now in 1..=50 {
             let ids: Vec<_> = (0..100).map(|serial| TaskId::new(LogTime(now), serial)).collect();
-            write(now, &ids, true);
+            write(now, &ids, IndexChange::Insert);
             counts.reset();
             let (due, next) = reader.retirements(from, LogTime(now), 1000).unwrap();
             // Only the millisecond in which the last sweep ended is read again.
             assert!(due == ids && counts.metric(PerfMetric::InternalDeleteSkippedCount) <= 100);
-            write(now, &due, false);
+            write(now, &due, IndexChange::Remove);
             from = next;
         }
         reader.retirements(LogTime(0), LogTime(50), 1000).unwrap();

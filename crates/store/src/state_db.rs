@@ -11,7 +11,8 @@ use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, ReadOptions, WriteBatch, WriteOptions,
 };
 use taskraft_core::{
-    Archive, Changes, ListingKey, LogTime, Payload, QuickMap, State, Task, TaskId, Tenancy, TenantId, Usage, Worker,
+    Archive, Changes, IndexChange, ListingKey, LogTime, Payload, QuickMap, Retirement, ScopeEntry, State, Task, TaskId,
+    Tenancy, TenantId, Usage, Worker,
 };
 use taskraft_proto::storage::{Applied, Globals};
 
@@ -84,6 +85,14 @@ fn in_order<K: Ord, V>(changes: &QuickMap<K, V>) -> Vec<(&K, &V)> {
     let mut sorted = Vec::from_iter(changes);
     sorted.sort_unstable_by_key(|(key, _)| *key);
     sorted
+}
+
+/// An index entry is all key, so its value is empty. `None` deletes it.
+fn index_value<E>(change: &IndexChange<E>) -> Option<&'static [u8]> {
+    match change {
+        IndexChange::Insert(_) => Some(&[]),
+        IndexChange::Remove(_) => None,
+    }
 }
 
 pub(crate) struct StateDb {
@@ -345,19 +354,22 @@ impl StateDb {
         for (key, id) in &changes.keys {
             set(Table::Keys, key, id.as_ref().map(|id| id.as_bytes().as_slice()));
         }
-        for (time, id, present) in &changes.retirements {
-            set(Table::Retirements, &[&time.0.to_be_bytes()[..], id.as_bytes()].concat(), present.then_some(&[]));
+        for change in &changes.retirements {
+            let Retirement { due, task } = change.entry();
+            set(Table::Retirements, &[&due.0.to_be_bytes()[..], task.as_bytes()].concat(), index_value(change));
         }
         // A stable sort keeps the changes of one key in their order.
         let mut scopes = Vec::from_iter(&changes.scopes);
-        scopes.sort_by_key(|(scope, id, _)| (scope, id));
-        for (scope, id, present) in scopes {
-            set(Table::Scopes, &[&scope[..], id.as_bytes()].concat(), present.then_some(&[]));
+        scopes.sort_by_key(|change| change.entry());
+        for change in scopes {
+            let ScopeEntry { scope, task } = change.entry();
+            set(Table::Scopes, &[&scope[..], task.as_bytes()].concat(), index_value(change));
         }
-        let mut groups: Vec<_> = changes.groups.iter().map(|(task, present)| (groups::key(task), present)).collect();
+        let mut groups: Vec<_> =
+            changes.ended_index.iter().map(|change| (groups::key(change.entry()), change)).collect();
         groups.sort_by(|(a, _), (b, _)| a.cmp(b));
-        for (key, present) in groups {
-            set(Table::Groups, &key, present.then_some(&[]));
+        for (key, change) in groups {
+            set(Table::Groups, &key, index_value(change));
         }
         if faults::is_injected("diverge") {
             set(Table::Keys, b"astray", Some(&[]));

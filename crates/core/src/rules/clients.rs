@@ -8,7 +8,10 @@ use taskraft_proto::storage::{self, Cancel, Create, Idempotency, Origin, Outcome
 use taskraft_proto::worker::Answer;
 
 use super::{MAX_INPUT_BYTES, MAX_QUESTIONS, Step, detached, is_over, outcome};
-use crate::{Archive, End, Event, Fence, LogTime, Owner, Payload, Phase, Question, Task, TaskId, TaskSpec};
+use crate::{
+    Archive, End, Event, Fence, IndexChange, LogTime, Owner, Payload, Phase, Question, ScopeEntry, Task, TaskId,
+    TaskSpec,
+};
 
 /// How long after its id was minted a create is accepted, and so how long the id must be remembered.
 const CREATE_WINDOW_MS: u64 = 60_000;
@@ -64,7 +67,9 @@ impl<A: Archive> Step<'_, A> {
         let origin = create.origin.map(|given| Box::new(Origin { scope: detached(&given.scope), ..given }));
         let changes = &mut self.effects.changes;
         changes.keys.extend(idempotency.as_ref().map(|given| (given.key.clone(), Some(id))));
-        changes.scopes.extend(origin.as_ref().map(|origin| (origin.scope.clone(), id, true)));
+        changes.scopes.extend(
+            origin.as_ref().map(|origin| IndexChange::Insert(ScopeEntry { scope: origin.scope.clone(), task: id })),
+        );
         self.store(id, Payload::Call, create.call);
         let mut questions = Vec::new();
         for (position, answer) in (0..).zip(&create.answers) {

@@ -16,7 +16,10 @@ use taskraft_proto::admin::task_event::Kind as Happened;
 use taskraft_proto::storage::{Batch, Command, Outcome, command::Kind, outcome::Code};
 use taskraft_proto::worker::Failure;
 
-use crate::{Archive, Effects, End, Event, LogTime, Payload, Phase, State, Task, TaskId, Worker, WorkerId};
+use crate::{
+    Archive, Effects, End, Event, IndexChange, LogTime, Payload, Phase, Retirement, State, Task, TaskId, Worker,
+    WorkerId,
+};
 
 /// How many questions one task may ask.
 pub const MAX_QUESTIONS: usize = 1000;
@@ -54,7 +57,7 @@ impl State {
         effects: &mut Effects,
         run: impl FnOnce(&mut Step<'_, A>) -> T,
     ) -> T {
-        effects.changes.since.get_or_insert(self.now);
+        effects.changes.started_at.get_or_insert(self.now);
         self.now = self.now.max(time);
         let mut step = Step { now: self.now, state: self, archive, effects, changed_workers: BTreeSet::new() };
         let ran = run(&mut step);
@@ -162,12 +165,12 @@ impl<A: Archive> Step<'_, A> {
         };
         task.record(self.now, happened, "");
         self.effects.events.extend([Event::Task(task.id), Event::Ended(end, self.now.ms_since(task.created_at))]);
-        if self.effects.changes.since >= Some(task.created_at) {
+        if self.effects.changes.started_at >= Some(task.created_at) {
             self.effects.changes.live.insert(task.id, None);
         }
         self.account_ended(&task, u64::saturating_add);
         let task = Arc::new(task);
-        self.effects.changes.groups.push((task.clone(), true));
+        self.effects.changes.ended_index.push(IndexChange::Insert(task.clone()));
         self.archive_task(task);
     }
 
@@ -184,7 +187,10 @@ impl<A: Archive> Step<'_, A> {
     }
 
     fn archive_task(&mut self, task: Arc<Task>) {
-        self.effects.changes.retirements.extend(task.retires_at().map(|at| (at, task.id, true)));
+        self.effects
+            .changes
+            .retirements
+            .extend(task.retires_at().map(|due| IndexChange::Insert(Retirement { due, task: task.id })));
         self.effects.changes.ended.insert(task.id, Some(task));
     }
 

@@ -8,7 +8,7 @@ use taskraft_proto::storage::{Sweep, outcome::Code};
 use taskraft_proto::worker::Failure;
 
 use super::Step;
-use crate::{Archive, Clock, Event, Payload, Phase, Task, TaskId};
+use crate::{Archive, Clock, Event, IndexChange, Payload, Phase, Retirement, ScopeEntry, Task, TaskId};
 
 impl<A: Archive> Step<'_, A> {
     pub(super) fn sweep(&mut self, sweep: &Sweep) -> Result<Code, A::Error> {
@@ -50,14 +50,18 @@ impl<A: Archive> Step<'_, A> {
             self.account_ended(&task, u64::saturating_sub);
         }
         let changes = &mut self.effects.changes;
-        changes.retirements.push((due, id, false));
+        changes.retirements.push(IndexChange::Remove(Retirement { due, task: id }));
         if !expired {
             let input = (0..task.questions.len() as u32).flat_map(|n| [Payload::Question(n), Payload::Answer(n)]);
             let checkpoint = task.has_checkpoint.then_some(Payload::Checkpoint);
             let payloads = [Payload::Call, Payload::Outcome].into_iter().chain(checkpoint).chain(input);
             changes.payloads.extend(payloads.map(|payload| ((id, payload), None)));
-            changes.scopes.extend(task.origin.as_ref().map(|origin| (origin.scope.clone(), id, false)));
-            changes.groups.push((task.clone(), false));
+            changes.scopes.extend(
+                task.origin
+                    .as_ref()
+                    .map(|origin| IndexChange::Remove(ScopeEntry { scope: origin.scope.clone(), task: id })),
+            );
+            changes.ended_index.push(IndexChange::Remove(task.clone()));
             self.effects.events.extend([Event::Task(id), Event::Expired]);
         }
         if task.remember_until > self.now {

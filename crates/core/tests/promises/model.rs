@@ -1,14 +1,14 @@
 //! A replica with a disk in memory, and the checks that watch it.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::convert::Infallible;
+use std::convert::{Infallible, identity};
 use std::hash::Hash;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use taskraft_core::{
-    Archive, Changes, Effects, ListingKey, LogTime, Payload, Phase, State, Task, TaskId, Tenancy, TenantId, Usage,
-    Worker, WorkerId,
+    Archive, Changes, Effects, IndexChange, ListingKey, LogTime, Payload, Phase, Retirement, ScopeEntry, State, Task,
+    TaskId, Tenancy, TenantId, Usage, Worker, WorkerId,
 };
 use taskraft_proto::storage::{self, Batch, CatalogEntry, command::Kind, outcome::Code};
 use taskraft_proto::worker::write::End;
@@ -21,9 +21,9 @@ struct Disk {
     ended: HashMap<TaskId, Arc<Task>>,
     payloads: HashMap<(TaskId, Payload), Bytes>,
     keys: HashMap<Bytes, TaskId>,
-    retirements: HashSet<(LogTime, TaskId)>,
-    scopes: HashSet<(Bytes, TaskId)>,
-    groups: HashSet<(String, TaskId)>,
+    retirements: HashSet<Retirement>,
+    scopes: HashSet<ScopeEntry>,
+    ended_index: HashSet<(String, TaskId)>,
     workers: HashMap<WorkerId, storage::Worker>,
     catalog: HashMap<ListingKey, Arc<CatalogEntry>>,
     ended_bytes: HashMap<TenantId, u64>,
@@ -37,9 +37,12 @@ fn write<K: Eq + Hash, V>(table: &mut HashMap<K, V>, changes: impl IntoIterator<
     }
 }
 
-fn index<K: Eq + Hash>(index: &mut HashSet<(K, TaskId)>, changes: Vec<(K, TaskId, bool)>) {
-    for (key, id, present) in changes {
-        assert!(if present { index.insert((key, id)) } else { index.remove(&(key, id)) });
+fn write_index<E, K: Eq + Hash>(index: &mut HashSet<K>, changes: Vec<IndexChange<E>>, key_of: fn(E) -> K) {
+    for change in changes {
+        match change {
+            IndexChange::Insert(entry) => assert!(index.insert(key_of(entry)), "an entry was inserted twice"),
+            IndexChange::Remove(entry) => assert!(index.remove(&key_of(entry)), "a missing entry was removed"),
+        }
     }
 }
 
@@ -51,12 +54,9 @@ impl Disk {
         write(&mut self.keys, changes.keys);
         write(&mut self.workers, changes.workers);
         write(&mut self.catalog, changes.catalog);
-        index(&mut self.retirements, changes.retirements);
-        index(&mut self.scopes, changes.scopes);
-        index(
-            &mut self.groups,
-            changes.groups.iter().map(|(task, is_in)| (task.tool.name.clone(), task.id, *is_in)).collect(),
-        );
+        write_index(&mut self.retirements, changes.retirements, identity);
+        write_index(&mut self.scopes, changes.scopes, identity);
+        write_index(&mut self.ended_index, changes.ended_index, |task| (task.tool.name.clone(), task.id));
         self.ended_bytes.extend(changes.ended_bytes);
         self.ended_bytes.retain(|_, bytes| *bytes > 0);
         self.globals = changes.globals.unwrap();
@@ -207,6 +207,6 @@ impl Model {
     pub(crate) fn assert_empty(&self) {
         let Disk { live, ended, payloads, keys, retirements, scopes, .. } = &self.disk;
         assert_eq!([live.len(), ended.len(), payloads.len(), keys.len(), retirements.len(), scopes.len()], [0; 6]);
-        assert!(self.state.tenancy().usage.is_empty() && self.disk.groups.is_empty());
+        assert!(self.state.tenancy().usage.is_empty() && self.disk.ended_index.is_empty());
     }
 }
