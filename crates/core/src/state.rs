@@ -1,3 +1,11 @@
+//! The part of the replicated state that is in memory: live tasks, workers, the catalog and tenants.
+//!
+//! Only the rules change it. A live task is never edited in place. A rule takes it out of the state, changes it and
+//! inserts it again, and those two operations keep every index in step with the tasks. The indexes are not stored:
+//! a node that starts rebuilds them by inserting the tasks that it reads from disk.
+//!
+//! Ended tasks and all payloads are left out. They are on disk only, so memory does not grow with retention.
+
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use std::sync::Arc;
 
@@ -5,50 +13,40 @@ use bytes::Bytes;
 use taskraft_proto::storage::{CatalogEntry, Globals};
 use taskraft_proto::worker::Listing;
 
-use crate::task::SpecInterner;
-use crate::{
-    Audience, Catalog, ListingKey, LogTime, Phase, QuickMap, Task, TaskId, Tenancy, TenantId, Worker, WorkerId,
-};
+use crate::QuickMap;
+use crate::catalog::{Catalog, ListingKey};
+use crate::ids::{Audience, TaskId, TenantId, WorkerId};
+use crate::queues::{QueueIndex, Queues};
+use crate::task::{SpecInterner, Task};
+use crate::tenants::Tenancy;
+use crate::time::LogTime;
+use crate::workers::Worker;
 
-/// Everything that is alive, with the indexes that dispatch and sweeps need. Only the rules change it.
+/// Everything that is live, with the indexes that the scheduler and the sweep need.
 #[derive(Debug, Default, PartialEq)]
 pub struct State {
     pub(crate) now: LogTime,
+    /// When a worker was last removed.
     pub(crate) last_removal: LogTime,
     pub(crate) verified_at: LogTime,
+    /// As it is stored, where zero means format 1.
     pub(crate) format: u32,
     pub(crate) seal_key: Bytes,
     pub(crate) workers: BTreeMap<WorkerId, Worker>,
     pub(crate) catalog: Catalog,
-    tasks: BTreeMap<TaskId, Arc<Task>>,
     pub(crate) tenancy: Tenancy,
-    /// By tenant. Nothing in it is empty.
-    queues: BTreeMap<TenantId, Queues>,
-    running_by_tool: QuickMap<ListingKey, u64>,
     pub(crate) specs: SpecInterner,
+    tasks: BTreeMap<TaskId, Arc<Task>>,
+    queues: QueueIndex,
+    /// How many tasks of each tool are running. A tool with none has no entry.
+    running_by_tool: QuickMap<ListingKey, u64>,
+    /// Each live task's earliest deadline.
     deadlines: BTreeSet<(LogTime, TaskId)>,
-    /// How many live tasks have each retention.
-    retentions: BTreeMap<u64, usize>,
+    /// How many live tasks have each retention, in milliseconds.
+    tasks_by_retention: BTreeMap<u64, usize>,
 }
 
-/// One tenant's queued tasks, by tool.
-pub type Queues = BTreeMap<ListingKey, BTreeSet<QueuePosition>>;
-
-/// A task's place in its queue: by priority, and then by when it may run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct QueuePosition {
-    priority: std::cmp::Reverse<i32>,
-    pub ready_at: LogTime,
-    pub task: TaskId,
-}
-
-impl QueuePosition {
-    fn of(task: &Task) -> Option<Self> {
-        let Phase::Queued { ready_at, .. } = task.phase else { return None };
-        Some(Self { priority: std::cmp::Reverse(task.priority), ready_at, task: task.id })
-    }
-}
-
+/// How many live tasks are in each phase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskCounts {
     pub queued: usize,
@@ -59,33 +57,35 @@ pub struct TaskCounts {
 impl State {
     /// Starts to rebuild the state from disk. The live tasks follow, through [`State::restore_task`].
     pub fn restore(globals: Globals, workers: Vec<Worker>, catalog: Vec<CatalogEntry>, tenancy: Tenancy) -> Self {
-        let keyed = |entry: CatalogEntry| {
-            Some((ListingKey::of(&Audience::from_name(&entry.tenant), entry.listing.as_ref()?), Arc::new(entry)))
+        let with_key = |entry: CatalogEntry| {
+            let key = ListingKey::of(&Audience::from_name(&entry.tenant), entry.listing.as_ref()?);
+            Some((key, Arc::new(entry)))
         };
         Self {
-            last_removal: LogTime(globals.last_removal),
             now: LogTime(globals.now),
+            last_removal: LogTime(globals.last_removal),
             verified_at: LogTime(globals.verified_at),
             format: globals.format,
             seal_key: globals.seal_key,
-            tenancy,
             workers: workers.into_iter().map(|worker| (worker.id, worker)).collect(),
-            catalog: catalog.into_iter().filter_map(keyed).collect(),
+            catalog: catalog.into_iter().filter_map(with_key).collect(),
+            tenancy,
             ..Self::default()
         }
     }
 
+    /// Adds a live task that was read from disk.
     pub fn restore_task(&mut self, task: Task) {
-        let spec = self.specs.share(Arc::unwrap_or_clone(task.spec));
+        let spec = self.specs.intern(Arc::unwrap_or_clone(task.spec));
         self.insert(Arc::new(Task { spec, ..task }));
     }
 
-    /// The last stamp applied.
+    /// The log time that the applied entries have reached.
     pub fn now(&self) -> LogTime {
         self.now
     }
 
-    /// The format that every member knows.
+    /// The cluster's format, which every member knows.
     pub fn format(&self) -> u32 {
         self.format.max(1)
     }
@@ -105,11 +105,12 @@ impl State {
         }
     }
 
-    /// Empty until the first leader has set it.
+    /// The key that seals the tokens which clients carry. It is empty until the first leader has set it.
     pub fn seal_key(&self) -> &Bytes {
         &self.seal_key
     }
 
+    /// The task with this id, if it is live.
     pub fn task(&self, id: TaskId) -> Option<&Arc<Task>> {
         self.tasks.get(&id)
     }
@@ -135,11 +136,12 @@ impl State {
         &self.tenancy
     }
 
+    /// How many of a tool's tasks are running.
     pub fn running_with(&self, tool: &ListingKey) -> u64 {
         self.running_by_tool.get(tool).copied().unwrap_or(0)
     }
 
-    /// How many of a tool's tasks may run at once. Zero is no limit.
+    /// How many of a tool's tasks may run at once. Zero means no limit.
     pub fn concurrency_of(&self, tool: &ListingKey) -> u64 {
         let options = self.catalog.get(tool).and_then(|entry| entry.listing.as_ref()?.options.as_ref());
         options.map_or(0, |options| options.concurrency.into())
@@ -150,104 +152,102 @@ impl State {
         self.workers().filter(|worker| worker.is_active() && worker.offers.contains(key))
     }
 
-    /// By tenant.
+    /// The queues of each tenant that has a queued task. None of them is empty.
     pub fn queues(&self) -> &BTreeMap<TenantId, Queues> {
-        &self.queues
+        self.queues.by_tenant()
     }
 
-    /// Live tasks with a clock that has run out by `time`, the longest overdue first.
+    /// The live tasks whose deadline has come by `time`, the longest overdue first.
     pub fn overdue(&self, time: LogTime) -> impl Iterator<Item = TaskId> {
         self.deadlines.iter().take_while(move |(due, _)| *due <= time).map(|(_, id)| *id)
     }
 
     pub fn shortest_live_retention_ms(&self) -> Option<u64> {
-        self.retentions.keys().next().copied()
+        self.tasks_by_retention.keys().next().copied()
     }
 
     pub fn counts(&self) -> TaskCounts {
-        let queued = self.queues.values().flat_map(Queues::values).map(BTreeSet::len).sum();
+        let queued = self.queues.task_count();
         let running = self.workers.values().map(|worker| worker.running.len()).sum();
         TaskCounts { queued, running, suspended: self.tasks.len() - queued - running }
     }
 
-    /// The listing, and the worker, that keep `offerer` from offering `listing` under its name.
+    /// Finds what keeps `offerer` from offering `listing`: another provider's listing of the same name, and an active
+    /// worker that offers it. An empty provider agrees with every other.
     pub fn rival_of(&self, offerer: WorkerId, audience: &Audience, listing: &Listing) -> Option<(&Listing, &Worker)> {
         let key = ListingKey::of(audience, listing);
         let listed = self.catalog.get(&key)?.listing.as_ref()?;
         if listed.provider == listing.provider || listed.provider.is_empty() || listing.provider.is_empty() {
             return None;
         }
-        let rival =
-            self.workers().find(|other| other.id != offerer && other.is_active() && other.offers.contains(&key));
-        Some((listed, rival?))
+        let is_rival = |other: &&Worker| other.id != offerer && other.is_active() && other.offers.contains(&key);
+        Some((listed, self.workers().find(is_rival)?))
     }
 
-    /// Adds a live task to the state and its indexes.
+    /// Adds a live task to the state and to its indexes.
     pub(crate) fn insert(&mut self, task: Arc<Task>) {
-        if let Some(turn) = QueuePosition::of(&task) {
-            match self.queues.get_mut(&task.owner.tenant).and_then(|queues| queues.get_mut(&task.tool)) {
-                Some(queue) => queue.insert(turn),
-                None => self
-                    .queues
-                    .entry(task.owner.tenant.clone())
-                    .or_default()
-                    .entry(task.tool.clone())
-                    .or_default()
-                    .insert(turn),
-            };
-        }
-        if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
-            worker.running.insert(task.id);
-            match self.running_by_tool.get_mut(&task.tool) {
-                Some(count) => *count += 1,
-                None => drop(self.running_by_tool.insert(task.tool.clone(), 1)),
-            }
-        }
-        self.tenancy.account(&task.owner.tenant, |usage| {
-            usage.open += 1;
-            usage.running += u64::from(task.worker().is_some());
-            usage.live_bytes += task.stored_bytes();
-        });
-        self.deadlines.extend(task.deadline().map(|(due, _)| (due, task.id)));
-        *self.retentions.entry(task.policy.retention_ms).or_default() += 1;
+        self.index(&task);
         self.tasks.insert(task.id, task);
     }
 
-    /// Takes a live task out for a change, if it passes `check`.
+    /// Takes a live task out of the state and its indexes, if it passes `check`.
     pub(crate) fn take_if(&mut self, id: TaskId, check: impl FnOnce(&Task) -> bool) -> Option<Arc<Task>> {
         let task = match self.tasks.entry(id) {
             Entry::Occupied(found) if check(found.get()) => found.remove(),
             _ => return None,
         };
-        if let Some(turn) = QueuePosition::of(&task)
-            && let Some(queues) = self.queues.get_mut(&task.owner.tenant)
-        {
-            if queues.get_mut(&task.tool).is_some_and(|queue| queue.remove(&turn) && queue.is_empty()) {
-                queues.remove(&task.tool);
-            }
-            if queues.is_empty() {
-                self.queues.remove(&task.owner.tenant);
-            }
-        }
+        self.unindex(&task);
+        Some(task)
+    }
+
+    fn index(&mut self, task: &Task) {
+        self.queues.insert(task);
         if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
-            worker.running.remove(&id);
-            match self.running_by_tool.get_mut(&task.tool) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(self.running_by_tool.remove(&task.tool)),
+            worker.running.insert(task.id);
+            if let Some(count) = self.running_by_tool.get_mut(&task.tool) {
+                *count += 1;
+            } else {
+                self.running_by_tool.insert(task.tool.clone(), 1);
             }
         }
-        self.tenancy.account(&task.owner.tenant, |usage| {
+        self.tenancy.update_usage(&task.owner.tenant, |usage| {
+            usage.open += 1;
+            usage.running += u64::from(task.worker().is_some());
+            usage.live_bytes += task.stored_bytes();
+        });
+        if let Some((due, _)) = task.deadline() {
+            self.deadlines.insert((due, task.id));
+        }
+        *self.tasks_by_retention.entry(task.policy.retention_ms).or_default() += 1;
+    }
+
+    /// Undoes [`Self::index`], step for step.
+    fn unindex(&mut self, task: &Task) {
+        self.queues.remove(task);
+        if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
+            worker.running.remove(&task.id);
+            if let Some(count) = self.running_by_tool.get_mut(&task.tool)
+                && *count > 1
+            {
+                *count -= 1;
+            } else {
+                self.running_by_tool.remove(&task.tool);
+            }
+        }
+        self.tenancy.update_usage(&task.owner.tenant, |usage| {
             usage.open -= 1;
             usage.running -= u64::from(task.worker().is_some());
             usage.live_bytes -= task.stored_bytes();
         });
         if let Some((due, _)) = task.deadline() {
-            self.deadlines.remove(&(due, id));
+            self.deadlines.remove(&(due, task.id));
         }
-        match self.retentions.get_mut(&task.policy.retention_ms) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => drop(self.retentions.remove(&task.policy.retention_ms)),
+        if let Some(count) = self.tasks_by_retention.get_mut(&task.policy.retention_ms)
+            && *count > 1
+        {
+            *count -= 1;
+        } else {
+            self.tasks_by_retention.remove(&task.policy.retention_ms);
         }
-        Some(task)
     }
 }

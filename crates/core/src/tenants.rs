@@ -34,7 +34,7 @@ impl Tenancy {
         self.usage.get(tenant).copied().unwrap_or_default()
     }
 
-    pub(crate) fn account(&mut self, tenant: &TenantId, change: impl FnOnce(&mut Usage)) -> Usage {
+    pub(crate) fn update_usage(&mut self, tenant: &TenantId, change: impl FnOnce(&mut Usage)) -> Usage {
         let usage = match self.usage.get_mut(tenant) {
             Some(known) => known,
             None => self.usage.entry(tenant.clone()).or_default(),

@@ -77,7 +77,7 @@ impl<A: Archive> Step<'_, A> {
             self.store(id, Payload::Answer(position), answer.encode_to_vec().into());
         }
         self.effects.events.push(Event::Created);
-        let spec = self.state.specs.share(TaskSpec::new(owner, create.own_tool, &create.tool, policy));
+        let spec = self.state.specs.intern(TaskSpec::new(owner, create.own_tool, &create.tool, policy));
         self.keep(Task {
             id,
             spec,

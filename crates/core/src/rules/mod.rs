@@ -179,7 +179,7 @@ impl<A: Archive> Step<'_, A> {
         let usage = self
             .state
             .tenancy
-            .account(tenant, |usage| usage.ended_bytes = apply(usage.ended_bytes, task.stored_bytes()));
+            .update_usage(tenant, |usage| usage.ended_bytes = apply(usage.ended_bytes, task.stored_bytes()));
         match self.effects.changes.ended_bytes.get_mut(tenant) {
             Some(bytes) => *bytes = usage.ended_bytes,
             None => drop(self.effects.changes.ended_bytes.insert(tenant.clone(), usage.ended_bytes)),

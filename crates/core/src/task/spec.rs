@@ -28,7 +28,7 @@ impl TaskSpec {
 pub(crate) struct SpecInterner(HashSet<Arc<TaskSpec>, foldhash::fast::RandomState>);
 
 impl SpecInterner {
-    pub(crate) fn share(&mut self, spec: TaskSpec) -> Arc<TaskSpec> {
+    pub(crate) fn intern(&mut self, spec: TaskSpec) -> Arc<TaskSpec> {
         if let Some(known) = self.0.get(&spec) {
             return known.clone();
         }
