@@ -1,14 +1,17 @@
+//! The catalog: the tools, prompts and resources that workers have offered.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use taskraft_proto::storage::CatalogEntry;
 use taskraft_proto::worker::{Listing, listing::Kind};
 
-use crate::{Audience, TenantId};
+use crate::ids::{Audience, TenantId};
 
-/// Everything that workers have offered. It outlives them, so that tasks can queue while none is up.
+/// Every listing that workers have offered. A listing outlives its workers, so that tasks can queue while none is up.
 pub type Catalog = BTreeMap<ListingKey, Arc<CatalogEntry>>;
 
+/// Names a listing. Listings of different kinds, or for different audiences, may have the same name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ListingKey {
     pub audience: Audience,
@@ -21,7 +24,7 @@ impl ListingKey {
         Self { audience: audience.clone(), kind, name: name.to_owned() }
     }
 
-    /// The tool of a task of `tenant`. `is_own` says that only this tenant has the tool.
+    /// The key of a tool that `tenant` calls. `is_own` says that the tool is listed for this tenant alone.
     pub fn tool(tenant: &TenantId, is_own: bool, name: &str) -> Self {
         let audience = if is_own { Audience::only(tenant) } else { Audience::EVERYONE };
         Self { audience, kind: Kind::Tool, name: name.to_owned() }

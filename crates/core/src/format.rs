@@ -1,7 +1,7 @@
-//! The format version covers all that is stored: the commands in the log, and the bytes that applying them writes.
+//! The format version. It covers everything that is stored: the commands in the log, and the bytes that they write.
 //!
-//! A release that adds a command, or changes what one writes, raises [`FORMAT`] and keeps the old behaviour until
-//! [`crate::State::format`] has been raised, which the leader does once every member knows the new one.
+//! A release that adds a command, or changes what one writes, raises [`FORMAT`]. It must keep the old behaviour until
+//! [`crate::State::format`] has been raised too. The leader raises that once every member knows the new format.
 
 use taskraft_proto::storage::command::Kind;
 

@@ -1,25 +1,30 @@
+//! Tenants, their API keys, and how much each tenant uses.
+
 use std::collections::BTreeMap;
 
 use taskraft_proto::storage::{ApiKey, Tenant};
 
-use crate::{QuickMap, TenantId};
+use crate::QuickMap;
+use crate::ids::TenantId;
 
-/// Tenants, their keys, and what they use. A tenant needs no record to have tasks.
+/// Everything that the state knows about tenants. A tenant can have tasks, and so usage, without having a record.
 #[derive(Debug, Default, PartialEq)]
 pub struct Tenancy {
     pub tenants: BTreeMap<TenantId, Tenant>,
-    /// By id.
+    /// API keys by id, revoked ones included.
     pub keys: BTreeMap<String, ApiKey>,
-    /// Only of tenants that use something.
+    /// A tenant that uses nothing has no entry.
     pub usage: QuickMap<TenantId, Usage>,
 }
 
+/// What a tenant uses, for comparison with its quotas.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// How many live tasks it has, running ones included.
     pub open: u64,
     pub running: u64,
     pub live_bytes: u64,
-    /// This alone is stored. The rest follows from the live tasks.
+    /// Only this field is stored. The others are derived from the live tasks.
     pub ended_bytes: u64,
 }
 
@@ -34,6 +39,7 @@ impl Tenancy {
         self.usage.get(tenant).copied().unwrap_or_default()
     }
 
+    /// Changes a tenant's usage, and returns the result.
     pub(crate) fn update_usage(&mut self, tenant: &TenantId, change: impl FnOnce(&mut Usage)) -> Usage {
         let usage = match self.usage.get_mut(tenant) {
             Some(known) => known,

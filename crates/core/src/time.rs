@@ -1,3 +1,5 @@
+//! Log time, the only clock that the rules know. The leader stamps each entry with it.
+
 use std::time::{Duration, SystemTime};
 
 /// A moment on the log's clock, in milliseconds since 1970. It never runs backwards.
@@ -9,6 +11,7 @@ impl LogTime {
         Self(self.0.saturating_add(ms))
     }
 
+    /// Returns zero if `earlier` is in fact later.
     pub fn ms_since(self, earlier: Self) -> u64 {
         self.0.saturating_sub(earlier.0)
     }

@@ -1,8 +1,13 @@
+//! A worker as the log knows it: its stream, what it offers, and what takes up its slots.
+
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use taskraft_proto::storage;
 
-use crate::{AttemptId, Audience, ListingKey, LogTime, NodeId, TaskId, WorkerId};
+use crate::catalog::ListingKey;
+use crate::ids::{AttemptId, Audience, Fence, NodeId, TaskId, WorkerId};
+use crate::time::LogTime;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Worker {
@@ -11,20 +16,26 @@ pub struct Worker {
     pub audience: Audience,
     /// The node that holds, or last held, its stream.
     pub node: NodeId,
+    /// The number of its latest stream. A command about an earlier stream is stale.
     pub epoch: u64,
+    /// The number of its latest offer.
     pub revision: u64,
+    /// How many attempts it may run at once. A worker that is draining has none.
     pub slots: u32,
+    /// Whether its stream is open.
     pub attached: bool,
-    /// How long leaders have gone without a renewal. It is logged, so that an election does not reset it.
+    /// How long leaders have gone without a renewal of its lease. It is logged so that no election resets it.
     pub silent_ms: u64,
     pub offers: BTreeSet<ListingKey>,
+    /// The tools that this worker itself calls retry-safe. The catalog may hold another worker's opinion.
     pub retry_safe_tools: BTreeSet<String>,
+    /// A digest of its listings, which shows whether a new offer has changed them.
     pub offer_digest: Bytes,
     /// When its listings last changed, which decides whose definition is the newest.
     pub offered_at: LogTime,
-    /// Attempts that lost their task, and hold a slot until the worker confirms that they stopped.
+    /// The attempts that it has been told to stop. Each holds a slot until the worker confirms that it has stopped.
     pub stopping: BTreeSet<AttemptId>,
-    /// Derived from the tasks.
+    /// The tasks that it is running. This is derived from the tasks, and is not stored.
     pub running: BTreeSet<TaskId>,
 }
 
@@ -40,5 +51,51 @@ impl Worker {
 
     pub fn free_slots(&self) -> usize {
         if self.is_active() { (self.slots as usize).saturating_sub(self.busy_slots()) } else { 0 }
+    }
+
+    pub fn to_record(&self) -> storage::Worker {
+        let offer = |key: &ListingKey| storage::ListingKey { kind: key.kind.into(), name: key.name.clone() };
+        let attempt = |id: &AttemptId| storage::AttemptId { task_id: id.task.into(), fence: id.fence.0 };
+        storage::Worker {
+            id: self.id.0,
+            name: self.name.clone(),
+            tenant: self.audience.name().to_owned(),
+            node: self.node.0,
+            epoch: self.epoch,
+            revision: self.revision,
+            slots: self.slots,
+            attached: self.attached,
+            silent_ms: self.silent_ms,
+            offers: self.offers.iter().map(offer).collect(),
+            offer_digest: self.offer_digest.clone(),
+            offered_at: self.offered_at.0,
+            retry_safe_tools: self.retry_safe_tools.iter().cloned().collect(),
+            stopping: self.stopping.iter().map(attempt).collect(),
+        }
+    }
+
+    /// Returns `None` if the record is damaged.
+    pub fn from_record(record: storage::Worker) -> Option<Self> {
+        let attempt = |id: &storage::AttemptId| {
+            Some(AttemptId { task: TaskId::from_bytes(&id.task_id)?, fence: Fence(id.fence) })
+        };
+        let audience = Audience::from_name(&record.tenant);
+        Some(Self {
+            id: WorkerId(record.id),
+            name: record.name,
+            node: NodeId(record.node),
+            epoch: record.epoch,
+            revision: record.revision,
+            slots: record.slots,
+            attached: record.attached,
+            silent_ms: record.silent_ms,
+            offers: record.offers.iter().map(|key| ListingKey::new(&audience, key.kind(), &key.name)).collect(),
+            audience,
+            offer_digest: record.offer_digest,
+            offered_at: LogTime(record.offered_at),
+            retry_safe_tools: record.retry_safe_tools.into_iter().collect(),
+            stopping: record.stopping.iter().map(attempt).collect::<Option<_>>()?,
+            running: BTreeSet::new(),
+        })
     }
 }

@@ -36,7 +36,7 @@ impl TenantId {
 pub struct Audience(TenantId);
 
 impl Audience {
-    /// It sorts before every single tenant.
+    /// All tenants. This audience sorts before every other.
     pub const EVERYONE: Self = Self(TenantId::ANONYMOUS);
 
     /// The anonymous tenant has no tools of its own, so for it this is [`Self::EVERYONE`].
@@ -56,7 +56,7 @@ impl Audience {
         self.0.is_anonymous()
     }
 
-    /// The single tenant, unless it is everyone.
+    /// The single tenant, or `None` if the audience is everyone.
     pub fn tenant(&self) -> Option<&TenantId> {
         if self.is_everyone() { None } else { Some(&self.0) }
     }
@@ -66,7 +66,7 @@ impl Audience {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub tenant: TenantId,
-    /// Empty for a key that names no user.
+    /// The user. It is empty for a key that names none.
     pub subject: String,
 }
 

@@ -39,7 +39,7 @@ impl<A: Archive> Step<'_, A> {
         task.set_retry_safe(task.policy.retry_safe && (agrees || task.checkpoint_is_retry_safe));
         task.fence = fence;
         task.note = Box::default();
-        task.record(now, Happened::Assigned, self.state.worker(worker).map_or("", |worker| &worker.name));
+        task.add_history(now, Happened::Assigned, self.state.worker(worker).map_or("", |worker| &worker.name));
         task.phase = Phase::Running { worker, since: now, sequence: 0 };
         self.effects.events.push(Event::Attempt(worker, id));
         self.keep(task);
@@ -85,7 +85,7 @@ impl<A: Archive> Step<'_, A> {
             self.effects.events.push(Event::Attempt(worker, task.id));
         }
         if matches!(write.end, Some(write::End::Suspend(_))) {
-            task.record(self.now, Happened::Suspended, "");
+            task.add_history(self.now, Happened::Suspended, "");
         }
         match write.end {
             None => self.keep(task),
@@ -110,7 +110,7 @@ impl<A: Archive> Step<'_, A> {
         self.changed_workers.insert(worker);
         self.effects.events.push(Event::Attempt(worker, attempt.task));
         if let Some(mut task) = self.find(attempt.task)?.map(Arc::unwrap_or_clone) {
-            task.record(self.now, Happened::Stopped, self.state.worker(worker).map_or("", |worker| &worker.name));
+            task.add_history(self.now, Happened::Stopped, self.state.worker(worker).map_or("", |worker| &worker.name));
             self.amend(task);
         }
         Ok(())
@@ -130,7 +130,7 @@ impl<A: Archive> Step<'_, A> {
                 return Err(Failure::new(codes::OVER_LIMIT, message));
             }
             self.store(task.id, Payload::Question(task.questions.len() as u32), question.request);
-            task.record(self.now, Happened::Asked, &question.key);
+            task.add_history(self.now, Happened::Asked, &question.key);
             task.questions.push(Question { key: question.key, asked_at: self.now, answered: false });
         }
         Ok(())
@@ -175,7 +175,7 @@ impl<A: Archive> Step<'_, A> {
         let ready_at = self.now.plus_ms(backoff_ms(&task, task.attempts));
         task.phase = Phase::Queued { ready_at, resumes: false };
         task.note = note(&failure.message);
-        task.record(self.now, Happened::Retried, &failure.message);
+        task.add_history(self.now, Happened::Retried, &failure.message);
         self.effects.events.push(Event::Retried);
         self.keep(task);
     }

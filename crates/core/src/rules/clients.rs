@@ -77,7 +77,11 @@ impl<A: Archive> Step<'_, A> {
             self.store(id, Payload::Answer(position), answer.encode_to_vec().into());
         }
         self.effects.events.push(Event::Created);
-        let spec = self.state.specs.intern(TaskSpec::new(owner, create.own_tool, &create.tool, policy));
+        let spec = self.state.specs.intern(TaskSpec {
+            tool: crate::ListingKey::tool(&owner.tenant, create.own_tool, &create.tool),
+            owner,
+            policy,
+        });
         self.keep(Task {
             id,
             spec,
@@ -149,7 +153,7 @@ impl<A: Archive> Step<'_, A> {
         task.input_bytes = input_bytes;
         for (position, answer) in accepted {
             task.questions[position as usize].answered = true;
-            task.record(self.now, Happened::Answered, &answer.key);
+            task.add_history(self.now, Happened::Answered, &answer.key);
             self.store(task.id, Payload::Answer(position), answer.encode_to_vec().into());
         }
         self.effects.events.extend(task.worker().map(|worker| Event::Attempt(worker, task.id)));

@@ -163,7 +163,7 @@ impl<A: Archive> Step<'_, A> {
             End::Failed => Happened::Failed,
             End::Cancelled => Happened::Cancelled,
         };
-        task.record(self.now, happened, "");
+        task.add_history(self.now, happened, "");
         self.effects.events.extend([Event::Task(task.id), Event::Ended(end, self.now.ms_since(task.created_at))]);
         if self.effects.changes.started_at >= Some(task.created_at) {
             self.effects.changes.live.insert(task.id, None);

@@ -15,7 +15,7 @@ impl State {
             let ids: Vec<TaskId> = step.state.tasks_before(TaskId::END).map(|task| task.id).collect();
             for id in ids {
                 let Some(mut task) = step.take_if(id, |_| true) else { continue };
-                task.record(now, Happened::Restored, "");
+                task.add_history(now, Happened::Restored, "");
                 if !task.policy.retry_safe {
                     let message = "Outcome unknown: the cluster was restored from a copy. \
                                    The tool may have run since, and is not marked safe to retry";

@@ -1,3 +1,16 @@
+//! A task: its record, its phases, and the deadlines that follow from them.
+//!
+//! ```text
+//!             ┌──────── retry, if retry-safe ───────┐
+//!             ▼                                     │
+//! create ─▶ Queued ───────── assign ─────────▶ Running ─▶ Ended ─▶ Ended and expired ─▶ deleted
+//!             ▲                                     │
+//!             └── all answered ── Suspended ◀───────┘
+//! ```
+//!
+//! A task is *live* until it has ended. A cancel or a timeout ends it from any live phase. This module only describes
+//! a task; the rules move it from phase to phase.
+
 mod history;
 mod record;
 mod spec;
@@ -11,42 +24,49 @@ use taskraft_proto::worker::Progress;
 
 pub(crate) use self::spec::SpecInterner;
 pub use self::spec::TaskSpec;
-use crate::{AttemptId, Fence, LogTime, TaskId, WorkerId};
+use crate::ids::{AttemptId, Fence, TaskId, WorkerId};
+use crate::time::LogTime;
 
 pub use taskraft_proto::storage::task::End;
 
-/// The small record that changes. Arguments, answers and results lie apart, as [`crate::Payload`]s.
+/// A task's record, which is small and is rewritten at every change. Its arguments, questions, answers and result are
+/// stored apart, as [`crate::Payload`]s.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task {
     pub id: TaskId,
-    /// They read as the task's own fields.
+    /// `Task` derefs to its spec, so `task.owner`, `task.tool` and `task.policy` work.
     pub spec: Arc<TaskSpec>,
     pub created_at: LogTime,
     pub updated_at: LogTime,
-    /// Until then a repeat of a create could still arrive, so the id and the key must be known.
+    /// A repeated create could arrive until this time, so the id and the idempotency key are kept at least as long.
     pub remember_until: LogTime,
     pub phase: Phase,
+    /// The fence of the latest assignment, or zero before the first.
     pub fence: Fence,
+    /// How many attempts have started. Resuming after a suspension starts none.
     pub attempts: u32,
+    /// How many attempts ended without an outcome.
     pub workers_lost: u32,
     pub progress: Option<Box<Progress>>,
     /// Why the task ended badly, or why it is being retried. A completed task has one if its result is an error.
     pub note: Box<str>,
-    /// In the order asked. A question's position names its payloads.
+    /// The questions in the order in which they were asked. A question's position names its payloads.
     pub questions: Vec<Question>,
+    /// The size of all questions and answers.
     pub input_bytes: u64,
     pub has_checkpoint: bool,
+    /// A worker has saved a checkpoint from which the task is retry-safe, whatever its tool says.
     pub checkpoint_is_retry_safe: bool,
-    /// How often in a row it has suspended with nothing to wait for.
+    /// How many times in a row the task has suspended with no open question.
     pub idle_suspensions: u32,
     pub priority: i32,
-    /// Of the call and the outcome.
+    /// The size of the call and the outcome.
     pub payload_bytes: u64,
     pub checkpoint_bytes: u64,
     pub idempotency: Option<Box<Idempotency>>,
     pub origin: Option<Box<Origin>>,
     pub history: Box<[TaskEvent]>,
-    /// The task that an operator made this one from.
+    /// The task that an operator retried to make this one.
     pub retry_of: Option<Box<TaskId>>,
 }
 
@@ -60,10 +80,10 @@ pub enum Phase {
     Running {
         worker: WorkerId,
         since: LogTime,
-        /// Of the last write applied.
+        /// The sequence number of the last write that was applied.
         sequence: u64,
     },
-    /// Waits for answers, and holds no slot.
+    /// The task waits for answers, and holds no slot.
     Suspended,
     Ended {
         end: End,
@@ -80,7 +100,7 @@ pub struct Question {
     pub answered: bool,
 }
 
-/// The clocks that can fail a live task.
+/// The clocks that can fail a live task. If two run out at the same time, the one that is listed first counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clock {
     Input,
@@ -88,7 +108,7 @@ pub enum Clock {
     Run,
 }
 
-// A million may be live. With the counts of its `Arc`, one just fills an allocation of 256 bytes.
+// A million tasks may be live. With the two counts of its `Arc`, a task just fills an allocation of 256 bytes.
 const _: () = assert!(size_of::<Task>() <= 240);
 
 impl Deref for Task {
@@ -103,16 +123,19 @@ impl Task {
     /// What every task is charged for its record and its index entries.
     pub const OVERHEAD_BYTES: u64 = 256;
 
+    /// What the task counts against its tenant's `max_stored_bytes`.
     pub fn stored_bytes(&self) -> u64 {
         Self::OVERHEAD_BYTES + self.payload_bytes + self.input_bytes + self.checkpoint_bytes
     }
 
+    /// Other tasks share the spec, so it is copied, but only if the value changes.
     pub(crate) fn set_retry_safe(&mut self, retry_safe: bool) {
         if self.policy.retry_safe != retry_safe {
             Arc::make_mut(&mut self.spec).policy.retry_safe = retry_safe;
         }
     }
 
+    /// How the task ended, or `None` while it is live.
     pub fn end(&self) -> Option<End> {
         match self.phase {
             Phase::Ended { end, .. } => Some(end),
@@ -124,6 +147,7 @@ impl Task {
         matches!(self.phase, Phase::Ended { expired: true, .. })
     }
 
+    /// The worker that is running the task.
     pub fn worker(&self) -> Option<WorkerId> {
         match self.phase {
             Phase::Running { worker, .. } => Some(worker),
@@ -137,23 +161,27 @@ impl Task {
 
     /// The questions that await an answer, with their positions. An ended task has none.
     pub fn open_questions(&self) -> impl Iterator<Item = (u32, &Question)> {
-        let live = self.end().is_none();
-        (0..).zip(&self.questions).filter(move |(_, question)| live && !question.answered)
+        let is_live = self.end().is_none();
+        (0..).zip(&self.questions).filter(move |(_, question)| is_live && !question.answered)
     }
 
-    /// The first clock that will fail the task. An ended task has none.
+    /// When the task will time out, and by which clock. An ended task has no deadline.
     pub fn deadline(&self) -> Option<(LogTime, Clock)> {
-        let phase = match self.phase {
+        let phase_deadline = match self.phase {
             Phase::Queued { ready_at, .. } => Some((ready_at.plus_ms(self.policy.queue_timeout_ms), Clock::Queue)),
             Phase::Running { since, .. } => Some((since.plus_ms(self.policy.run_timeout_ms), Clock::Run)),
             Phase::Suspended | Phase::Ended { .. } => None,
         };
-        let oldest = self.open_questions().next();
-        let input = oldest.map(|(_, question)| (question.asked_at.plus_ms(self.policy.input_timeout_ms), Clock::Input));
-        phase.into_iter().chain(input).min()
+        let oldest_question = self.open_questions().next();
+        let input_deadline = oldest_question
+            .map(|(_, question)| (question.asked_at.plus_ms(self.policy.input_timeout_ms), Clock::Input));
+        match (phase_deadline, input_deadline) {
+            (Some(phase), Some(input)) => Some(phase.min(input)),
+            (phase, input) => phase.or(input),
+        }
     }
 
-    /// When an ended task next needs a sweep: to drop its payloads, or to be forgotten.
+    /// When an ended task next needs a sweep: first to delete its payloads, and then to delete its record.
     pub fn retires_at(&self) -> Option<LogTime> {
         match self.phase {
             Phase::Ended { expired: true, .. } => Some(self.remember_until),
@@ -162,7 +190,7 @@ impl Task {
         }
     }
 
-    /// The lifetime to advertise, from creation. It never shrinks, as neither `now` nor the end goes back.
+    /// The lifetime to advertise, counted from the task's creation. It never shrinks, since log time never goes back.
     pub fn ttl_ms(&self, now: LogTime) -> u64 {
         let until = if let Phase::Ended { at, .. } = self.phase { at } else { now };
         until.ms_since(self.created_at).saturating_add(self.policy.retention_ms)

@@ -1,11 +1,13 @@
-//! Tasks and workers to and from their stored form.
+//! Converts a task to and from its stored form.
+
+use std::sync::Arc;
 
 use taskraft_proto::storage::{self, task};
 
-use crate::{
-    AttemptId, Audience, Fence, ListingKey, LogTime, NodeId, Owner, Phase, Question, Task, TaskId, TaskSpec, Worker,
-    WorkerId,
-};
+use super::{Phase, Question, Task, TaskSpec};
+use crate::catalog::ListingKey;
+use crate::ids::{Fence, Owner, TaskId, WorkerId};
+use crate::time::LogTime;
 
 impl Task {
     pub fn to_record(&self) -> storage::Task {
@@ -48,7 +50,7 @@ impl Task {
         }
     }
 
-    /// `None` if the record is damaged.
+    /// Returns `None` if the record is damaged.
     pub fn from_record(id: TaskId, record: storage::Task) -> Option<Self> {
         let phase = match record.phase? {
             task::Phase::Queued(queued) => {
@@ -63,10 +65,11 @@ impl Task {
             }
         };
         let question = |q: task::Question| Question { key: q.key, asked_at: LogTime(q.asked_at), answered: q.answered };
+        let owner = Owner::from_record(record.owner?);
+        let tool = ListingKey::tool(&owner.tenant, record.own_tool, &record.tool);
         Some(Self {
             id,
-            spec: TaskSpec::new(Owner::from_record(record.owner?), record.own_tool, &record.tool, record.policy?)
-                .into(),
+            spec: Arc::new(TaskSpec { owner, tool, policy: record.policy? }),
             created_at: LogTime(record.created_at),
             updated_at: LogTime(record.updated_at),
             remember_until: LogTime(record.remember_until),
@@ -88,54 +91,6 @@ impl Task {
             idle_suspensions: record.idle_suspensions,
             history: record.history.into(),
             retry_of: TaskId::from_bytes(&record.retry_of).map(Box::new),
-        })
-    }
-}
-
-impl Worker {
-    pub fn to_record(&self) -> storage::Worker {
-        let offer = |key: &ListingKey| storage::ListingKey { kind: key.kind.into(), name: key.name.clone() };
-        let attempt = |id: &AttemptId| storage::AttemptId { task_id: id.task.into(), fence: id.fence.0 };
-        storage::Worker {
-            id: self.id.0,
-            name: self.name.clone(),
-            tenant: self.audience.name().to_owned(),
-            node: self.node.0,
-            epoch: self.epoch,
-            revision: self.revision,
-            slots: self.slots,
-            attached: self.attached,
-            silent_ms: self.silent_ms,
-            offers: self.offers.iter().map(offer).collect(),
-            offer_digest: self.offer_digest.clone(),
-            offered_at: self.offered_at.0,
-            retry_safe_tools: self.retry_safe_tools.iter().cloned().collect(),
-            stopping: self.stopping.iter().map(attempt).collect(),
-        }
-    }
-
-    /// `None` if the record is damaged.
-    pub fn from_record(record: storage::Worker) -> Option<Self> {
-        let attempt = |id: &storage::AttemptId| {
-            Some(AttemptId { task: TaskId::from_bytes(&id.task_id)?, fence: Fence(id.fence) })
-        };
-        let audience = Audience::from_name(&record.tenant);
-        Some(Self {
-            id: WorkerId(record.id),
-            name: record.name,
-            node: NodeId(record.node),
-            epoch: record.epoch,
-            revision: record.revision,
-            slots: record.slots,
-            attached: record.attached,
-            silent_ms: record.silent_ms,
-            offers: record.offers.iter().map(|key| ListingKey::new(&audience, key.kind(), &key.name)).collect(),
-            audience,
-            offer_digest: record.offer_digest,
-            offered_at: LogTime(record.offered_at),
-            retry_safe_tools: record.retry_safe_tools.into_iter().collect(),
-            stopping: record.stopping.iter().map(attempt).collect::<Option<_>>()?,
-            running: Default::default(),
         })
     }
 }

@@ -1,13 +1,14 @@
-//! What is settled when a task is created, and is the same for many. They share one copy of it.
+//! The part of a task that is fixed at its creation. Many tasks have the same spec, so they share one copy in memory.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use taskraft_proto::storage::Policy;
 
-use crate::{ListingKey, Owner};
+use crate::catalog::ListingKey;
+use crate::ids::Owner;
 
-const MAX_KNOWN: usize = 4096;
+const MAX_INTERNED: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TaskSpec {
@@ -16,23 +17,19 @@ pub struct TaskSpec {
     pub policy: Policy,
 }
 
-impl TaskSpec {
-    pub(crate) fn new(owner: Owner, own_tool: bool, tool: &str, policy: Policy) -> Self {
-        Self { tool: ListingKey::tool(&owner.tenant, own_tool, tool), owner, policy }
-    }
-}
-
-/// The spec of recent tasks. Forgetting them costs only memory, so they are no part of the state's meaning.
-/// Clients choose parts of them, but the bound keeps even collisions cheap.
+/// The specs of recent tasks, for new tasks to share.
+///
+/// Clients choose parts of a spec and so could cause hash collisions, but the set is too small for that to be costly.
 #[derive(Debug, Default)]
 pub(crate) struct SpecInterner(HashSet<Arc<TaskSpec>, foldhash::fast::RandomState>);
 
 impl SpecInterner {
+    /// Returns the shared copy of `spec`.
     pub(crate) fn intern(&mut self, spec: TaskSpec) -> Arc<TaskSpec> {
         if let Some(known) = self.0.get(&spec) {
             return known.clone();
         }
-        if self.0.len() >= MAX_KNOWN {
+        if self.0.len() >= MAX_INTERNED {
             self.0.clear();
         }
         let spec = Arc::new(spec);
@@ -41,6 +38,7 @@ impl SpecInterner {
     }
 }
 
+/// The interner only saves memory, so two states are equal whatever their interners hold.
 impl PartialEq for SpecInterner {
     fn eq(&self, _: &Self) -> bool {
         true
