@@ -40,6 +40,27 @@ pub struct Worker {
 }
 
 impl Worker {
+    /// A worker that has no stream and no offer yet.
+    pub(crate) fn new(id: WorkerId, audience: Audience) -> Self {
+        Self {
+            id,
+            name: String::new(),
+            audience,
+            node: NodeId(0),
+            epoch: 0,
+            revision: 0,
+            slots: 0,
+            attached: false,
+            silent_ms: 0,
+            offers: BTreeSet::new(),
+            retry_safe_tools: BTreeSet::new(),
+            offer_digest: Bytes::new(),
+            offered_at: LogTime::default(),
+            stopping: BTreeSet::new(),
+            running: BTreeSet::new(),
+        }
+    }
+
     /// Whether new work may be sent to it.
     pub fn is_active(&self) -> bool {
         self.attached && self.silent_ms == 0 && self.slots > 0

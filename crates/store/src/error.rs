@@ -54,11 +54,11 @@ impl From<rocksdb::Error> for StoreError {
     }
 }
 
-impl From<taskraft_core::Fault<Self>> for StoreError {
-    fn from(fault: taskraft_core::Fault<Self>) -> Self {
-        match fault {
-            taskraft_core::Fault::Archive(error) => error,
-            taskraft_core::Fault::UnknownCommand => Self::UnknownCommand,
+impl From<taskraft_core::ApplyError<Self>> for StoreError {
+    fn from(error: taskraft_core::ApplyError<Self>) -> Self {
+        match error {
+            taskraft_core::ApplyError::Archive(error) => error,
+            taskraft_core::ApplyError::UnknownCommand => Self::UnknownCommand,
         }
     }
 }

@@ -76,7 +76,7 @@ pub fn recover(root: &Path, now: LogTime) -> Result<Restored> {
 fn prepare(dir: &DataDir, mut state: State, db: StateDb, now: LogTime) -> Result<Restored> {
     dir.raise_format(state.format())?;
     let (as_of, mut effects) = (state.now(), Effects::default());
-    let failed = state.adapt_to_new_cluster(now, &db, &mut effects);
+    let failed = state.adapt_to_new_cluster(now, &mut effects);
     // With an index, a state whose log a crash kept from being made counts as damaged, and not as an empty node's.
     db.write(&effects.changes, &Applied { last: Some(Default::default()), ..Applied::default() })?;
     db.flush()?;

@@ -1,0 +1,82 @@
+//! How a task ends, whichever command ends it.
+
+use std::sync::Arc;
+
+use prost::Message;
+use taskraft_proto::admin::task_event::Kind as HistoryKind;
+use taskraft_proto::worker::Failure;
+
+use crate::effects::{Event, IndexChange, Payload, Retirement};
+use crate::ids::TenantId;
+use crate::rules::transaction::Transaction;
+use crate::task::{End, Phase, Task};
+
+const MAX_NOTE_BYTES: usize = 4096;
+
+/// Ends a task. Every end comes through here, with a task that was taken from the live ones, so a task ends only once.
+pub(in crate::rules) fn finish(tx: &mut Transaction<'_>, mut task: Task, end: End) {
+    task.phase = Phase::Ended { end, at: tx.now, expired: false };
+    task.updated_at = tx.now;
+    let kind = match end {
+        End::Completed => HistoryKind::Completed,
+        End::Failed => HistoryKind::Failed,
+        End::Cancelled => HistoryKind::Cancelled,
+    };
+    task.add_history(tx.now, kind, "");
+    tx.emit(Event::Task(task.id));
+    tx.emit(Event::Ended(end, tx.now.ms_since(task.created_at)));
+
+    // A task that was created within these changes has no live record on disk, so it needs no tombstone.
+    let may_be_on_disk = tx.changes.started_at >= Some(task.created_at);
+    if may_be_on_disk {
+        tx.changes.live.insert(task.id, None);
+    }
+    update_ended_bytes(tx, &task.owner.tenant, |bytes| bytes.saturating_add(task.stored_bytes()));
+    let task = Arc::new(task);
+    tx.changes.ended_index.push(IndexChange::Insert(task.clone()));
+    put_ended(tx, task);
+}
+
+/// Ends a task with `failure` as its outcome.
+pub(in crate::rules) fn fail(tx: &mut Transaction<'_>, mut task: Task, failure: &Failure) {
+    task.note = to_note(&failure.message);
+    task.payload_bytes += failure.encoded_len() as u64;
+    tx.put_payload(task.id, Payload::Outcome, failure.encode_to_vec().into());
+    finish(tx, task, End::Failed);
+}
+
+/// If the task is running, has its worker told to stop. The slot stays taken until the worker confirms.
+pub(in crate::rules) fn stop_attempt(tx: &mut Transaction<'_>, task: &Task) {
+    let Some(id) = task.worker() else { return };
+    let Some(worker) = tx.state.workers.get_mut(&id) else { return };
+    worker.stopping.insert(task.attempt_id());
+    tx.mark_worker_changed(id);
+    tx.emit(Event::Attempt(id, task.id));
+}
+
+/// Stores an ended task's record, and schedules its next sweep.
+pub(in crate::rules) fn put_ended(tx: &mut Transaction<'_>, task: Arc<Task>) {
+    if let Some(due) = task.retires_at() {
+        tx.changes.retirements.push(IndexChange::Insert(Retirement { due, task: task.id }));
+    }
+    tx.changes.ended.insert(task.id, Some(task));
+}
+
+/// Changes the count of bytes that a tenant's ended tasks hold.
+pub(in crate::rules) fn update_ended_bytes(
+    tx: &mut Transaction<'_>,
+    tenant: &TenantId,
+    update: impl FnOnce(u64) -> u64,
+) {
+    let usage = tx.state.tenancy.update_usage(tenant, |usage| usage.ended_bytes = update(usage.ended_bytes));
+    if let Some(bytes) = tx.changes.ended_bytes.get_mut(tenant) {
+        *bytes = usage.ended_bytes;
+    } else {
+        tx.changes.ended_bytes.insert(tenant.clone(), usage.ended_bytes);
+    }
+}
+
+/// Cuts a message down to what a task's record may hold.
+pub(in crate::rules) fn to_note(message: &str) -> Box<str> {
+    message[..message.floor_char_boundary(MAX_NOTE_BYTES)].into()
+}

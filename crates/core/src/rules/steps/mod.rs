@@ -1,0 +1,89 @@
+//! What several commands share. Nothing here imports a command.
+
+mod end;
+mod retry;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use taskraft_proto::admin::Key;
+use taskraft_proto::storage::{self, Outcome, outcome::Code};
+use taskraft_proto::worker::Answer;
+
+pub(super) use self::end::{fail, finish, put_ended, stop_attempt, to_note, update_ended_bytes};
+pub(super) use self::retry::{backoff_ms, lose, retry_or_fail};
+use super::transaction::Transaction;
+use crate::catalog::ListingKey;
+use crate::effects::{Archive, Event};
+use crate::ids::{Owner, TaskId};
+use crate::task::Task;
+
+/// How many questions one task may ask.
+pub const MAX_QUESTIONS: usize = 1000;
+/// How many bytes one task's questions and answers may hold together. An assignment carries all the answers.
+pub const MAX_INPUT_BYTES: u64 = 16 << 20;
+
+pub(super) fn outcome(code: Code) -> Outcome {
+    Outcome { code: code.into(), task_id: Bytes::new() }
+}
+
+/// Whether `amount` is over a limit from a command, where zero means no limit.
+pub(super) fn exceeds(amount: u64, limit: u64) -> bool {
+    limit != 0 && amount > limit
+}
+
+/// Copies bytes that the state will keep. A command's `Bytes` are slices of its log entry, so keeping one would keep
+/// the whole entry in memory.
+pub(super) fn copy_out(bytes: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(bytes)
+}
+
+/// What answers count against [`MAX_INPUT_BYTES`].
+pub(super) fn answer_bytes<'a>(answers: impl IntoIterator<Item = &'a Answer>) -> u64 {
+    answers.into_iter().map(|answer| answer.response.len() as u64).sum()
+}
+
+/// What a client's command finds under a task id.
+pub(super) enum Lookup {
+    Live(Arc<Task>),
+    /// The client has no live task with this id. The code says why.
+    Refused(Code),
+}
+
+/// Finds a client's live task. Another owner's task and an expired one look the same as a task that never existed.
+pub(super) fn find_owned<A: Archive>(
+    tx: &Transaction<'_>,
+    archive: &A,
+    id: &[u8],
+    owner: Option<storage::Owner>,
+) -> Result<Lookup, A::Error> {
+    let Some(id) = TaskId::from_bytes(id) else { return Ok(Lookup::Refused(Code::UnknownTask)) };
+    let owner = Owner::from_record(owner.unwrap_or_default());
+    Ok(match tx.find(archive, id)?.filter(|task| task.owner == owner && !task.is_expired()) {
+        None => Lookup::Refused(Code::UnknownTask),
+        Some(task) if task.end().is_some() => Lookup::Refused(Code::AlreadyEnded),
+        Some(task) => Lookup::Live(task),
+    })
+}
+
+/// Removes a listing from the catalog, unless an attached worker offers it.
+pub(super) fn unlist_unless_offered(tx: &mut Transaction<'_>, key: ListingKey) {
+    if tx.state.workers().any(|worker| worker.attached && worker.offers.contains(&key)) {
+        return;
+    }
+    tx.state.catalog.remove(&key);
+    tx.emit(Event::Catalog(key.audience.clone(), key.kind));
+    tx.changes.catalog.insert(key, None);
+}
+
+/// Revokes every API key that `matches`.
+pub(super) fn revoke_keys(tx: &mut Transaction<'_>, matches: impl Fn(&Key) -> bool) {
+    for (id, stored) in &mut tx.state.tenancy.keys {
+        if let Some(key) = &mut stored.key
+            && matches(key)
+        {
+            key.revoked = true;
+            tx.changes.api_keys.insert(id.clone(), stored.clone());
+        }
+    }
+}
