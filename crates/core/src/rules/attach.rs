@@ -106,3 +106,182 @@ fn define(tx: &mut Transaction<'_>, author: &Author, listing: Listing) {
     tx.changes.catalog.insert(key.clone(), Some(entry.clone()));
     tx.state.catalog.insert(key, entry);
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::fixture::*;
+
+    const TOOLS_CHANGED: Event = Event::Catalog(Audience::EVERYONE, ListingKind::Tool);
+
+    fn with_provider(worker: u64, provider: &str) -> Attach {
+        attach_offering(worker, 1, [Listing { provider: provider.to_owned(), ..tool(TOOL) }])
+    }
+
+    fn with_definition(worker: u64, definition: &'static str) -> Attach {
+        attach_offering(worker, 1, [Listing { definition: definition.into(), ..tool(TOOL) }])
+    }
+
+    fn definition(f: &Fixture) -> &[u8] {
+        &f.state.catalog()[&tool_key("", TOOL)].listing.as_ref().unwrap().definition
+    }
+
+    #[test]
+    fn a_first_attach_adds_the_worker_and_lists_its_tools() {
+        let mut f = Fixture::default();
+        assert_eq!(f.apply(Attach { node: 3, ..attach(WORKER) }), Code::Done);
+        assert_eq!(f.worker(WORKER).name, "worker-7");
+        assert_eq!(f.worker(WORKER).node, NodeId(3));
+        assert_eq!(f.worker(WORKER).free_slots(), 2);
+        assert_eq!(f.listed(), [("", TOOL)]);
+        assert_eq!(f.events, [TOOLS_CHANGED, Event::Worker(WorkerId(WORKER))]);
+    }
+
+    #[test]
+    fn a_tenants_worker_lists_its_tools_for_that_tenant_alone() {
+        let mut f = Fixture::default();
+        f.apply(Attach { tenant: "acme".to_owned(), ..attach(WORKER) });
+        assert_eq!(f.listed(), [("acme", TOOL)]);
+        assert_eq!(f.events[0], Event::Catalog(Audience::from_name("acme"), ListingKind::Tool));
+    }
+
+    #[test]
+    fn a_worker_keeps_the_tenant_that_it_first_attached_with() {
+        let mut f = Fixture::default();
+        f.apply(Attach { tenant: "acme".to_owned(), ..attach(WORKER) });
+        f.apply(Attach { epoch: 2, ..attach(WORKER) });
+        assert_eq!(f.listed(), [("acme", TOOL)]);
+    }
+
+    #[test]
+    fn an_attach_without_an_offer_is_malformed() {
+        assert_eq!(Fixture::default().apply_noop(Attach { offer: None, ..attach(WORKER) }), Code::Malformed);
+    }
+
+    #[test]
+    fn a_new_epoch_moves_the_worker_makes_it_active_and_keeps_its_tasks() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(detach(WORKER));
+        f.apply(silence(WORKER, 3000));
+        assert_eq!(f.apply(Attach { epoch: 2, node: 4, ..attach(WORKER) }), Code::Done);
+        assert!(f.worker(WORKER).is_active());
+        assert_eq!(f.worker(WORKER).node, NodeId(4));
+        assert_eq!(Vec::from_iter(f.worker(WORKER).running.clone()), [id(TASK)]);
+        assert_eq!(f.events, [Event::Worker(WorkerId(WORKER))], "the catalog has not changed");
+    }
+
+    #[test]
+    fn an_attach_from_an_earlier_epoch_is_stale_whatever_its_revision() {
+        let mut f = Fixture::default();
+        f.apply(Attach { epoch: 2, ..attach(WORKER) });
+        assert_eq!(f.apply_noop(attach_offering(WORKER, 9, [tool("other")])), Code::Stale);
+    }
+
+    #[test]
+    fn a_revision_that_has_been_reached_is_a_repeat() {
+        let mut f = Fixture::default();
+        f.apply(attach_offering(WORKER, 2, [tool(TOOL)]));
+        assert_eq!(f.apply_noop(attach_offering(WORKER, 2, [tool("other")])), Code::Done);
+        assert_eq!(f.apply_noop(attach_offering(WORKER, 1, [tool("other")])), Code::Done);
+    }
+
+    #[test]
+    fn a_new_revision_replaces_the_offer_but_does_not_reopen_the_stream() {
+        let mut f = Fixture::with_worker();
+        f.apply(detach(WORKER));
+        f.apply(Attach { offer: Some(Offer { slots: 5, ..offer(2, [tool("other")]) }), ..attach(WORKER) });
+        assert_eq!(f.worker(WORKER).slots, 5);
+        assert_eq!(Vec::from_iter(&f.worker(WORKER).retry_safe_tools), ["other"]);
+        assert!(!f.worker(WORKER).attached);
+    }
+
+    #[test]
+    fn an_attach_that_was_proposed_before_a_removal_adds_no_worker() {
+        let mut f = Fixture::with_worker();
+        f.apply(attach(OTHER_WORKER));
+        f.at(500).apply(remove_worker(WORKER));
+        assert_eq!(f.apply_noop(Attach { proposed_at: 499, ..attach(WORKER) }), Code::Stale);
+        assert_eq!(f.apply(Attach { proposed_at: 500, ..attach(WORKER) }), Code::Done);
+        // A worker that is still known is in no danger of coming back.
+        assert_eq!(f.apply(Attach { proposed_at: 499, epoch: 2, ..attach(OTHER_WORKER) }), Code::Done);
+    }
+
+    #[test]
+    fn a_name_that_another_provider_offers_is_a_conflict() {
+        let mut f = Fixture::default();
+        f.apply(with_provider(WORKER, "files"));
+        assert_eq!(f.apply_noop(with_provider(OTHER_WORKER, "mail")), Code::Conflict);
+    }
+
+    #[test]
+    fn the_same_provider_or_an_empty_one_is_no_rival() {
+        for (first, second) in [("files", "files"), ("files", ""), ("", "mail")] {
+            let mut f = Fixture::default();
+            f.apply(with_provider(WORKER, first));
+            assert_eq!(f.apply(with_provider(OTHER_WORKER, second)), Code::Done);
+        }
+    }
+
+    #[test]
+    fn a_worker_is_no_rival_to_itself_or_to_another_audience_or_once_it_is_inactive() {
+        let mut f = Fixture::default();
+        f.apply(with_provider(WORKER, "files"));
+        assert_eq!(f.apply(Attach { epoch: 2, ..with_provider(WORKER, "disk") }), Code::Done);
+        assert_eq!(f.apply(Attach { tenant: "acme".to_owned(), ..with_provider(9, "mail") }), Code::Done);
+        f.apply(Detach { worker: WORKER, epoch: 2 });
+        assert_eq!(f.apply(with_provider(OTHER_WORKER, "mail")), Code::Done);
+    }
+
+    #[test]
+    fn a_draining_worker_is_not_refused_over_a_rival() {
+        let mut f = Fixture::default();
+        f.apply(with_provider(WORKER, "files"));
+        let mut draining = with_provider(OTHER_WORKER, "mail");
+        draining.offer.as_mut().unwrap().slots = 0;
+        assert_eq!(f.apply(draining), Code::Done);
+    }
+
+    #[test]
+    fn the_newest_definition_wins_even_when_the_older_worker_attaches_again() {
+        let mut f = Fixture::default();
+        f.at(100).apply(with_definition(WORKER, "old"));
+        f.at(200).apply(with_definition(OTHER_WORKER, "new"));
+        assert_eq!(definition(&f), b"new");
+        assert_eq!(f.events[0], TOOLS_CHANGED);
+
+        f.at(300).apply(Attach { epoch: 2, ..with_definition(WORKER, "old") });
+        assert_eq!(definition(&f), b"new");
+    }
+
+    #[test]
+    fn a_worker_whose_listings_change_has_the_newest_definition() {
+        let mut f = Fixture::default();
+        f.at(100).apply(with_definition(WORKER, "old"));
+        f.at(200).apply(with_definition(OTHER_WORKER, "new"));
+        f.at(300).apply(Attach { epoch: 2, ..with_definition(WORKER, "newest") });
+        assert_eq!(definition(&f), b"newest");
+    }
+
+    #[test]
+    fn an_older_definition_can_return_once_the_newer_worker_is_removed() {
+        let mut f = Fixture::default();
+        f.at(100).apply(with_definition(WORKER, "old"));
+        f.at(200).apply(with_definition(OTHER_WORKER, "new"));
+        f.apply(remove_worker(OTHER_WORKER));
+        f.apply(Attach { epoch: 2, ..with_definition(WORKER, "old") });
+        assert_eq!(definition(&f), b"old");
+    }
+
+    #[test]
+    fn a_listing_goes_when_the_last_attached_worker_withdraws_it() {
+        let mut f = Fixture::with_worker();
+        f.apply(attach(OTHER_WORKER));
+        f.apply(attach(9));
+        f.apply(detach(9));
+        f.apply(attach_offering(WORKER, 2, []));
+        assert_eq!(f.listed(), [("", TOOL)]);
+
+        f.apply(attach_offering(OTHER_WORKER, 2, []));
+        assert_eq!(f.listed(), []);
+        assert_eq!(f.events[0], TOOLS_CHANGED);
+    }
+}

@@ -146,3 +146,164 @@ fn insert_task(tx: &mut Transaction<'_>, id: TaskId, spec: Arc<TaskSpec>, create
         retry_of: TaskId::from_bytes(&create.retry_of).map(Box::new),
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::storage::{Idempotency, Origin};
+
+    use crate::rules::fixture::*;
+
+    fn with_key(id: TaskId, fingerprint: &'static str) -> Create {
+        let idempotency = Idempotency { key: "key".into(), fingerprint: fingerprint.into() };
+        Create { task_id: id.into(), idempotency: Some(idempotency), ..create(TASK) }
+    }
+
+    fn assert_exists(outcome: &Outcome, first: TaskId) {
+        assert_eq!(outcome.code(), Code::Exists);
+        assert_eq!(TaskId::from_bytes(&outcome.task_id), Some(first));
+    }
+
+    #[test]
+    fn a_create_queues_a_task_and_stores_its_call() {
+        let mut f = Fixture::default();
+        assert_eq!(f.at(10).apply(create(TASK)), Code::Done);
+        assert_eq!(f.task(TASK).phase, Phase::Queued { ready_at: LogTime(10), resumes: false });
+        assert_eq!(f.task(TASK).remember_until, LogTime(60_000));
+        assert_eq!(f.payload(TASK, Payload::Call), Some("call"));
+        assert_eq!(f.usage(""), Usage { open: 1, running: 0, live_bytes: 256 + 4, ended_bytes: 0 });
+        assert_eq!(f.events, [Event::Created, Event::Task(id(TASK))]);
+    }
+
+    #[test]
+    fn a_task_keeps_its_owner_tool_priority_origin_and_predecessor() {
+        let mut f = Fixture::default();
+        f.apply(Create {
+            owner: owner("acme", "alice"),
+            own_tool: true,
+            priority: 5,
+            origin: Some(Origin { scope: "scope".into(), request_id: "1".to_owned() }),
+            retry_of: id(OTHER_TASK).into(),
+            ..create(TASK)
+        });
+        let task = f.task(TASK);
+        assert_eq!(Some(task.owner.to_record()), owner("acme", "alice"));
+        assert_eq!(task.tool, tool_key("acme", TOOL));
+        assert_eq!(task.priority, 5);
+        assert_eq!(task.retry_of.as_deref(), Some(&id(OTHER_TASK)));
+        assert_eq!(Vec::from_iter(f.disk.scopes.clone()), [ScopeEntry { scope: "scope".into(), task: id(TASK) }]);
+    }
+
+    #[test]
+    fn a_create_without_a_valid_id_or_a_policy_is_malformed() {
+        let mut f = Fixture::default();
+        assert_eq!(f.apply_noop(Create { task_id: "short".into(), ..create(TASK) }), Code::Malformed);
+        assert_eq!(f.apply_noop(Create { policy: None, ..create(TASK) }), Code::Malformed);
+    }
+
+    #[test]
+    fn a_repeat_finds_its_task_whether_live_or_ended_and_even_after_the_window() {
+        let mut f = Fixture::default();
+        f.apply(create(TASK));
+        assert_exists(&f.apply_entry([create(TASK).kind()])[0], id(TASK));
+        f.apply(cancel(TASK));
+        assert_eq!(f.at(70_000).apply_noop(create(TASK)), Code::Exists);
+    }
+
+    #[test]
+    fn a_create_is_too_old_a_minute_after_its_id_was_minted() {
+        let mut f = Fixture::default();
+        assert_eq!(f.at(59_999).apply(create(TASK)), Code::Done);
+        assert_eq!(f.at(60_000).apply_noop(create(OTHER_TASK)), Code::TooOld);
+    }
+
+    #[test]
+    fn a_known_idempotency_key_gives_the_first_task() {
+        let mut f = Fixture::default();
+        let again = with_key(id(OTHER_TASK), "same");
+        let in_the_same_entry = f.apply_entry([with_key(id(TASK), "same").kind(), again.clone().kind()]);
+        assert_exists(&in_the_same_entry[1], id(TASK));
+        assert_exists(&f.apply_entry([again.kind()])[0], id(TASK));
+        assert_eq!(f.usage("").open, 1);
+    }
+
+    #[test]
+    fn a_known_idempotency_key_with_other_arguments_is_a_conflict() {
+        let mut f = Fixture::default();
+        f.apply(with_key(id(TASK), "these"));
+        assert_eq!(f.apply_noop(with_key(id(OTHER_TASK), "those")), Code::Conflict);
+    }
+
+    #[test]
+    fn a_repeat_by_key_keeps_the_first_task_for_its_own_window_without_announcing_a_change() {
+        let mut f = Fixture::default();
+        f.apply(with_key(id(TASK), "same"));
+        f.at(5000).apply(with_key(TaskId::new(LogTime(5000), 9), "same"));
+        assert_eq!(f.task(TASK).remember_until, LogTime(65_000));
+        assert_eq!(f.task(TASK).updated_at, LogTime(0));
+        assert_eq!(f.events, []);
+
+        f.apply(cancel(TASK));
+        f.at(8000).apply(with_key(TaskId::new(LogTime(8000), 9), "same"));
+        assert_eq!(f.task(TASK).remember_until, LogTime(68_000));
+    }
+
+    #[test]
+    fn a_repeat_by_key_does_not_keep_an_expired_task_for_longer() {
+        let mut f = Fixture::default();
+        f.apply(Create { policy: Some(Policy { retention_ms: 1000, ..POLICY }), ..with_key(id(TASK), "same") });
+        f.apply(cancel(TASK));
+        f.at(1000).apply(sweep_retired(TASK));
+        assert_eq!(f.apply_noop(with_key(TaskId::new(LogTime(1000), 9), "same")), Code::Exists);
+    }
+
+    #[test]
+    fn max_open_counts_only_the_tenants_own_live_tasks() {
+        let mut f = Fixture::default();
+        f.apply(Create { owner: owner("globex", ""), ..create(3) });
+        assert_eq!(f.apply(Create { max_open: 1, ..create(TASK) }), Code::Done);
+        assert_eq!(f.apply_noop(Create { max_open: 1, ..create(OTHER_TASK) }), Code::OverMaxOpen);
+        f.apply(cancel(TASK));
+        assert_eq!(f.apply(Create { max_open: 1, ..create(OTHER_TASK) }), Code::Done);
+    }
+
+    #[test]
+    fn a_repeat_is_answered_even_when_the_tenant_is_at_its_quota() {
+        let mut f = Fixture::default();
+        f.apply(Create { max_open: 1, ..with_key(id(TASK), "same") });
+        assert_eq!(f.apply_noop(Create { max_open: 1, ..with_key(id(TASK), "same") }), Code::Exists);
+        assert_eq!(f.apply_noop(Create { max_open: 1, ..with_key(id(OTHER_TASK), "same") }), Code::Exists);
+    }
+
+    #[test]
+    fn max_stored_bytes_counts_ended_tasks_and_the_new_one_with_its_answers() {
+        let mut f = Fixture::default();
+        f.apply(create(TASK));
+        f.apply(cancel(TASK));
+        let second = Create { answers: vec![answer("sure", "yes")], ..create(OTHER_TASK) };
+        // Each task takes 260 bytes, and the answer takes 3.
+        assert_eq!(f.apply_noop(Create { max_stored_bytes: 522, ..second.clone() }), Code::OverMaxStoredBytes);
+        assert_eq!(f.apply(Create { max_stored_bytes: 523, ..second }), Code::Done);
+    }
+
+    #[test]
+    fn answers_that_come_with_a_create_are_stored_as_answered_questions() {
+        let mut f = Fixture::default();
+        f.apply(Create { answers: vec![answer("sure", "yes"), answer("name", "Ada")], ..create(TASK) });
+        assert_eq!(f.task(TASK).questions.len(), 2);
+        assert_eq!(f.open_questions(TASK), [""; 0]);
+        assert_eq!(f.task(TASK).input_bytes, 6);
+        assert_eq!(f.answer(TASK, 1), Some(answer("name", "Ada")));
+    }
+
+    #[test]
+    fn too_many_or_too_large_answers_are_refused() {
+        let mut f = Fixture::default();
+        let many = |task, count| Create { answers: vec![answer("key", ""); count], ..create(task) };
+        assert_eq!(f.apply_noop(many(TASK, 1001)), Code::OverLimit);
+        assert_eq!(f.apply(many(TASK, 1000)), Code::Done);
+
+        let large = |task, bytes| Create { answers: vec![answer("key", &"x".repeat(bytes))], ..create(task) };
+        assert_eq!(f.apply_noop(large(OTHER_TASK, (16 << 20) + 1)), Code::OverLimit);
+        assert_eq!(f.apply(large(OTHER_TASK, 16 << 20)), Code::Done);
+    }
+}

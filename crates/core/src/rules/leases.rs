@@ -58,3 +58,72 @@ fn lose_attempts(tx: &mut Transaction<'_>, worker: WorkerId, matches: impl Fn(&T
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::fixture::*;
+
+    /// The worker runs `TASK`, which is retry-safe, and `OTHER_TASK`, which is not.
+    fn with_two_running_tasks() -> Fixture {
+        let mut f = Fixture::with_running(create_retry_safe(TASK));
+        f.start(create(OTHER_TASK));
+        f
+    }
+
+    #[test]
+    fn a_detached_worker_keeps_its_tasks_and_its_listings() {
+        let mut f = with_two_running_tasks();
+        assert_eq!(f.apply(detach(WORKER)), Code::Done);
+        assert!(!f.worker(WORKER).attached);
+        assert_eq!(f.worker(WORKER).running.len(), 2);
+        assert_eq!(f.listed(), [("", TOOL)]);
+        assert_eq!(f.events, [Event::Worker(WorkerId(WORKER))]);
+        assert_eq!(f.apply_noop(detach(WORKER)), Code::Done);
+    }
+
+    #[test]
+    fn a_silent_worker_keeps_its_tasks_and_is_active_again_when_the_silence_ends() {
+        let mut f = with_two_running_tasks();
+        assert_eq!(f.apply(silence(WORKER, 3000)), Code::Done);
+        assert_eq!(f.worker(WORKER).silent_ms, 3000);
+        assert!(!f.worker(WORKER).is_active());
+        assert_eq!(f.worker(WORKER).running.len(), 2);
+
+        f.apply(silence(WORKER, 0));
+        assert!(f.worker(WORKER).is_active());
+    }
+
+    #[test]
+    fn a_longer_silence_moves_only_the_retry_safe_tasks() {
+        let mut f = with_two_running_tasks();
+        let long_silence = Silence { move_retry_safe: true, ..silence(WORKER, 5000) };
+        f.at(5000).apply(long_silence);
+        assert_eq!(f.task(TASK).phase, Phase::Queued { ready_at: LogTime(5100), resumes: false });
+        assert_eq!(f.stopping(WORKER), [attempt(TASK, 1)]);
+        assert_eq!(f.task(OTHER_TASK).worker(), Some(WorkerId(WORKER)));
+        assert_eq!(f.apply_noop(long_silence), Code::Done);
+    }
+
+    #[test]
+    fn removing_a_worker_loses_all_its_attempts_and_leaves_its_listings() {
+        let mut f = with_two_running_tasks();
+        assert_eq!(f.apply(remove_worker(WORKER)), Code::Done);
+        assert!(f.state.worker(WorkerId(WORKER)).is_none());
+        assert_eq!(&*f.task(TASK).note, "Worker lost in attempt 1 of 3");
+        assert_eq!(f.failure(OTHER_TASK).code, 7005);
+        assert_eq!(f.state.counts(), TaskCounts { queued: 1, running: 0, suspended: 0 });
+        assert_eq!(f.listed(), [("", TOOL)]);
+        assert_eq!(f.apply_noop(remove_worker(WORKER)), Code::Stale);
+    }
+
+    #[test]
+    fn a_command_about_an_unknown_worker_or_an_earlier_epoch_is_stale() {
+        let mut f = with_two_running_tasks();
+        f.apply(Attach { epoch: 2, ..attach(WORKER) });
+        for worker in [WORKER, OTHER_WORKER] {
+            assert_eq!(f.apply_noop(detach(worker)), Code::Stale);
+            assert_eq!(f.apply_noop(Silence { move_retry_safe: true, ..silence(worker, 5000) }), Code::Stale);
+            assert_eq!(f.apply_noop(remove_worker(worker)), Code::Stale);
+        }
+    }
+}

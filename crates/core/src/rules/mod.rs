@@ -27,6 +27,9 @@ mod steps;
 mod sweep;
 mod transaction;
 
+#[cfg(test)]
+mod fixture;
+
 use taskraft_proto::storage::{Batch, Command, Outcome, command::Kind};
 
 pub use self::steps::{MAX_INPUT_BYTES, MAX_QUESTIONS};
@@ -96,4 +99,44 @@ fn apply_command<A: Archive>(
         Kind::RaiseFormat(command) => cluster::raise_format(tx, command),
     };
     Ok(steps::outcome(code))
+}
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::storage::outcome::Code;
+
+    use super::fixture::*;
+    use super::*;
+
+    #[test]
+    fn each_command_of_an_entry_sees_those_before_it() {
+        let mut f = Fixture::with_worker();
+        let outcomes = f.apply_entry([create(TASK).kind(), assign(TASK, 1).kind(), assign(TASK, 1).kind()]);
+        assert_eq!(codes(&outcomes), [Code::Done, Code::Done, Code::Stale]);
+    }
+
+    #[test]
+    fn an_earlier_stamp_does_not_turn_log_time_back() {
+        let mut f = Fixture::default();
+        f.at(500).apply(create(TASK));
+        f.at(400).apply(create(OTHER_TASK));
+        assert_eq!(f.state.now(), LogTime(500));
+        assert_eq!(f.task(OTHER_TASK).created_at, LogTime(500));
+    }
+
+    #[test]
+    fn a_command_from_a_newer_release_stops_the_replica() {
+        let batch = Batch { time: 0, commands: vec![Command { kind: None }] };
+        let error = State::default().apply(batch, &Disk::default(), &mut Effects::default()).unwrap_err();
+        assert_eq!(error.to_string(), "the log holds a command from a newer Taskraft; upgrade this node");
+    }
+
+    #[test]
+    fn a_task_that_ends_before_its_creation_is_written_is_stored_only_as_ended() {
+        let batch = Batch { time: 10, commands: vec![create(TASK).kind().into(), cancel(TASK).kind().into()] };
+        let mut effects = Effects::default();
+        State::default().apply(batch, &Disk::default(), &mut effects).unwrap();
+        assert!(effects.changes.live.is_empty());
+        assert_eq!(Vec::from_iter(effects.changes.ended.into_keys()), [id(TASK)]);
+    }
 }

@@ -48,3 +48,77 @@ fn accepted_answers<'a>(task: &Task, answers: &'a [Answer]) -> Vec<(u32, &'a Ans
     let answer_to = |key: &str| answers.iter().find(|answer| answer.key == key);
     task.open_questions().filter_map(|(position, question)| Some((position, answer_to(&question.key)?))).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::fixture::*;
+
+    fn with_suspended_task(questions: &[&str]) -> Fixture {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(suspend_asking(TASK, 1, questions));
+        f
+    }
+
+    #[test]
+    fn a_suspended_task_resumes_when_its_last_question_is_answered() {
+        let mut f = with_suspended_task(&["sure", "name"]);
+        assert_eq!(f.at(100).apply(respond(TASK, [answer("name", "Ada")])), Code::Done);
+        assert_eq!(f.task(TASK).phase, Phase::Suspended);
+        assert_eq!(f.open_questions(TASK), ["sure"]);
+        assert_eq!(f.answer(TASK, 1), Some(answer("name", "Ada")));
+
+        f.at(200).apply(respond(TASK, [answer("sure", "yes")]));
+        assert_eq!(f.task(TASK).phase, Phase::Queued { ready_at: LogTime(200), resumes: true });
+        assert_eq!(f.history(TASK).last(), Some(&(HistoryKind::Answered, "sure")));
+    }
+
+    #[test]
+    fn an_answer_for_a_running_task_is_announced_to_its_worker() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(Write { questions: vec![question("sure", "?")], ..write(TASK, 1) });
+        f.apply(respond(TASK, [answer("sure", "yes")]));
+        assert_eq!(f.task(TASK).worker(), Some(WorkerId(WORKER)));
+        assert_eq!(f.events, [Event::Attempt(WorkerId(WORKER), id(TASK)), Event::Task(id(TASK))]);
+    }
+
+    #[test]
+    fn an_answer_does_not_cut_a_retrys_backoff_short() {
+        let mut f = Fixture::with_running(create_retry_safe(TASK));
+        f.apply(Write { questions: vec![question("sure", "?")], ..stopped(TASK, 1) });
+        f.apply(respond(TASK, [answer("sure", "yes")]));
+        assert_eq!(f.task(TASK).phase, Phase::Queued { ready_at: LogTime(100), resumes: false });
+    }
+
+    #[test]
+    fn the_first_answer_to_a_question_wins() {
+        let mut f = with_suspended_task(&["sure", "name"]);
+        f.apply(respond(TASK, [answer("sure", "yes"), answer("sure", "no")]));
+        assert_eq!(f.apply_noop(respond(TASK, [answer("sure", "maybe")])), Code::Done);
+        assert_eq!(f.answer(TASK, 0), Some(answer("sure", "yes")));
+        // Two questions of one byte each, and "yes".
+        assert_eq!(f.task(TASK).input_bytes, 5);
+    }
+
+    #[test]
+    fn an_answer_to_a_question_that_was_never_asked_is_ignored() {
+        assert_eq!(with_suspended_task(&["sure"]).apply_noop(respond(TASK, [answer("other", "yes")])), Code::Done);
+    }
+
+    #[test]
+    fn an_answer_over_the_input_limit_is_refused_and_the_question_stays_open() {
+        let mut f = with_suspended_task(&["sure"]);
+        let of_size = |bytes| respond(TASK, [answer("sure", &"y".repeat(bytes))]);
+        assert_eq!(f.apply_noop(of_size(16 << 20)), Code::OverLimit);
+        assert_eq!(f.apply(of_size((16 << 20) - 1)), Code::Done);
+    }
+
+    #[test]
+    fn only_the_owner_of_a_live_task_can_answer() {
+        let mut f = with_suspended_task(&["sure"]);
+        let yes = |task| respond(task, [answer("sure", "yes")]);
+        assert_eq!(f.apply_noop(yes(OTHER_TASK)), Code::UnknownTask);
+        assert_eq!(f.apply_noop(Respond { owner: owner("acme", ""), ..yes(TASK) }), Code::UnknownTask);
+        f.apply(cancel(TASK));
+        assert_eq!(f.apply_noop(yes(TASK)), Code::AlreadyEnded);
+    }
+}

@@ -54,3 +54,51 @@ fn prepare_to_continue(task: &mut Task, now: LogTime) {
         other => other,
     };
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::fixture::*;
+
+    #[test]
+    fn every_live_task_that_is_not_retry_safe_fails_even_a_queued_one() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(create(OTHER_TASK));
+        assert_eq!(f.at(5000).restore(), 2);
+        let message = "Outcome unknown: the cluster was restored from a copy. The tool may have run since, and is not \
+                       marked safe to retry";
+        assert_eq!(f.failure(TASK), Failure::new(7013, message));
+        assert_eq!(f.failure(OTHER_TASK), Failure::new(7013, message));
+        assert_eq!(f.history(OTHER_TASK), [(HistoryKind::Restored, ""), (HistoryKind::Failed, "")]);
+    }
+
+    #[test]
+    fn a_running_retry_safe_task_resumes_under_a_fence_that_the_old_cluster_never_reached() {
+        let mut f = Fixture::with_running(create_retry_safe(TASK));
+        assert_eq!(f.at(5000).restore(), 0);
+        assert_eq!(f.task(TASK).phase, Phase::Queued { ready_at: LogTime(5000), resumes: true });
+        assert_eq!(f.task(TASK).fence, Fence(5_120_000));
+        assert_eq!(f.task(TASK).attempts, 1);
+    }
+
+    #[test]
+    fn the_queue_and_input_clocks_start_again() {
+        let mut f = Fixture::with_running(create_retry_safe(TASK));
+        f.apply(suspend_asking(TASK, 1, &["sure"]));
+        f.apply(create_retry_safe(OTHER_TASK));
+        f.at(500_000).restore();
+        assert_eq!(f.task(TASK).phase, Phase::Suspended);
+        assert_eq!(f.task(TASK).deadline(), Some((LogTime(530_000), Clock::Input)));
+        assert_eq!(f.task(OTHER_TASK).phase, Phase::Queued { ready_at: LogTime(500_000), resumes: false });
+    }
+
+    #[test]
+    fn workers_are_forgotten_while_listings_and_ended_tasks_stay() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(complete(TASK, 1));
+        let completed = f.task(TASK).clone();
+        assert_eq!(f.at(5000).restore(), 0);
+        assert_eq!(f.state.workers().count(), 0);
+        assert_eq!(f.listed(), [("", TOOL)]);
+        assert_eq!(*f.task(TASK), completed);
+    }
+}

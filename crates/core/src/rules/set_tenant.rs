@@ -48,3 +48,88 @@ fn delete(tx: &mut Transaction<'_>, id: &TenantId) {
         tx.changes.catalog.insert(key, None);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::admin::ToolFilter;
+
+    use crate::rules::fixture::*;
+
+    fn with_acme() -> Fixture {
+        let mut f = Fixture::default();
+        assert_eq!(f.apply(create_tenant("acme")), Code::Done);
+        f
+    }
+
+    fn update_acme(replaces: u64, version: u64) -> SetTenant {
+        SetTenant { name: "acme".to_owned(), replaces, tenant: Some(Tenant { version, ..tenant("acme") }) }
+    }
+
+    fn delete_acme(replaces: u64) -> SetTenant {
+        SetTenant { name: "acme".to_owned(), replaces, tenant: None }
+    }
+
+    fn version_of_acme(f: &Fixture) -> Option<u64> {
+        f.state.tenancy().tenants.get(&TenantId::from_name("acme")).map(|tenant| tenant.version)
+    }
+
+    #[test]
+    fn a_tenant_is_created_updated_and_deleted_and_each_can_be_repeated() {
+        let mut f = Fixture::default();
+        for (command, version) in
+            [(create_tenant("acme"), Some(1)), (update_acme(1, 2), Some(2)), (delete_acme(2), None)]
+        {
+            assert_eq!(f.apply(command.clone()), Code::Done);
+            assert_eq!(version_of_acme(&f), version);
+            assert_eq!(f.apply_noop(command), Code::Done);
+        }
+    }
+
+    #[test]
+    fn a_change_to_any_version_but_the_current_one_is_stale() {
+        let mut f = with_acme();
+        f.apply(update_acme(1, 2));
+        assert_eq!(f.apply_noop(create_tenant("acme")), Code::Stale);
+        assert_eq!(f.apply_noop(update_acme(1, 3)), Code::Stale);
+        assert_eq!(f.apply_noop(delete_acme(1)), Code::Stale);
+
+        f.apply(delete_acme(2));
+        assert_eq!(f.apply_noop(update_acme(2, 3)), Code::Stale);
+    }
+
+    #[test]
+    fn only_a_change_of_the_tool_filter_changes_the_tenants_list_of_tools() {
+        let mut f = with_acme();
+        f.apply(update_acme(1, 2));
+        assert_eq!(f.events, []);
+
+        let tools = Some(ToolFilter { patterns: vec!["search*".to_owned()] });
+        f.apply(SetTenant { tenant: Some(Tenant { tools, version: 3, ..tenant("acme") }), ..update_acme(2, 3) });
+        assert_eq!(f.events, [Event::Catalog(Audience::from_name("acme"), ListingKind::Tool)]);
+    }
+
+    #[test]
+    fn a_tenant_cannot_be_deleted_until_its_last_task_has_expired() {
+        let mut f = with_acme();
+        f.apply(Create { owner: owner("acme", ""), ..create(TASK) });
+        assert_eq!(f.apply_noop(delete_acme(1)), Code::Conflict);
+        f.apply(Cancel { owner: owner("acme", ""), ..cancel(TASK) });
+        assert_eq!(f.apply_noop(delete_acme(1)), Code::Conflict);
+        f.at(100_000).apply(sweep_retired(TASK));
+        assert_eq!(f.apply(delete_acme(1)), Code::Done);
+    }
+
+    #[test]
+    fn deleting_a_tenant_revokes_its_keys_and_unlists_its_tools_and_nobody_elses() {
+        let mut f = with_acme();
+        f.apply(create_tenant("globex"));
+        f.apply(create_key("ours", "acme"));
+        f.apply(create_key("theirs", "globex"));
+        f.apply(attach(WORKER));
+        f.apply(Attach { tenant: "acme".to_owned(), ..attach(OTHER_WORKER) });
+
+        f.apply(delete_acme(1));
+        assert_eq!(f.valid_keys(), ["theirs"]);
+        assert_eq!(f.listed(), [("", TOOL)]);
+    }
+}

@@ -104,3 +104,147 @@ fn confirm_stop<A: Archive>(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::worker::{AttemptId, Progress};
+
+    use crate::rules::fixture::*;
+
+    fn checkpoint(sequence: u64, state: &'static str) -> Write {
+        Write { sequence, checkpoint: Some(state.into()), ..write(TASK, 1) }
+    }
+
+    #[test]
+    fn a_result_completes_the_task_and_frees_its_slot() {
+        let mut f = Fixture::with_running(create(TASK));
+        assert_eq!(f.at(250).apply(complete(TASK, 1)), Code::Done);
+        assert_eq!(f.task(TASK).phase, Phase::Ended { end: End::Completed, at: LogTime(250), expired: false });
+        assert_eq!(f.payload(TASK, Payload::Outcome), Some("result"));
+        assert_eq!(f.history(TASK), [(HistoryKind::Assigned, "worker-7"), (HistoryKind::Completed, "")]);
+        assert_eq!(f.worker(WORKER).busy_slots(), 0);
+        assert_eq!(
+            f.events,
+            [Event::Attempt(WorkerId(WORKER), id(TASK)), Event::Task(id(TASK)), Event::Ended(End::Completed, 250)]
+        );
+    }
+
+    #[test]
+    fn a_result_that_is_an_error_completes_the_task_with_a_note() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(Report { tool_error: "no such file".to_owned(), ..report(complete(TASK, 1)) });
+        assert_eq!(f.task(TASK).end(), Some(End::Completed));
+        assert_eq!(&*f.task(TASK).note, "no such file");
+    }
+
+    #[test]
+    fn a_failure_becomes_the_tasks_outcome() {
+        let mut f = Fixture::with_running(create(TASK));
+        let failure = Failure { data: "{}".into(), ..Failure::new(-32603, "broken") };
+        assert_eq!(f.apply(end_with(TASK, 1, WriteEnd::Failure(failure.clone()))), Code::Done);
+        assert_eq!(f.failure(TASK), failure);
+        assert_eq!(&*f.task(TASK).note, "broken");
+        assert_eq!(f.history(TASK).last(), Some(&(HistoryKind::Failed, "")));
+    }
+
+    #[test]
+    fn progress_is_kept_until_it_is_replaced_and_does_not_restart_the_run_clock() {
+        let mut f = Fixture::with_running(create(TASK));
+        let progress = Progress { progress: 1.0, total: Some(4.0), message: "reading".to_owned() };
+        f.at(100).apply(Write { progress: Some(progress.clone()), ..write(TASK, 1) });
+        f.at(200).apply(checkpoint(2, "saved"));
+        assert_eq!(f.task(TASK).progress.as_deref(), Some(&progress));
+        assert_eq!(f.task(TASK).phase, Phase::Running { worker: WorkerId(WORKER), since: LogTime(0), sequence: 2 });
+        assert_eq!(f.task(TASK).updated_at, LogTime(200));
+    }
+
+    #[test]
+    fn a_checkpoint_replaces_the_last_one() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(checkpoint(1, "the first"));
+        f.apply(checkpoint(2, "second"));
+        assert_eq!(f.payload(TASK, Payload::Checkpoint), Some("second"));
+        assert_eq!(f.usage("").live_bytes, 256 + 4 + 6);
+        assert!(f.task(TASK).has_checkpoint && !f.task(TASK).policy.retry_safe);
+    }
+
+    #[test]
+    fn a_write_makes_a_task_retry_safe_only_with_a_checkpoint_and_then_for_good() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(Write { retry_safe: true, ..write(TASK, 1) });
+        assert!(!f.task(TASK).policy.retry_safe);
+        f.apply(Write { retry_safe: true, ..checkpoint(2, "safe") });
+        f.apply(checkpoint(3, "later"));
+        assert!(f.task(TASK).policy.retry_safe && f.task(TASK).checkpoint_is_retry_safe);
+    }
+
+    #[test]
+    fn a_repeated_sequence_number_is_acknowledged_and_changes_nothing() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(checkpoint(1, "first"));
+        f.apply(checkpoint(2, "second"));
+        assert_eq!(f.apply_noop(checkpoint(1, "first")), Code::Done);
+        assert_eq!(f.apply_noop(checkpoint(2, "other")), Code::Done);
+    }
+
+    #[test]
+    fn a_write_under_an_old_fence_is_stale() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(suspend(TASK, 1));
+        f.apply(assign(TASK, 2));
+        assert_eq!(f.apply_noop(complete(TASK, 1)), Code::Stale);
+    }
+
+    #[test]
+    fn a_write_from_another_worker_is_stale() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(attach(OTHER_WORKER));
+        assert_eq!(f.apply_noop(Report { worker: OTHER_WORKER, ..report(complete(TASK, 1)) }), Code::Stale);
+    }
+
+    #[test]
+    fn a_write_for_an_unknown_or_ended_task_is_stale() {
+        let mut f = Fixture::with_running(create(TASK));
+        assert_eq!(f.apply_noop(complete(OTHER_TASK, 1)), Code::Stale);
+        f.apply(complete(TASK, 1));
+        assert_eq!(f.apply_noop(complete(TASK, 1)), Code::Stale);
+    }
+
+    #[test]
+    fn a_report_that_names_no_attempt_is_malformed() {
+        let mut f = Fixture::with_running(create(TASK));
+        assert_eq!(f.apply_noop(Report { write: None, ..report(complete(TASK, 1)) }), Code::Malformed);
+        assert_eq!(f.apply_noop(Write { id: None, ..complete(TASK, 1) }), Code::Malformed);
+        let unreadable = AttemptId { task_id: "nonsense".to_owned(), fence: 1 };
+        assert_eq!(f.apply_noop(Write { id: Some(unreadable), ..complete(TASK, 1) }), Code::Malformed);
+    }
+
+    #[test]
+    fn any_end_confirms_a_stop_and_leaves_the_tasks_own_end_as_it_was() {
+        for confirmation in [stopped(TASK, 1), complete(TASK, 1)] {
+            let mut f = Fixture::with_running(create(TASK));
+            f.apply(cancel(TASK));
+            assert_eq!(f.apply_noop(checkpoint(1, "not an end")), Code::Stale);
+
+            assert_eq!(f.at(500).apply(confirmation.clone()), Code::Stale);
+            assert_eq!(f.worker(WORKER).busy_slots(), 0);
+            assert_eq!(f.task(TASK).phase, Phase::Ended { end: End::Cancelled, at: LogTime(0), expired: false });
+            assert_eq!(f.payload(TASK, Payload::Outcome), None);
+            assert_eq!(f.history(TASK).last(), Some(&(HistoryKind::Stopped, "worker-7")));
+            assert_eq!(f.apply_noop(confirmation), Code::Stale);
+        }
+    }
+
+    #[test]
+    fn a_stop_can_be_confirmed_while_the_task_goes_on_elsewhere() {
+        let mut f = Fixture::with_running(create_retry_safe(TASK));
+        f.apply(attach(OTHER_WORKER));
+        f.apply(Silence { move_retry_safe: true, ..silence(WORKER, 5000) });
+        f.at(100).apply(Assign { worker: OTHER_WORKER, ..assign(TASK, 2) });
+
+        assert_eq!(f.apply(stopped(TASK, 1)), Code::Stale);
+        assert_eq!(f.worker(WORKER).busy_slots(), 0);
+        assert_eq!(f.task(TASK).worker(), Some(WorkerId(OTHER_WORKER)));
+        assert_eq!(f.history(TASK).last(), Some(&(HistoryKind::Stopped, "worker-7")));
+    }
+}

@@ -58,3 +58,115 @@ fn resume_with_backoff(tx: &mut Transaction<'_>, mut task: Task) {
     task.phase = Phase::Queued { ready_at: tx.now.plus_ms(pause_ms), resumes: true };
     tx.put(task);
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::fixture::*;
+
+    const TOO_MUCH_INPUT: &str = "The tool asked for too much input: a task may have 1000 questions, and 16777216 \
+                                  bytes of questions and answers";
+
+    /// Suspends the running task with no question and assigns it again. Returns how long it had to wait.
+    fn suspend_idly(f: &mut Fixture) -> u64 {
+        let fence = f.task(TASK).fence.0;
+        f.apply(suspend(TASK, fence));
+        let waited_ms = f.wait_until_ready(TASK);
+        assert_eq!(f.apply(assign(TASK, fence + 1)), Code::Done);
+        waited_ms
+    }
+
+    #[test]
+    fn a_task_that_asks_goes_on_running() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(Write { questions: vec![question("sure", "Sure?"), question("name", "Name?")], ..write(TASK, 1) });
+        assert_eq!(f.task(TASK).worker(), Some(WorkerId(WORKER)));
+        assert_eq!(f.open_questions(TASK), ["sure", "name"]);
+        assert_eq!(f.payload(TASK, Payload::Question(1)), Some("Name?"));
+        assert_eq!(f.task(TASK).input_bytes, 10);
+        assert_eq!(f.history(TASK)[1..], [(HistoryKind::Asked, "sure"), (HistoryKind::Asked, "name")]);
+    }
+
+    #[test]
+    fn asking_a_key_again_asks_nothing_new() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(Write { questions: vec![question("sure", "Sure?")], ..write(TASK, 1) });
+        f.apply(respond(TASK, [answer("sure", "yes")]));
+        f.apply(Write { sequence: 2, questions: vec![question("sure", "Really sure?")], ..write(TASK, 1) });
+        assert_eq!(f.open_questions(TASK), [""; 0]);
+        assert_eq!(f.payload(TASK, Payload::Question(0)), Some("Sure?"));
+    }
+
+    #[test]
+    fn too_many_questions_fail_the_task_and_stop_its_attempt() {
+        let mut f = Fixture::with_running(create(TASK));
+        let thousand = (0..1000).map(|key| question(&key.to_string(), "?")).collect();
+        assert_eq!(f.apply(Write { questions: thousand, ..write(TASK, 1) }), Code::Done);
+
+        let one_more = Write { sequence: 2, questions: vec![question("more", "?")], ..write(TASK, 1) };
+        assert_eq!(f.apply(one_more), Code::OverLimit);
+        assert_eq!(f.failure(TASK), Failure::new(7006, TOO_MUCH_INPUT));
+        assert_eq!(f.stopping(WORKER), [attempt(TASK, 1)]);
+    }
+
+    #[test]
+    fn too_large_a_question_fails_the_task_and_an_attempt_that_has_ended_needs_no_stop() {
+        let mut f = Fixture::with_running(create(TASK));
+        let largest = question("large", &"?".repeat(16 << 20));
+        assert_eq!(f.apply(Write { questions: vec![largest], ..write(TASK, 1) }), Code::Done);
+
+        let one_more_byte = Write { sequence: 2, questions: vec![question("more", "?")], ..suspend(TASK, 1) };
+        assert_eq!(f.apply(one_more_byte), Code::OverLimit);
+        assert_eq!(f.failure(TASK), Failure::new(7006, TOO_MUCH_INPUT));
+        assert_eq!(f.worker(WORKER).busy_slots(), 0);
+    }
+
+    #[test]
+    fn a_task_that_suspends_with_an_open_question_frees_its_slot() {
+        let mut f = Fixture::with_running(create(TASK));
+        assert_eq!(f.apply(suspend_asking(TASK, 1, &["sure"])), Code::Done);
+        assert_eq!(f.task(TASK).phase, Phase::Suspended);
+        assert_eq!(f.state.counts(), TaskCounts { queued: 0, running: 0, suspended: 1 });
+        assert_eq!(f.history(TASK)[1..], [(HistoryKind::Asked, "sure"), (HistoryKind::Suspended, "")]);
+    }
+
+    #[test]
+    fn suspending_with_no_open_question_backs_off_until_the_task_really_waits() {
+        let mut f = Fixture::with_running(create(TASK));
+        let waits = [(); 4].map(|()| suspend_idly(&mut f));
+        assert_eq!(waits, [0, 100, 200, 400]);
+
+        f.apply(suspend_asking(TASK, 5, &["sure"]));
+        f.apply(respond(TASK, [answer("sure", "yes")]));
+        f.apply(assign(TASK, 6));
+        assert_eq!(suspend_idly(&mut f), 0);
+    }
+
+    #[test]
+    fn a_task_that_never_stops_suspending_fails() {
+        let mut f = Fixture::with_running(create(TASK));
+        for _ in 0..1000 {
+            suspend_idly(&mut f);
+        }
+        f.apply(suspend(TASK, 1001));
+        let message = "The tool suspended more than 1000 times in a row with no open question";
+        assert_eq!(f.failure(TASK), Failure::new(7006, message));
+    }
+
+    #[test]
+    fn a_long_history_keeps_its_first_eight_events_and_its_latest() {
+        let mut f = Fixture::with_running(create(TASK));
+        let questions = (1..=40).map(|key| question(&key.to_string(), "?")).collect();
+        f.apply(Write { questions, ..write(TASK, 1) });
+        let history = f.history(TASK);
+        assert_eq!(history.len(), 32);
+        assert_eq!(history[7..10], [(HistoryKind::Asked, "7"), (HistoryKind::Omitted, ""), (HistoryKind::Asked, "18")]);
+        assert_eq!(history[31], (HistoryKind::Asked, "40"));
+    }
+
+    #[test]
+    fn a_long_detail_in_the_history_is_cut_between_characters() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(Write { questions: vec![question(&"€".repeat(100), "?")], ..write(TASK, 1) });
+        assert_eq!(f.history(TASK)[1].1, "€".repeat(66));
+    }
+}

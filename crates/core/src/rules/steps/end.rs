@@ -80,3 +80,34 @@ pub(in crate::rules) fn update_ended_bytes(
 pub(in crate::rules) fn to_note(message: &str) -> Box<str> {
     message[..message.floor_char_boundary(MAX_NOTE_BYTES)].into()
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::rules::fixture::*;
+
+    #[test]
+    fn an_ended_task_moves_from_the_live_tasks_to_the_archive_and_its_indexes() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.at(250).apply(complete(TASK, 1));
+        assert!(f.state.task(id(TASK)).is_none() && f.disk.live.is_empty());
+        assert_eq!(Vec::from_iter(f.disk.ended_index.clone()), [id(TASK)]);
+        assert_eq!(Vec::from_iter(f.disk.retirements.clone()), [Retirement { due: LogTime(100_250), task: id(TASK) }]);
+    }
+
+    #[test]
+    fn an_ended_task_counts_against_stored_bytes_but_is_not_open() {
+        let mut f = Fixture::with_running(create(TASK));
+        f.apply(complete(TASK, 1));
+        // The overhead, "call" and "result".
+        assert_eq!(f.usage(""), Usage { open: 0, running: 0, live_bytes: 0, ended_bytes: 256 + 4 + 6 });
+    }
+
+    #[test]
+    fn a_long_failure_is_stored_whole_and_its_note_is_cut_between_characters() {
+        let mut f = Fixture::with_running(create(TASK));
+        let failure = Failure::new(1, "€".repeat(2000));
+        f.apply(end_with(TASK, 1, WriteEnd::Failure(failure.clone())));
+        assert_eq!(f.failure(TASK), failure);
+        assert_eq!(*f.task(TASK).note, "€".repeat(1365));
+    }
+}
