@@ -1,16 +1,26 @@
-//! Holds the rules to their promises, under any order and any repetition of commands.
+//! Checks that the rules keep their promises, under any order and any repetition of commands.
+//!
+//! What each single command does is tested beside its rule.
 
 mod model;
 mod steps;
 
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{RngSeed, TestRunner};
 
 use self::model::Model;
 use self::steps::{Step, step};
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2026), cases: 400, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(2026),
+        cases: 400,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     /// `Model::apply` checks, after every entry, that an end never changes, that a live task is never deleted,
     /// that no lifetime shrinks, and that only a retry-safe tool starts twice.
@@ -32,12 +42,12 @@ proptest! {
 
 #[test]
 fn the_random_histories_reach_every_kind_of_end_and_of_second_assignment() {
-    let mut runner = proptest::test_runner::TestRunner::deterministic();
-    let mut reached = std::collections::BTreeSet::new();
+    let mut runner = TestRunner::deterministic();
+    let mut reached = BTreeSet::new();
     for _ in 0..200 {
         let mut model = Model::default();
         for _ in 0..150 {
-            model.apply(&[proptest::strategy::ValueTree::current(&step().new_tree(&mut runner).unwrap())]);
+            model.apply(&[step().new_tree(&mut runner).unwrap().current()]);
         }
         reached.extend(model.reached);
     }

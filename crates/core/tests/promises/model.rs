@@ -1,4 +1,4 @@
-//! A replica with a disk in memory, and the checks that watch it.
+//! A replica with a disk in memory, and the checks that run after each entry.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::convert::{Infallible, identity};
@@ -32,8 +32,10 @@ struct Disk {
 
 fn write<K: Eq + Hash, V>(table: &mut HashMap<K, V>, changes: impl IntoIterator<Item = (K, Option<V>)>) {
     for (key, value) in changes {
-        table.remove(&key);
-        table.extend(value.map(|value| (key, value)));
+        match value {
+            Some(value) => table.insert(key, value),
+            None => table.remove(&key),
+        };
     }
 }
 
@@ -82,12 +84,13 @@ pub(crate) struct Model {
     now: LogTime,
     ids: Vec<TaskId>,
     sent: Vec<Kind>,
-    /// Which task each create led to.
-    made: HashMap<TaskId, TaskId>,
+    /// The task that each create was answered with, by the id in the create.
+    answered_with: HashMap<TaskId, TaskId>,
     /// Each task as it was last seen, with the lifetime that it advertised then.
     seen: HashMap<TaskId, (Arc<Task>, u64)>,
-    /// Counted from outcomes alone: each task's assignments, less its suspensions.
+    /// How often each task's tool has started: its assignments less its suspensions, counted from the outcomes alone.
     starts: HashMap<TaskId, i64>,
+    /// The kinds of end and of second assignment that this history has reached.
     pub(crate) reached: BTreeSet<String>,
 }
 
@@ -96,28 +99,34 @@ impl Model {
         self.now = self.now.plus_ms(steps.iter().map(|step| if let Step::Wait(ms) = step { *ms } else { 0 }).sum());
         let first = self.sent.len();
         for step in steps {
-            let command = command(step, &self.state, self.now, &mut self.ids, &self.sent);
-            self.sent.extend(command);
+            if let Some(command) = command(step, &self.state, self.now, &mut self.ids, &self.sent) {
+                self.sent.push(command);
+            }
         }
-        let (commands, mut effects) = (self.sent[first..].to_vec(), Effects::default());
+        let commands = self.sent[first..].to_vec();
+        let mut effects = Effects::default();
         let batch = Batch { time: self.now.0, commands: commands.iter().cloned().map(Into::into).collect() };
         let outcomes = self.state.apply(batch, &self.disk, &mut effects).unwrap();
-        let payloads = self.disk.payloads.clone();
+        let payloads_before = self.disk.payloads.clone();
         self.disk.write(effects.changes);
-        commands.iter().zip(outcomes).for_each(|(command, outcome)| self.note_outcome(command, &outcome));
-        self.check_payloads(&payloads);
-        self.ids.clone().into_iter().for_each(|id| self.check_task(id));
+        for (command, outcome) in commands.iter().zip(outcomes) {
+            self.check_outcome(command, &outcome);
+        }
+        self.check_payloads(&payloads_before);
+        for id in self.ids.clone() {
+            self.check_task(id);
+        }
         assert!(self.state.workers().all(|worker| worker.busy_slots() <= worker.slots as usize));
         let usage = self.state.tenancy().usage_of(&TenantId::ANONYMOUS);
         assert!(usage.open <= MAX_OPEN && usage.running <= MAX_RUNNING && usage.open == self.disk.live.len() as u64);
     }
 
-    fn note_outcome(&mut self, command: &Kind, outcome: &storage::Outcome) {
+    fn check_outcome(&mut self, command: &Kind, outcome: &storage::Outcome) {
         let id = |bytes: &Bytes| TaskId::from_bytes(bytes).unwrap();
         match (command, outcome.code()) {
             (Kind::Create(create), Code::Done) => {
                 assert!(
-                    self.made.insert(id(&create.task_id), id(&create.task_id)).is_none(),
+                    self.answered_with.insert(id(&create.task_id), id(&create.task_id)).is_none(),
                     "a repeated create made a task"
                 );
             }
@@ -125,7 +134,10 @@ impl Model {
             (Kind::Create(create), Code::Exists)
                 if self.find(id(&outcome.task_id)).is_some_and(|task| !task.is_expired()) =>
             {
-                assert_eq!(*self.made.entry(id(&create.task_id)).or_insert(id(&outcome.task_id)), id(&outcome.task_id));
+                assert_eq!(
+                    *self.answered_with.entry(id(&create.task_id)).or_insert(id(&outcome.task_id)),
+                    id(&outcome.task_id)
+                );
             }
             (Kind::Assign(assign), Code::Done) => *self.starts.entry(id(&assign.task_id)).or_default() += 1,
             (Kind::Report(storage::Report { write: Some(write), .. }), Code::Done)
@@ -155,8 +167,8 @@ impl Model {
     }
 
     fn check_task(&mut self, id: TaskId) {
-        let (now, current) = (self.state.now(), self.find(id).filter(|task| !task.is_expired()));
-        let Some(task) = current else {
+        let now = self.state.now();
+        let Some(task) = self.find(id).filter(|task| !task.is_expired()) else {
             if let Some((last, ttl)) = self.seen.remove(&id) {
                 assert!(last.end().is_some(), "a live task was deleted");
                 assert!(now >= last.created_at.plus_ms(ttl), "a task went before its advertised lifetime");
@@ -167,7 +179,7 @@ impl Model {
         if let Some((last, ttl)) = self.seen.insert(id, (task.clone(), task.ttl_ms(now))) {
             assert!(task.ttl_ms(now) >= ttl, "a lifetime shrank");
             if let Phase::Ended { .. } = last.phase {
-                // Only a worker's word that it has stopped comes after the end.
+                // After the end, the history gains only a worker's confirmation that it has stopped.
                 let (history, later) = task.history.split_at(last.history.len());
                 assert!(later.iter().all(|event| event.kind() == taskraft_proto::admin::task_event::Kind::Stopped));
                 assert_eq!(
@@ -182,9 +194,15 @@ impl Model {
             starts <= if task.policy.retry_safe { task.policy.max_attempts.into() } else { 1 },
             "a tool started {starts} times"
         );
-        self.reached.extend(task.end().map(|end| format!("{end:?}")));
-        self.reached.extend((task.attempts > 1).then(|| "retried".to_owned()));
-        self.reached.extend((task.fence.0 > task.attempts.into()).then(|| "resumed".to_owned()));
+        if let Some(end) = task.end() {
+            self.reached.insert(format!("{end:?}"));
+        }
+        if task.attempts > 1 {
+            self.reached.insert("retried".to_owned());
+        }
+        if task.fence.0 > task.attempts.into() {
+            self.reached.insert("resumed".to_owned());
+        }
     }
 
     pub(crate) fn assert_restart_changes_nothing(&self) {
@@ -197,10 +215,9 @@ impl Model {
             .map(|(tenant, bytes)| (tenant.clone(), Usage { ended_bytes: *bytes, ..Usage::default() }));
         let tenancy = Tenancy { usage: usage.collect(), ..Tenancy::default() };
         let mut restored = State::restore(self.disk.globals.clone(), workers, catalog, tenancy);
-        self.disk
-            .live
-            .values()
-            .for_each(|task| restored.restore_task(Task::from_record(task.id, task.to_record()).unwrap()));
+        for task in self.disk.live.values() {
+            restored.restore_task(Task::from_record(task.id, task.to_record()).unwrap());
+        }
         assert_eq!(restored, self.state);
     }
 

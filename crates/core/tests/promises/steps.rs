@@ -1,4 +1,6 @@
-//! What clients, workers and a leader may do. A step names things loosely, so that most of them hit something.
+//! The random steps that clients, workers and a leader take, and the command that each step becomes.
+//!
+//! A step names its task by how recently it was created, so that most steps find a live one.
 
 use proptest::prelude::*;
 use taskraft_core::{Fence, LogTime, State, TaskId, WorkerId};
@@ -24,7 +26,7 @@ pub(crate) enum Step {
         task: usize,
         fences_back: u64,
         question: Option<u8>,
-        end: u8,
+        end: Option<Ending>,
     },
     Answer {
         task: usize,
@@ -38,31 +40,66 @@ pub(crate) enum Step {
     },
     Lose {
         worker: u64,
-        how: u8,
+        how: Loss,
     },
     Sweep,
     /// An earlier command arrives again.
     Repeat(usize),
 }
 
+/// How a write ends its attempt.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ending {
+    Result,
+    Failure { retryable: bool },
+    Suspend,
+    Stopped,
+}
+
+/// How the cluster loses a worker.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Loss {
+    Detach,
+    Remove,
+    Silence,
+}
+
+/// A value that is listed twice is twice as likely.
+const ENDINGS: [Option<Ending>; 8] = [
+    Some(Ending::Result),
+    Some(Ending::Failure { retryable: true }),
+    Some(Ending::Failure { retryable: false }),
+    Some(Ending::Suspend),
+    Some(Ending::Suspend),
+    Some(Ending::Stopped),
+    None,
+    None,
+];
+const LOSSES: [Loss; 3] = [Loss::Detach, Loss::Remove, Loss::Silence];
+
 pub(crate) fn step() -> impl Strategy<Value = Step> {
-    let (task, worker) = (|| 0..3_usize, || 1..3_u64);
+    let task = || 0..3_usize;
+    let worker = || 1..3_u64;
+    let ending = (0..8_u8).prop_map(|index| ENDINGS[usize::from(index)]);
+    let loss = (0..3_u8).prop_map(|index| LOSSES[usize::from(index)]);
     prop_oneof![
         2 => prop_oneof![4 => 0..2000_u64, 1 => 20_000..70_000_u64].prop_map(Step::Wait),
-        3 => (any::<bool>(), prop::option::of(0..3_u8), 1..5000_u64).prop_map(|(retry_safe, key, retention_ms)| Step::Create { retry_safe, key, retention_ms }),
+        3 => (any::<bool>(), prop::option::of(0..3_u8), 1..5000_u64)
+            .prop_map(|(retry_safe, key, retention_ms)| Step::Create { retry_safe, key, retention_ms }),
         8 => (task(), worker()).prop_map(|(task, worker)| Step::Assign { task, worker }),
-        8 => (task(), prop_oneof![5 => Just(0), 1 => Just(1)], prop::option::of(0..2_u8), 0..8_u8)
+        8 => (task(), prop_oneof![5 => Just(0), 1 => Just(1)], prop::option::of(0..2_u8), ending)
             .prop_map(|(task, fences_back, question, end)| Step::Write { task, fences_back, question, end }),
         4 => (task(), 0..2_u8).prop_map(|(task, question)| Step::Answer { task, question }),
         1 => task().prop_map(|task| Step::Cancel { task }),
         3 => worker().prop_map(|worker| Step::Attach { worker }),
-        1 => (worker(), 0..3_u8).prop_map(|(worker, how)| Step::Lose { worker, how }),
+        1 => (worker(), loss).prop_map(|(worker, how)| Step::Lose { worker, how }),
         2 => Just(Step::Sweep),
         5 => any::<usize>().prop_map(Step::Repeat),
     ]
 }
 
-/// The command for a step, as someone who last saw `state` would make it. `ids` are all that were ever minted.
+/// The command for a step, as someone who last saw `state` would make it. `ids` holds every id that was ever minted,
+/// and `sent` every earlier command.
 pub(crate) fn command(step: &Step, state: &State, now: LogTime, ids: &mut Vec<TaskId>, sent: &[Kind]) -> Option<Kind> {
     let recent = |task: &usize| ids.iter().rev().nth(*task).copied();
     let epoch = |worker: &u64| state.worker(WorkerId(*worker)).map_or(0, |worker| worker.epoch);
@@ -72,24 +109,22 @@ pub(crate) fn command(step: &Step, state: &State, now: LogTime, ids: &mut Vec<Ta
         Step::Repeat(position) => sent.get(position % sent.len().max(1))?.clone(),
         Step::Create { retry_safe, key, retention_ms } => {
             ids.push(TaskId::new(now, serial.into()));
-            let (queue_timeout_ms, run_timeout_ms, input_timeout_ms) = (50_000, 30_000, 40_000);
-            let (retry_safe, retention_ms) = (*retry_safe, *retention_ms);
             Kind::Create(storage::Create {
                 task_id: (*ids.last()?).into(),
                 tool: "tool".to_owned(),
                 policy: Some(Policy {
-                    retry_safe,
+                    retry_safe: *retry_safe,
                     max_attempts: 3,
-                    queue_timeout_ms,
-                    run_timeout_ms,
-                    input_timeout_ms,
-                    retention_ms,
+                    queue_timeout_ms: 50_000,
+                    run_timeout_ms: 30_000,
+                    input_timeout_ms: 40_000,
+                    retention_ms: *retention_ms,
                     backoff_ms: 10,
                 }),
                 call: "call".into(),
                 max_open: MAX_OPEN,
                 idempotency: key
-                    .map(|key| Idempotency { key: vec![key].into(), fingerprint: vec![u8::from(retry_safe)].into() }),
+                    .map(|key| Idempotency { key: vec![key].into(), fingerprint: vec![u8::from(*retry_safe)].into() }),
                 origin: Some(Origin { scope: "scope".into(), request_id: String::new() }),
                 ..Default::default()
             })
@@ -106,7 +141,8 @@ pub(crate) fn command(step: &Step, state: &State, now: LogTime, ids: &mut Vec<Ta
         }
         Step::Write { task, fences_back, question, end } => {
             let id = recent(task)?;
-            let (fence, worker) = state.task(id).map_or((Fence(1), None), |task| (task.fence, task.worker()));
+            let fence = state.task(id).map_or(Fence(1), |task| task.fence);
+            let worker = state.task(id).and_then(|task| task.worker());
             let write = Write {
                 id: Some(worker::AttemptId { task_id: id.to_string(), fence: fence.0.saturating_sub(*fences_back) }),
                 sequence: serial,
@@ -115,15 +151,14 @@ pub(crate) fn command(step: &Step, state: &State, now: LogTime, ids: &mut Vec<Ta
                     .iter()
                     .map(|key| Question { key: key.to_string(), request: serial.to_string().into() })
                     .collect(),
-                end: match end {
-                    0 => Some(End::Result(serial.to_string().into())),
-                    1 | 2 => {
-                        Some(End::Failure(Failure { retryable: *end == 1, ..Failure::new(1, serial.to_string()) }))
+                end: end.map(|end| match end {
+                    Ending::Result => End::Result(serial.to_string().into()),
+                    Ending::Failure { retryable } => {
+                        End::Failure(Failure { retryable, ..Failure::new(1, serial.to_string()) })
                     }
-                    3 | 4 => Some(End::Suspend(worker::Suspend {})),
-                    5 => Some(End::Stopped(worker::Stopped {})),
-                    _ => None,
-                },
+                    Ending::Suspend => End::Suspend(worker::Suspend {}),
+                    Ending::Stopped => End::Stopped(worker::Stopped {}),
+                }),
                 ..Write::default()
             };
             Kind::Report(storage::Report {
@@ -155,17 +190,19 @@ pub(crate) fn command(step: &Step, state: &State, now: LogTime, ids: &mut Vec<Ta
                 ..Default::default()
             })
         }
-        Step::Lose { worker, how: 0 } => Kind::Detach(storage::Detach { worker: *worker, epoch: epoch(worker) }),
-        Step::Lose { worker, how: 1 } => {
+        Step::Lose { worker, how: Loss::Detach } => {
+            Kind::Detach(storage::Detach { worker: *worker, epoch: epoch(worker) })
+        }
+        Step::Lose { worker, how: Loss::Remove } => {
             Kind::RemoveWorker(storage::RemoveWorker { worker: *worker, epoch: epoch(worker) })
         }
-        Step::Lose { worker, .. } => Kind::Silence(storage::Silence {
+        Step::Lose { worker, how: Loss::Silence } => Kind::Silence(storage::Silence {
             worker: *worker,
             epoch: epoch(worker),
             silent_ms: 5000,
             move_retry_safe: true,
         }),
-        // A leader that names every task, due or not.
+        // This leader names every task, whether it is due or not.
         Step::Sweep => {
             let all: Vec<_> = ids.iter().map(|id| (*id).into()).collect();
             Kind::Sweep(storage::Sweep { overdue: all.clone(), retired: all })
