@@ -8,7 +8,7 @@ use prost::Message;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use taskraft_core::{LogTime, MAX_QUESTIONS, TaskId, WorkerId};
+use taskraft_core::{LogTime, MAX_QUESTIONS, TaskId, TenantId, WorkerId};
 use taskraft_proto::admin::{Key, Quotas, ToolFilter};
 use taskraft_proto::storage::{self, command::Kind, entry::Payload, outcome::Code};
 use taskraft_proto::worker::{self, write::End};
@@ -187,7 +187,9 @@ impl Recorder {
     }
 
     fn set_tenant(&mut self, name: &str, exists: bool) -> storage::SetTenant {
-        let current = self.replica.read(|state| state.tenancy().tenants.get(name).map(|tenant| tenant.version));
+        let current = self
+            .replica
+            .read(|state| state.tenancy().tenants.get(&TenantId::from_name(name)).map(|tenant| tenant.version));
         let tenant = storage::Tenant {
             name: name.into(),
             quotas: Some(Quotas { weight: Some(2), max_open: self.maybe(0.5, 10), ..Quotas::default() }),
