@@ -1,63 +1,105 @@
-//! Spans that continue a request's W3C `traceparent`. They cost nothing until [`enable`] is called.
+//! Spans that continue a request's W3C `traceparent`. Nothing is recorded until [`enable`] is called, and
+//! until then a request without a `traceparent` costs nothing.
 
 use std::sync::OnceLock;
 
 use opentelemetry::global::{BoxedSpan, BoxedTracer};
+use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
 pub use opentelemetry::trace::SpanKind;
-use opentelemetry::trace::{Span as _, SpanContext, Status, TraceContextExt, TraceFlags, Tracer};
-use opentelemetry::{Context, KeyValue, SpanId, TraceId};
+use opentelemetry::trace::{Span as _, Status, TraceContextExt, Tracer};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
 
-/// The name in `_meta`, and in HTTP headers.
+/// The key in `_meta`, and the name of the HTTP header.
 pub const TRACEPARENT: &str = "traceparent";
+
+/// The lengths of a `traceparent`'s version, trace id, span id and flags.
+const FIELD_LENGTHS: [usize; 4] = [2, 32, 16, 2];
+const MAX_ATTRIBUTE_BYTES: usize = 256;
 
 static TRACER: OnceLock<BoxedTracer> = OnceLock::new();
 
-/// Call it once the global tracer provider is set.
+/// Starts recording spans. Call it after the global tracer provider is set.
 pub fn enable() {
     TRACER.get_or_init(|| opentelemetry::global::tracer("taskraft"));
 }
 
-fn parse(traceparent: &str) -> Option<SpanContext> {
-    let ["00", trace, span, flags] = *traceparent.splitn(5, '-').collect::<Vec<_>>() else { return None };
-    let flags = TraceFlags::new(u8::from_str_radix(flags, 16).ok()?);
-    let parent =
-        SpanContext::new(TraceId::from_hex(trace).ok()?, SpanId::from_hex(span).ok()?, flags, true, Default::default());
-    (parent.is_valid() && [trace.len(), span.len(), traceparent.len()] == [32, 16, 55]).then_some(parent)
+/// The one header that the propagator reads or writes for us. It has no place for `tracestate`, which is not passed on.
+struct Carrier<T>(T);
+
+impl Extractor for Carrier<&str> {
+    fn get(&self, key: &str) -> Option<&str> {
+        (key == TRACEPARENT).then_some(self.0)
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        vec![TRACEPARENT]
+    }
 }
 
-/// It ends when it is dropped. With traces off, it only passes its parent on.
+impl Injector for Carrier<Option<String>> {
+    fn set(&mut self, key: &str, value: String) {
+        if key == TRACEPARENT {
+            self.0 = Some(value);
+        }
+    }
+}
+
+/// Returns a context that holds the remote span, or `None` if `traceparent` is not valid.
+fn extract(traceparent: &str) -> Option<Context> {
+    // The propagator does not check the lengths of the fields, so it would pad a truncated id into another trace's.
+    if !traceparent.split('-').map(str::len).eq(FIELD_LENGTHS) {
+        return None;
+    }
+    let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &Carrier(traceparent));
+    context.has_active_span().then_some(context)
+}
+
+fn inject(context: &Context) -> Option<String> {
+    let mut carrier = Carrier(None);
+    TraceContextPropagator::new().inject_context(context, &mut carrier);
+    carrier.0
+}
+
+/// A span that ends when it is dropped. While tracing is off it records nothing, and only passes its parent on.
 #[derive(Default)]
 pub struct Span {
     recording: Option<Box<BoxedSpan>>,
-    context: Option<SpanContext>,
+    /// The caller's span. It is kept only while tracing is off.
+    parent: Option<Context>,
 }
 
 impl Span {
     pub fn start(name: &str, kind: SpanKind, traceparent: Option<&str>) -> Self {
-        let parent = traceparent.and_then(parse);
-        let Some(tracer) = TRACER.get() else { return Self { recording: None, context: parent } };
-        let within = parent.map_or_else(Context::new, |parent| Context::new().with_remote_span_context(parent));
-        let span = tracer.span_builder(name.to_owned()).with_kind(kind).start_with_context(tracer, &within);
-        Self { context: Some(span.span_context().clone()), recording: Some(Box::new(span)) }
+        let parent = traceparent.and_then(extract);
+        let Some(tracer) = TRACER.get() else { return Self { recording: None, parent } };
+        let builder = tracer.span_builder(name.to_owned()).with_kind(kind);
+        let span = builder.start_with_context(tracer, &parent.unwrap_or_default());
+        Self { recording: Some(Box::new(span)), parent: None }
     }
 
-    /// For whatever continues this span.
+    /// The `traceparent` to send with any request that continues this span.
     pub fn traceparent(&self) -> Option<String> {
-        self.context.as_ref().map(|own| format!("00-{}-{}-{:02x}", own.trace_id(), own.span_id(), own.trace_flags()))
+        match &self.recording {
+            Some(span) => inject(&Context::new().with_remote_span_context(span.span_context().clone())),
+            None => inject(self.parent.as_ref()?),
+        }
     }
 
-    /// `value` is called only if the span is recorded.
+    /// Sets an attribute. `value` is called only if the span is being recorded.
     pub fn set(&mut self, key: &'static str, value: impl FnOnce() -> Option<String>) {
         if let Some(span) = &mut self.recording
             && let Some(value) = value()
         {
-            span.set_attribute(KeyValue::new(key, value[..value.floor_char_boundary(256)].to_owned()));
+            span.set_attribute(KeyValue::new(key, value[..value.floor_char_boundary(MAX_ATTRIBUTE_BYTES)].to_owned()));
         }
     }
 
-    /// It gives no reason, which could repeat arguments.
+    /// Marks the span as failed. It gives no reason, because an error's text could repeat the call's arguments.
     pub fn fail(&mut self) {
-        self.recording.iter_mut().for_each(|span| span.set_status(Status::error("")));
+        if let Some(span) = &mut self.recording {
+            span.set_status(Status::error(""));
+        }
     }
 }
 
@@ -73,5 +115,23 @@ mod tests {
         for invalid in ["", &valid[1..], &format!("{valid}-x"), &valid.replace("00f067aa0ba902b7", &"0".repeat(16))] {
             assert_eq!(passed(invalid), None, "{invalid}");
         }
+    }
+
+    #[test]
+    fn a_parent_is_read_by_the_rules_of_w3c_trace_context() {
+        let passed = |given: &str| Span::start("", SpanKind::Server, Some(given)).traceparent();
+        let ids = "0af7651916cd43dd8448eb211c80319c-00f067aa0ba902b7";
+        let sampled = Some(format!("00-{ids}-01"));
+        assert_eq!(passed(&format!("00-{ids}-00")), Some(format!("00-{ids}-00")));
+        assert_eq!(passed(&format!("00-{ids}-03")), sampled, "unknown flags are cleared");
+        assert_eq!(passed(&format!("01-{ids}-01")), sampled, "a later version is read as version 0");
+        assert_eq!(passed(&format!("ff-{ids}-01")), None);
+        assert_eq!(passed(&format!("00-{}-01", ids.to_uppercase())), None);
+        assert_eq!(passed(&format!("00-{}-01", &ids[1..])), None);
+    }
+
+    #[test]
+    fn with_traces_off_and_no_parent_nothing_is_passed_on() {
+        assert_eq!(Span::start("", SpanKind::Server, None).traceparent(), None);
     }
 }
