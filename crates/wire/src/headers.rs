@@ -1,4 +1,5 @@
-//! The HTTP headers that mirror parts of a request.
+//! MCP's HTTP headers. A 2026 request repeats its method, its target's name and some arguments in headers, so that a
+//! proxy can route it without reading the body.
 
 use std::borrow::Cow;
 
@@ -14,9 +15,9 @@ pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
 pub const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
 pub const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
-/// On a request that may have been served before: the milliseconds since it was first sent.
+/// Marks a request that a node may have served before. It holds the milliseconds since the request was first sent.
 pub const REPEAT: HeaderName = HeaderName::from_static("taskraft-repeat");
-/// On the stream of a held call.
+/// Names the task on the reply to a call that is held open until its task ends.
 pub const TASK_ID: HeaderName = HeaderName::from_static("taskraft-task-id");
 
 /// The member of `params` that `Mcp-Name` mirrors.
@@ -29,21 +30,23 @@ pub fn name_member(method: &str) -> Option<&'static str> {
     }
 }
 
-fn wrapped(text: &str) -> Option<&str> {
+/// The Base64 inside `=?base64?…?=`, if `text` has that form.
+fn base64_payload(text: &str) -> Option<&str> {
     text.strip_prefix("=?base64?")?.strip_suffix("?=")
 }
 
+/// Makes a header value of any text, in Base64 unless a header can carry it unchanged.
 pub fn encode(text: &str) -> HeaderValue {
     let is_plain =
-        text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text && wrapped(text).is_none();
+        text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text && base64_payload(text).is_none();
     let text = if is_plain { text.to_owned() } else { format!("=?base64?{}?=", BASE64_STANDARD.encode(text)) };
     HeaderValue::try_from(text).expect("printable ASCII is a valid header value")
 }
 
-/// `None` if the value has characters that it may not, or bad Base64.
+/// Reverses [`encode`]. Returns `None` if the value has forbidden characters or invalid Base64.
 pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
     let text = value.to_str().ok()?.trim();
-    let Some(encoded) = wrapped(text) else { return Some(text.into()) };
+    let Some(encoded) = base64_payload(text) else { return Some(text.into()) };
     String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok().map(Cow::Owned)
 }
 
@@ -55,27 +58,35 @@ pub struct MirroredArgument {
 }
 
 impl MirroredArgument {
-    /// What the header should say.
+    /// The text that the header must hold: a string without its quotes, and any other value as written.
     pub fn text(&self) -> Option<String> {
         self.json.as_ref().map(|json| serde_json::from_str(json).unwrap_or_else(|_| json.clone()))
     }
 }
 
+fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    schema.get("properties").and_then(Value::as_object).into_iter().flatten()
+}
+
+fn has_mirrored_property(schema: &Value) -> bool {
+    properties(schema).any(|(_, property)| property.get("x-mcp-header").is_some() || has_mirrored_property(property))
+}
+
+/// Finds every argument that `schema` marks, at any depth, with its value in `arguments`.
 pub fn mirrored_arguments(schema: &Value, arguments: &str) -> Vec<MirroredArgument> {
-    fn has_marks(schema: &Value) -> bool {
-        let properties = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-        properties.into_iter().any(|(_, property)| property.get("x-mcp-header").is_some() || has_marks(property))
-    }
     let mut found = Vec::new();
-    if has_marks(schema) {
-        let arguments = Object::parse(arguments).unwrap_or_default();
-        for (name, property) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
-            let mark = property.get("x-mcp-header").and_then(Value::as_str);
-            let header = mark.and_then(|mark| HeaderName::try_from(format!("mcp-param-{mark}")).ok());
-            found
-                .extend(header.map(|header| MirroredArgument { header, json: arguments.raw(name).map(str::to_owned) }));
-            found.extend(mirrored_arguments(property, arguments.raw(name).unwrap_or("{}")));
+    // Most schemas mark nothing, and then the arguments need not be parsed.
+    if !has_mirrored_property(schema) {
+        return found;
+    }
+    let arguments = Object::parse(arguments).unwrap_or_default();
+    for (name, property) in properties(schema) {
+        if let Some(suffix) = property.get("x-mcp-header").and_then(Value::as_str)
+            && let Ok(header) = HeaderName::try_from(format!("mcp-param-{suffix}"))
+        {
+            found.push(MirroredArgument { header, json: arguments.raw(name).map(str::to_owned) });
         }
+        found.extend(mirrored_arguments(property, arguments.raw(name).unwrap_or("{}")));
     }
     found
 }
@@ -83,10 +94,16 @@ pub fn mirrored_arguments(schema: &Value, arguments: &str) -> Vec<MirroredArgume
 /// The headers of a 2026 request. `input_schema` is that of the tool being called, if it is known.
 pub fn for_request(version: &str, method: &str, params: &Object<'_>, input_schema: Option<&Value>) -> HeaderMap {
     let mut headers = HeaderMap::from_iter([(PROTOCOL_VERSION, encode(version)), (METHOD, encode(method))]);
-    headers.extend(name_member(method).and_then(|member| params.string(member)).map(|name| (NAME, encode(&name))));
-    let mirrored =
-        input_schema.into_iter().flat_map(|schema| mirrored_arguments(schema, params.raw("arguments").unwrap_or("{}")));
-    headers.extend(mirrored.filter_map(|argument| Some((argument.header.clone(), encode(&argument.text()?)))));
+    if let Some(name) = name_member(method).and_then(|member| params.text(member)) {
+        headers.insert(NAME, encode(&name));
+    }
+    if let Some(schema) = input_schema {
+        for argument in mirrored_arguments(schema, params.raw("arguments").unwrap_or("{}")) {
+            if let Some(text) = argument.text() {
+                headers.append(argument.header, encode(&text));
+            }
+        }
+    }
     headers
 }
 
@@ -106,5 +123,21 @@ mod tests {
             assert_eq!(decode(&encode(text)).unwrap(), text);
         }
         assert_eq!(decode(&HeaderValue::from_static("=?base64?SGVsbG8?=")), None);
+    }
+
+    #[test]
+    fn a_call_mirrors_its_name_and_the_marked_arguments_that_it_has() {
+        let schema = serde_json::json!({"properties": {
+            "region": {"x-mcp-header": "Region"},
+            "absent": {"x-mcp-header": "Absent"},
+            "unmarked": {},
+            "nested": {"properties": {"count": {"x-mcp-header": "Count"}}},
+        }});
+        let params = Object::parse(r#"{"name":"t","arguments":{"region":"eu","unmarked":1,"nested":{"count":2}}}"#);
+        let headers = for_request("2026-07-28", "tools/call", &params.unwrap(), Some(&schema));
+        assert_eq!(headers[NAME], "t");
+        assert_eq!(headers["mcp-param-region"], "eu");
+        assert_eq!(headers["mcp-param-count"], "2");
+        assert_eq!(headers.len(), 5);
     }
 }

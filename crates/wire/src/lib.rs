@@ -1,4 +1,5 @@
-//! MCP's wire format, shared by the server, the bridge and the command line.
+//! MCP's wire format, which servers and clients share: JSON objects, JSON-RPC messages, server-sent events and the
+//! HTTP headers that mirror a request. Sending requests is the job of `taskraft-client`.
 //!
 //! Messages stay raw JSON. Only the members that a dialect must read or change are ever parsed, so every
 //! digit and every unknown field comes out as it went in.

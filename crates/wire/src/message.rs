@@ -1,4 +1,4 @@
-//! JSON-RPC messages.
+//! JSON-RPC messages. A batch is not a message: a caller that accepts batches splits them first.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -9,7 +9,7 @@ const PARSE_ERROR: i64 = -32700;
 const INVALID_REQUEST: i64 = -32600;
 const INTERNAL_ERROR: i64 = -32603;
 
-/// Ids, params and results are JSON, as written.
+/// One parsed message. Its id, params and result are raw JSON, exactly as they were written.
 #[derive(Debug)]
 pub enum Message<'a> {
     Request { id: &'a str, method: String, params: &'a str },
@@ -22,7 +22,7 @@ pub enum Message<'a> {
 pub struct RpcError {
     pub code: i64,
     pub message: String,
-    /// JSON.
+    /// The raw JSON of the `data` member.
     pub data: Option<String>,
 }
 
@@ -35,7 +35,7 @@ impl RpcError {
         Self { data: Some(data.to_json()), ..self }
     }
 
-    /// Makes the best of whatever stands in an `error` member.
+    /// Reads an `error` member leniently: a missing code is an internal error, and a missing message is `json` itself.
     pub fn parse(json: &str) -> Self {
         let error = Object::parse(json).unwrap_or_default();
         Self {
@@ -46,44 +46,58 @@ impl RpcError {
     }
 
     pub fn to_json(&self) -> String {
-        let error = Object::new().with("code", self.code).with("message", &self.message);
-        self.data.iter().fold(error, |error, data| error.with_raw("data", data)).to_json()
+        let mut error = Object::new().with("code", self.code).with("message", &self.message);
+        if let Some(data) = &self.data {
+            error = error.with_raw("data", data);
+        }
+        error.to_json()
+    }
+}
+
+/// The members of any message, before they are checked.
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    jsonrpc: Option<&'a RawValue>,
+    #[serde(default, deserialize_with = "keep_null")]
+    id: Option<&'a RawValue>,
+    method: Option<&'a RawValue>,
+    params: Option<&'a RawValue>,
+    #[serde(default, deserialize_with = "keep_null")]
+    result: Option<&'a RawValue>,
+    error: Option<&'a RawValue>,
+}
+
+/// Tells a member that is `null` from one that is absent, which `Option` alone does not.
+fn keep_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
+}
+
+fn invalid_request(reason: &str) -> RpcError {
+    RpcError::new(INVALID_REQUEST, format!("Invalid request: {reason}"))
+}
+
+impl<'a> Envelope<'a> {
+    fn parse(text: &'a str) -> Result<Self, RpcError> {
+        match serde_json::from_str(text) {
+            // Serde would also read a struct from an array.
+            Ok(envelope) if text.trim_start().starts_with('{') => Ok(envelope),
+            _ => Err(match serde_json::from_str::<&RawValue>(text) {
+                Ok(_) => invalid_request("a message must be one JSON object, with no member twice"),
+                Err(error) => RpcError::new(PARSE_ERROR, format!("Parse error: {error}")),
+            }),
+        }
     }
 }
 
 impl<'a> Message<'a> {
-    /// An error comes with the request's id, or `null` if it has none that can be read.
+    /// An error comes with the id to answer it under: the request's own, or `null` if that cannot be read.
     pub fn parse(text: &'a str) -> Result<Self, (&'a str, RpcError)> {
-        #[derive(Deserialize)]
-        struct Envelope<'a> {
-            #[serde(borrow)]
-            jsonrpc: Option<&'a RawValue>,
-            #[serde(default, deserialize_with = "present")]
-            id: Option<&'a RawValue>,
-            method: Option<&'a RawValue>,
-            params: Option<&'a RawValue>,
-            #[serde(default, deserialize_with = "present")]
-            result: Option<&'a RawValue>,
-            error: Option<&'a RawValue>,
-        }
-        fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
-            Deserialize::deserialize(deserializer).map(Some)
-        }
-
-        let invalid = |id, why: &str| (id, RpcError::new(INVALID_REQUEST, format!("Invalid request: {why}")));
-        let envelope = match serde_json::from_str::<Envelope<'_>>(text) {
-            Ok(envelope) if text.trim_start().starts_with('{') => envelope,
-            _ => {
-                return Err(match serde_json::from_str::<&RawValue>(text) {
-                    Ok(_) => invalid("null", "a message must be one JSON object, with no member twice"),
-                    Err(error) => ("null", RpcError::new(PARSE_ERROR, format!("Parse error: {error}"))),
-                });
-            }
-        };
+        let envelope = Envelope::parse(text).map_err(|error| ("null", error))?;
         let given_id = envelope.id.map(RawValue::get);
         let id =
             given_id.filter(|id| id.starts_with(|first: char| first == '"' || first == '-' || first.is_ascii_digit()));
-        let invalid = |why| Err(invalid(id.unwrap_or("null"), why));
+        let invalid = |reason| Err((id.unwrap_or("null"), invalid_request(reason)));
         if envelope.jsonrpc.map(RawValue::get) != Some("\"2.0\"") {
             return invalid("\"jsonrpc\" must be \"2.0\"");
         }
@@ -109,6 +123,7 @@ impl<'a> Message<'a> {
     }
 }
 
+/// Encodes a request. Here and below, `id`, `params` and a result are raw JSON.
 pub fn request(id: &str, method: &str, params: &str) -> String {
     [r#"{"jsonrpc":"2.0","id":"#, id, r#","method":"#, &quote(method), r#","params":"#, params, "}"].concat()
 }

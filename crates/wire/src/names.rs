@@ -1,4 +1,4 @@
-//! Protocol versions, and keys of `_meta`.
+//! Protocol versions, keys of `_meta`, and the error codes that MCP adds to JSON-RPC.
 
 pub const V2026_07_28: &str = "2026-07-28";
 pub const V2025_11_25: &str = "2025-11-25";
@@ -19,6 +19,10 @@ pub const PRIORITY: &str = "taskraft/priority";
 pub const PROGRESS: &str = "taskraft/progress";
 pub const STALE: &str = "taskraft/stale";
 pub const TASK_ID: &str = "taskraft/taskId";
+pub const TENANT: &str = "taskraft/tenant";
+pub const ATTEMPT: &str = "taskraft/attempt";
+/// On a call to a bridged server, this holds the last checkpoint. On a progress notification, it holds a new one.
+pub const CHECKPOINT: &str = "taskraft/checkpoint";
 pub const INPUT_REQUESTS: &str = "taskraft/inputRequests";
 
 pub const HEADER_MISMATCH: i64 = -32020;

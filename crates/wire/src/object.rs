@@ -1,3 +1,5 @@
+//! A JSON object that can be read and changed without parsing its values.
+
 use std::borrow::Cow;
 use std::fmt;
 
@@ -5,14 +7,14 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-/// A JSON object whose values are left as they were written. Of two members with one key, the last counts.
+/// A JSON object whose values are left as they were written. If a key is repeated, its last value counts.
 #[derive(Clone, Debug, Default)]
 pub struct Object<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
-/// Of a task as a client gets it, which is the object that is built most often.
-const USUAL_MEMBERS: usize = 10;
+/// Enough members for a task as a client gets it, which is the object that is built most often.
+const TYPICAL_MEMBERS: usize = 10;
 
-/// `text` as a JSON string.
+/// Encodes `text` as a JSON string.
 pub fn quote(text: &str) -> String {
     to_json(text)
 }
@@ -24,10 +26,10 @@ fn to_json(value: &(impl Serialize + ?Sized)) -> String {
 
 impl<'a> Object<'a> {
     pub fn new() -> Self {
-        Self(Vec::with_capacity(USUAL_MEMBERS))
+        Self(Vec::with_capacity(TYPICAL_MEMBERS))
     }
 
-    /// `None` unless `text` is a JSON object.
+    /// Returns `None` unless `text` is a JSON object.
     pub fn parse(text: &'a str) -> Option<Self> {
         serde_json::from_str(text).ok()
     }
@@ -41,7 +43,8 @@ impl<'a> Object<'a> {
     }
 
     pub fn has_a_key_twice(&self) -> bool {
-        if self.0.len() <= USUAL_MEMBERS {
+        // Comparing every pair needs no allocation, but is too slow for a large object.
+        if self.0.len() <= TYPICAL_MEMBERS {
             return self.0.iter().enumerate().any(|(at, (key, _))| self.0[..at].iter().any(|(other, _)| other == key));
         }
         let mut keys: Vec<&str> = self.0.iter().map(|(key, _)| &**key).collect();
@@ -59,7 +62,7 @@ impl<'a> Object<'a> {
         self.0.iter().rfind(|(own, _)| own == key).map(|(_, value)| &**value).filter(|value| *value != "null")
     }
 
-    /// The member, if it is there and is a `T`.
+    /// Parses the member. Returns `None` if it is absent or is not a `T`.
     pub fn get<'s, T: Deserialize<'s>>(&'s self, key: &str) -> Option<T> {
         serde_json::from_str(self.raw(key)?).ok()
     }
@@ -85,7 +88,8 @@ impl<'a> Object<'a> {
 
     /// Sets a member to `json`, which must be valid.
     pub fn with_raw(mut self, key: impl Into<Cow<'a, str>>, json: impl Into<Cow<'a, str>>) -> Self {
-        let (key, json) = (key.into(), json.into());
+        let key = key.into();
+        let json = json.into();
         match self.0.iter_mut().rfind(|(own, _)| *own == key) {
             Some((_, value)) => *value = json,
             None => self.0.push((key, json)),
@@ -97,6 +101,7 @@ impl<'a> Object<'a> {
         self.with_raw(key, to_json(&value))
     }
 
+    /// Sets a member if there is a value for it, and otherwise changes nothing.
     pub fn with_some(self, key: &'a str, value: Option<impl Serialize>) -> Self {
         if let Some(value) = value { self.with(key, value) } else { self }
     }
@@ -131,8 +136,11 @@ impl<'a> Object<'a> {
             String::with_capacity(2 + self.0.iter().map(|(key, value)| key.len() + value.len() + 4).sum::<usize>());
         text.push('{');
         for (position, (key, value)) in self.iter().enumerate() {
-            text.push_str(if position == 0 { "" } else { "," });
-            if key.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+            if position > 0 {
+                text.push(',');
+            }
+            let needs_no_escape = key.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\');
+            if needs_no_escape {
                 text.extend(["\"", key, "\""]);
             } else {
                 text.push_str(&quote(key));
@@ -145,7 +153,7 @@ impl<'a> Object<'a> {
 }
 
 impl<'a, K: Into<Cow<'a, str>>, V: Into<Cow<'a, str>>> FromIterator<(K, V)> for Object<'a> {
-    /// From keys and their values' JSON.
+    /// Collects keys and their values' JSON.
     fn from_iter<I: IntoIterator<Item = (K, V)>>(members: I) -> Self {
         Self(members.into_iter().map(|(key, json)| (key.into(), json.into())).collect())
     }
@@ -156,8 +164,8 @@ impl<'de> Deserialize<'de> for Object<'de> {
         #[derive(Deserialize)]
         struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-        struct Members;
-        impl<'de> Visitor<'de> for Members {
+        struct ObjectVisitor;
+        impl<'de> Visitor<'de> for ObjectVisitor {
             type Value = Object<'de>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -172,7 +180,7 @@ impl<'de> Deserialize<'de> for Object<'de> {
                 Ok(Object(members))
             }
         }
-        deserializer.deserialize_map(Members)
+        deserializer.deserialize_map(ObjectVisitor)
     }
 }
 

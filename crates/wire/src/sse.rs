@@ -1,20 +1,20 @@
-//! Server-sent events.
+//! Server-sent events. Only the `data` and `id` fields are read, since MCP gives the others no meaning here.
 
 use std::collections::VecDeque;
 
-/// A line break in JSON can only be spacing, so a message fits one `data` line.
+/// Encodes a message as one event. A line break in JSON can only be whitespace, so one `data` line is enough.
 pub fn encode_event(json: &str) -> String {
     ["event: message\ndata: ", &json.replace(['\n', '\r'], " "), "\n\n"].concat()
 }
 
-/// Gathers the data of events from the pieces of a stream.
+/// Collects the data of each event from the chunks of a stream.
 #[derive(Default)]
 pub struct EventDecoder {
     line: Vec<u8>,
     data: Vec<u8>,
     after_carriage_return: bool,
     ready: VecDeque<String>,
-    /// It counts only once its event is whole, or a resumed stream would skip that event.
+    /// An id counts only once its event is complete. Otherwise a resumed stream would skip that event.
     pending_id: Option<String>,
     last_id: Option<String>,
 }
@@ -22,10 +22,12 @@ pub struct EventDecoder {
 impl EventDecoder {
     pub fn push(&mut self, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|byte| matches!(byte, b'\r' | b'\n')) {
-            let ends_a_pair =
-                std::mem::replace(&mut self.after_carriage_return, piece.ends_with(b"\r")) && piece == b"\n";
+            let completes_crlf = self.after_carriage_return && piece == b"\n";
+            self.after_carriage_return = piece.ends_with(b"\r");
+            if completes_crlf {
+                continue;
+            }
             match piece.split_last() {
-                _ if ends_a_pair => {}
                 Some((b'\r' | b'\n', text)) => {
                     self.line.extend_from_slice(text);
                     self.end_line();
@@ -44,16 +46,22 @@ impl EventDecoder {
         } else if let Some(id) = field(b"id:") {
             self.pending_id = Some(String::from_utf8_lossy(id).into_owned());
         } else if line.is_empty() {
-            self.last_id = self.pending_id.take().or(self.last_id.take());
-            let data = std::mem::take(&mut self.data);
-            self.ready.extend(
-                Some(data.trim_ascii())
-                    .filter(|data| !data.is_empty())
-                    .map(|data| String::from_utf8_lossy(data).into_owned()),
-            );
+            self.end_event();
         }
     }
 
+    fn end_event(&mut self) {
+        if let Some(id) = self.pending_id.take() {
+            self.last_id = Some(id);
+        }
+        let data = std::mem::take(&mut self.data);
+        let data = data.trim_ascii();
+        if !data.is_empty() {
+            self.ready.push_back(String::from_utf8_lossy(data).into_owned());
+        }
+    }
+
+    /// Takes the data of the oldest complete event.
     pub fn pop(&mut self) -> Option<String> {
         self.ready.pop_front()
     }
@@ -63,7 +71,7 @@ impl EventDecoder {
         self.line.len() + self.data.len()
     }
 
-    /// Where a broken stream can be resumed.
+    /// The id of the last complete event, from which a broken stream can be resumed.
     pub fn last_id(&self) -> Option<&str> {
         self.last_id.as_deref()
     }
