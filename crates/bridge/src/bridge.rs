@@ -11,11 +11,11 @@ use taskraft_proto::codes;
 use taskraft_wire::Object;
 use taskraft_worker::{Catalog, Context, Error, Item, Output, Prompt, Resource, Tool, Worker};
 
-use crate::call::Target;
+use crate::call::handler::Target;
 use crate::config::Server;
-use crate::connection::{Connection, Era, Greeting, Sender};
-use crate::fault::Fault;
-use crate::pool::Pool;
+use crate::upstream::connection::{Connection, Era, Greeting, Sender};
+use crate::upstream::error::Fault;
+use crate::upstream::pool::Pool;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Not every server announces its changes.

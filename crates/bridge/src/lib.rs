@@ -6,12 +6,6 @@
 mod bridge;
 mod call;
 pub mod config;
-mod connection;
-mod fault;
-mod follow;
-mod pool;
-mod relay;
-mod saved;
-mod transport;
+mod upstream;
 
 pub use bridge::Bridge;

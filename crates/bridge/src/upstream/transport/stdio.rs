@@ -11,10 +11,10 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::child::Family;
+use super::process_group::Family;
 use super::{MAX_MESSAGE_BYTES, Router};
 use crate::config::Server;
-use crate::fault::Fault;
+use crate::upstream::error::Fault;
 
 const MAX_LOG_LINE_BYTES: usize = 8 << 10;
 const LAST_WORDS: usize = 10;

@@ -8,8 +8,8 @@ use serde_json::Value;
 use taskraft_wire::{Object, headers, names, notification, request};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::fault::Fault;
-use crate::transport::{Router, Transport};
+use crate::upstream::error::Fault;
+use crate::upstream::transport::{Router, Transport};
 
 /// An old server may ignore `server/discover`, or may only be slow to start.
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);

@@ -11,9 +11,9 @@ use taskraft_wire::{Object, RpcError, response};
 use taskraft_worker::{Context, Error, Question};
 use tokio::sync::{mpsc, watch};
 
-use crate::pool::Lease;
-use crate::saved::{Saved, question_key};
-use crate::transport::{Incoming, Reported};
+use crate::call::checkpoint::{Saved, question_key};
+use crate::upstream::pool::Lease;
+use crate::upstream::transport::{Incoming, Reported};
 
 const OPEN_QUESTIONS: usize = 32;
 

@@ -9,7 +9,7 @@ use taskraft_wire::{Message, Object, RpcError, response};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::fault::Fault;
+use crate::upstream::error::Fault;
 
 const QUEUED_REQUESTS: usize = 64;
 
@@ -141,7 +141,8 @@ impl Router {
     fn note_progress(&self, params: &Object<'_>) -> Option<()> {
         let (token, done) =
             (params.raw("progressToken")?.trim_matches('"').parse().ok()?, params.get::<f64>("progress")?);
-        let checkpoint = params.object("_meta").and_then(|meta| meta.raw(crate::saved::CHECKPOINT).map(str::to_owned));
+        let checkpoint =
+            params.object("_meta").and_then(|meta| meta.raw(taskraft_wire::names::CHECKPOINT).map(str::to_owned));
         self.calls.lock().get(&token)?.reported.send_modify(|reported| {
             if reported.progress.as_ref().is_none_or(|(highest, ..)| done >= *highest) {
                 reported.progress = Some((done, params.get("total"), params.string("message").unwrap_or_default()));

@@ -12,12 +12,12 @@ use taskraft_wire::trace::{Span, SpanKind, TRACEPARENT};
 use taskraft_wire::{Object, names};
 use taskraft_worker::{Context, Error, Output};
 
-use crate::connection::{Era, Sender};
-use crate::fault::Fault;
-use crate::follow;
-use crate::pool::Pool;
-use crate::relay::{Relay, question};
-use crate::saved::{CHECKPOINT, Round, Saved, question_key};
+use crate::call::checkpoint::{CHECKPOINT, Round, Saved, question_key};
+use crate::call::follow;
+use crate::call::relay::{Relay, question};
+use crate::upstream::connection::{Era, Sender};
+use crate::upstream::error::Fault;
+use crate::upstream::pool::Pool;
 
 /// How long a call waits for a server that is down, or for a child when all are busy.
 const REACH_WITHIN: Duration = Duration::from_secs(30);

@@ -10,12 +10,12 @@ use taskraft_proto::codes;
 use taskraft_wire::{Object, RpcError, names};
 use taskraft_worker::Error;
 
-use crate::call::Stop;
-use crate::connection::{Era, Sender};
-use crate::fault::Fault;
-use crate::relay::{Relay, question};
-use crate::saved::{ServerTask, question_key};
-use crate::transport::Transport;
+use crate::call::checkpoint::{ServerTask, question_key};
+use crate::call::handler::Stop;
+use crate::call::relay::{Relay, question};
+use crate::upstream::connection::{Era, Sender};
+use crate::upstream::error::Fault;
+use crate::upstream::transport::Transport;
 
 /// How long a server at a URL may be away before the attempt ends. The task is still followed by the next.
 const AWAY_FOR: Duration = Duration::from_secs(30);

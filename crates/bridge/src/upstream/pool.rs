@@ -16,9 +16,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 use crate::config::Server;
-use crate::connection::{Connection, Era, Greeting, Sender};
-use crate::fault::Fault;
-use crate::transport::{Http, Router, Stdio, Transport};
+use crate::upstream::connection::{Connection, Era, Greeting, Sender};
+use crate::upstream::error::Fault;
+use crate::upstream::transport::{Http, Router, Stdio, Transport};
 
 /// Long enough for npx or uvx to download the server.
 const START_TIMEOUT: Duration = Duration::from_secs(120);

@@ -11,7 +11,7 @@ use taskraft_wire::{Message, headers};
 
 use super::{MAX_MESSAGE_BYTES, Router};
 use crate::config::Server;
-use crate::fault::Fault;
+use crate::upstream::error::Fault;
 
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
 const RESUME_PAUSE: Duration = Duration::from_millis(500);

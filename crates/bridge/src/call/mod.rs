@@ -1,0 +1,4 @@
+pub(crate) mod checkpoint;
+pub(crate) mod follow;
+pub(crate) mod handler;
+pub(crate) mod relay;
