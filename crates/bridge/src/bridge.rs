@@ -56,7 +56,7 @@ impl Bridge {
     }
 
     async fn try_start(server: Server) -> anyhow::Result<Self> {
-        server.check()?;
+        server.validate()?;
         let pool = Arc::new(Pool::new(server)?);
         let (give_up_at, mut has_warned) = (Instant::now() + pool.start_timeout(), false);
         let greeting = loop {

@@ -1,16 +1,21 @@
-//! `${…}` in a server's settings, as hosts expand it, and its file of variables.
+//! Expands `${…}` in a server's settings as hosts do, and merges its env file.
 
 use std::path::Path;
 
 use anyhow::anyhow;
 
-use super::Server;
+use super::env_file;
+use super::server::Server;
 
-fn lookup(name: &str, folder: &Path) -> anyhow::Result<String> {
-    let (name, default) = name.split_once(":-").map_or((name, None), |(name, default)| (name, Some(default)));
+/// The value of `${placeholder}`, which may end in `:-default`.
+fn lookup(placeholder: &str, folder: &Path) -> anyhow::Result<String> {
+    let (name, default) = match placeholder.split_once(":-") {
+        Some((name, default)) => (name, Some(default)),
+        None => (placeholder, None),
+    };
     let variable = match name.split_once(':') {
         Some(("env", variable)) => variable.to_owned(),
-        // A host would prompt for it.
+        // A host would prompt for an input. The bridge has nobody to ask, so it reads a variable.
         Some(("input", id)) => {
             format!("TASKRAFT_INPUT_{}", id.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
         }
@@ -21,38 +26,29 @@ fn lookup(name: &str, folder: &Path) -> anyhow::Result<String> {
             _ => name.to_owned(),
         },
     };
-    let value = std::env::var(&variable)
-        .ok()
-        .filter(|value| default.is_none() || !value.is_empty())
-        .or(default.map(str::to_owned));
-    value.ok_or_else(|| anyhow!("${{{name}}} needs the environment variable {variable}, which is not set"))
+    match (std::env::var(&variable), default) {
+        // As in a shell, the default also replaces an empty value.
+        (Ok(value), Some(default)) if value.is_empty() => Ok(default.to_owned()),
+        (Ok(value), _) => Ok(value),
+        (Err(_), Some(default)) => Ok(default.to_owned()),
+        (Err(_), None) => Err(anyhow!("${{{name}}} needs the environment variable {variable}, which is not set")),
+    }
 }
 
 fn expand(text: &str, folder: &Path) -> anyhow::Result<String> {
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, (name, after))) =
-        rest.split_once("${").and_then(|(before, open)| Some((before, open.split_once('}')?)))
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, opened)) = rest.split_once("${")
+        && let Some((placeholder, after)) = opened.split_once('}')
     {
-        expanded.extend([before, &lookup(name, folder)?]);
+        expanded.push_str(before);
+        expanded.push_str(&lookup(placeholder, folder)?);
         rest = after;
     }
     Ok(expanded + rest)
 }
 
-fn env_lines(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    let assignments =
-        text.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('='));
-    assignments.map(|(name, value)| {
-        let value = value.trim();
-        let quoted = ['"', '\''].into_iter().find_map(|quote| Some(value.strip_prefix(quote)?.rsplit_once(quote)?.0));
-        (
-            name.trim_start_matches("export ").trim(),
-            quoted.unwrap_or_else(|| value.split(" #").next().unwrap_or_default().trim_end()),
-        )
-    })
-}
-
-/// Relative paths start from the file's folder, or from the project's if it lies in an editor's own.
+/// Relative paths start from the folder of `file`. If that is an editor's settings folder, they start from its parent.
 pub(super) fn resolve(
     server: &mut Server,
     file: &Path,
@@ -68,11 +64,14 @@ pub(super) fn resolve(
     for text in texts.chain(server.env.values_mut()).chain(server.headers.values_mut()) {
         *text = expand(text, folder)?;
     }
-    for path in server.cwd.iter_mut().chain(&mut server.env_file) {
+    for path in [&mut server.cwd, &mut server.env_file].into_iter().flatten() {
         *path = folder.join(expand(&path.to_string_lossy(), folder)?);
     }
-    for (name, value) in env_lines(&server.env_file.as_deref().map(read).transpose()?.unwrap_or_default()) {
-        server.env.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+    if let Some(path) = &server.env_file {
+        // A variable that `env` sets, or that an earlier line has set, keeps its value.
+        for (name, value) in env_file::parse(&read(path)?) {
+            server.env.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        }
     }
     Ok(())
 }
