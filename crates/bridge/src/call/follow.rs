@@ -1,126 +1,157 @@
-//! Follows a task that the server made for a call, in either dialect.
+//! Follows a task that the server made for a call, in either era.
+//!
+//! The server's task belongs to ours, and not to this attempt. Its id is checkpointed first, so another worker can take
+//! over without running anything again. It is cancelled only if our task ends.
 
-use std::collections::HashSet;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use futures::stream::{FuturesUnordered, StreamExt};
 use serde_json::value::RawValue;
+use taskraft_client::task::{self, Answerer, Follower, PendingAnswer, PollSchedule, Questions, Snapshot, Status};
+use taskraft_client::{Era, Transport};
 use taskraft_proto::codes;
-use taskraft_wire::{Object, RpcError, names};
-use taskraft_worker::Error;
+use taskraft_wire::Object;
+use taskraft_worker::{Context, Error};
+use tokio::time::timeout;
 
-use crate::call::checkpoint::{ServerTask, question_key};
-use crate::call::handler::Stop;
-use crate::call::relay::{Relay, question};
-use crate::upstream::connection::{Era, Sender};
-use crate::upstream::error::Fault;
-use crate::upstream::transport::Transport;
+use super::checkpoint::ServerTask;
+use super::error::CallError;
+use super::question::{parse_question, question_key};
+use super::relay::Relay;
+use crate::upstream::{Connection, RequestOptions, UpstreamError};
 
-/// How long a server at a URL may be away before the attempt ends. The task is still followed by the next.
-const AWAY_FOR: Duration = Duration::from_secs(30);
-const POLL_TIMEOUT: Duration = Duration::from_secs(30);
-const POLL_INTERVAL_MS: std::ops::RangeInclusive<u64> = 50..=30_000;
+/// How long a server at a URL may be unreachable before this attempt ends. The next attempt follows the same task.
+const MAX_OUTAGE: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_millis(500);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a cancelled attempt waits to hear that its whole task has ended.
+const TASK_END_TIMEOUT: Duration = Duration::from_millis(250);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_SCHEDULE: PollSchedule = PollSchedule {
+    default: Duration::from_secs(1),
+    min: Duration::from_millis(50),
+    max: Duration::from_secs(30),
+    ramp_up_from: None,
+};
 
-/// Checkpoints the task's id. From then on another worker can take over without running anything again.
-pub(crate) async fn adopt(relay: &Relay<'_>, id: String) -> Result<ServerTask, Error> {
-    let mut task = ServerTask { id, session: Default::default() };
-    if let Transport::Http(http) = &relay.lease.transport {
-        let session = http.session.lock();
-        task.session = session
-            .iter()
-            .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())))
-            .collect();
-    }
-    relay.saved.lock().task = Some(task.clone());
-    let saved = relay.saved.lock().clone();
-    relay.context.save_retry_safe_checkpoint(&saved).await?;
+/// Saves the id of the server's task in our checkpoint.
+pub(super) async fn adopt(relay: &Relay<'_>, id: String) -> Result<ServerTask, Error> {
+    let task = ServerTask { id, session: relay.lease.saved_session() };
+    relay.checkpoint.lock().task = Some(task.clone());
+    let checkpoint = relay.checkpoint.lock().clone();
+    relay.context.save_retry_safe_checkpoint(&checkpoint).await?;
     Ok(task)
 }
 
-/// Cancels the server's task if ours has ended, and otherwise leaves it for the next attempt.
-pub(crate) async fn leave(relay: &Relay<'_>, sender: Sender<'_>, task: &ServerTask) {
-    // The task may yet ask something, so the connection must not serve another call.
-    relay.lease.has_abandoned.store(true, Ordering::Relaxed);
-    if tokio::time::timeout(Duration::from_millis(250), relay.context.task_ended()).await.is_err() {
-        return relay.lease.keeps_session.store(true, Ordering::Relaxed);
-    }
-    let cancel = relay.lease.request("tasks/cancel", Object::new().with("taskId", &task.id), sender);
-    let _ = tokio::time::timeout(Duration::from_secs(3), cancel).await;
-    relay.lease.keeps_session.store(!relay.lease.is_sole(), Ordering::Relaxed);
+/// Returns the raw JSON of the task's result.
+pub(super) async fn follow(relay: &Relay<'_>, options: RequestOptions<'_>, task_id: &str) -> Result<String, CallError> {
+    let era = relay.lease.era();
+    let transport = Retrying { connection: relay.lease, options };
+    let caller = Caller { context: relay.context, task_id };
+    let questions = Questions::WhilePolling(&caller);
+    let follower = Follower { transport: &transport, task_id, era, schedule: POLL_SCHEDULE, questions };
+    let mut last_message = String::new();
+    let following = follower.run(|task| {
+        let message = task.status_message();
+        // Progress notifications say more than a status does, so they take precedence.
+        if !relay.has_progress() && message != last_message {
+            let progress = task.progress();
+            relay.context.progress(progress.done.unwrap_or(0.0), progress.total, &message);
+            last_message = message;
+        }
+        outcome(era, task)
+    });
+    following.await
 }
 
-/// Asks about the task, through the short absences of a server at a URL.
-async fn ask(relay: &Relay<'_>, sender: Sender<'_>, method: &str, params: Object<'_>) -> Result<String, Stop> {
-    let mut away_since = None;
-    loop {
-        let patience = if method == "tasks/result" { Duration::MAX } else { POLL_TIMEOUT };
-        let (started, asked) =
-            (Instant::now(), tokio::time::timeout(patience, relay.lease.request(method, params.clone(), sender)).await);
-        let fault = match asked.unwrap_or_else(|_| Err(Fault::Lost(format!("it did not answer {method}")))) {
-            Ok(result) => return Ok(result),
-            Err(Fault::Rpc(error)) if method == "tasks/get" && error.code == codes::INVALID_PARAMS => {
-                return Err(Stop::TaskGone);
-            }
-            Err(fault @ (Fault::Rpc(_) | Fault::TooLarge(_))) => return Err(fault.into()),
-            Err(Fault::SessionEnded) => return Err(Stop::TaskGone),
-            Err(fault) => fault,
-        };
-        // A blocked request that a proxy cut after a long while had a working server until just now.
-        away_since = away_since.filter(|_| started.elapsed() < AWAY_FOR || method != "tasks/result");
-        if !relay.lease.is_open() || away_since.get_or_insert_with(Instant::now).elapsed() > AWAY_FOR {
-            relay.lease.keeps_session.store(true, Ordering::Relaxed);
-            return Err(Fault::Lost(fault.to_string()).into());
-        }
-        tokio::time::sleep(Duration::from_millis(500)).await;
+/// The task's result or error, if this poll holds one.
+fn outcome(era: Era, task: &Snapshot<'_>) -> Result<Option<String>, CallError> {
+    match (era, task.status()) {
+        (Era::Modern, Status::Completed) => Ok(Some(task.result().unwrap_or("null").to_owned())),
+        (Era::Modern, Status::Failed) => Err(UpstreamError::Rpc(task.error()).into()),
+        (_, Status::Cancelled) => Err(Error::rpc(codes::CANCELLED, "The MCP server cancelled the task", None).into()),
+        _ => Ok(None),
     }
 }
 
-/// Shows the task's status, and says when to poll again.
-fn show(relay: &Relay<'_>, task: &Object<'_>, shown: &mut String) -> Duration {
-    let (message, meta) = (task.string("statusMessage").unwrap_or_default(), task.object("_meta").unwrap_or_default());
-    if !relay.has_progress() && *shown != message {
-        let numbers = meta.object(names::PROGRESS).unwrap_or_default();
-        relay.context.progress(numbers.get("progress").unwrap_or(0.0), numbers.get("total"), &message);
-        *shown = message;
+/// Ends a cancelled attempt. It cancels the server's task if ours has ended, and otherwise leaves it for the next attempt.
+pub(super) async fn cancel_or_leave(relay: &Relay<'_>, options: RequestOptions<'_>, task_id: &str) {
+    // The task may still ask something, so the connection must not serve another call.
+    relay.lease.mark_call_abandoned();
+    if timeout(TASK_END_TIMEOUT, relay.context.task_ended()).await.is_err() {
+        relay.lease.set_keeps_session(true);
+        return;
     }
-    let advised = task.get::<f64>("pollIntervalMs").or(task.get("pollInterval")).unwrap_or(1000.0) as u64;
-    Duration::from_millis(advised.clamp(*POLL_INTERVAL_MS.start(), *POLL_INTERVAL_MS.end()))
+    let _ = timeout(CANCEL_TIMEOUT, task::cancel(&Once { connection: relay.lease, options }, task_id)).await;
+    // A shared session may hold other calls' tasks.
+    relay.lease.set_keeps_session(!relay.lease.is_exclusive());
 }
 
-pub(crate) async fn follow(relay: &Relay<'_>, sender: Sender<'_>, task: &ServerTask) -> Result<String, Stop> {
-    let by_id = || Object::new().with("taskId", &task.id);
-    let (mut shown, mut asked, mut answering) = (String::new(), HashSet::new(), FuturesUnordered::new());
-    // An old server's questions, and its result, come with this one request.
-    let mut old_result = std::pin::pin!(ask(relay, sender, "tasks/result", by_id()));
-    loop {
-        let polled = ask(relay, sender, "tasks/get", by_id()).await?;
-        let polled = Object::parse(&polled).unwrap_or_default();
-        let pause = show(relay, &polled, &mut shown);
-        match (relay.lease.era(), polled.string("status").as_deref()) {
-            (Era::Modern, Some("completed")) => return Ok(polled.raw("result").unwrap_or("null").to_owned()),
-            (Era::Modern, Some("failed")) => {
-                return Err(Fault::Rpc(RpcError::parse(polled.raw("error").unwrap_or("{}"))).into());
+/// Puts the questions of the server's task to the caller of ours.
+struct Caller<'a> {
+    context: &'a Context,
+    /// The id of the server's task.
+    task_id: &'a str,
+}
+
+impl Answerer<CallError> for Caller<'_> {
+    fn ask(&self, key: &str, request: &str) -> Result<PendingAnswer<'_, CallError>, CallError> {
+        let question = parse_question(&Object::parse(request).unwrap_or_default())?;
+        let key = question_key(key, &[self.task_id]);
+        Ok(Box::pin(async move {
+            let answer = self.context.ask(&key, question).await?;
+            Ok(answer.result::<&RawValue>()?.get().to_owned())
+        }))
+    }
+}
+
+/// Sends each request once.
+struct Once<'a> {
+    connection: &'a Connection,
+    options: RequestOptions<'a>,
+}
+
+impl Transport for Once<'_> {
+    type Error = UpstreamError;
+
+    async fn request(&self, method: &str, params: Object<'_>) -> Result<String, UpstreamError> {
+        self.connection.request(method, params, self.options).await
+    }
+}
+
+/// Repeats each request through a short outage of a server at a URL.
+struct Retrying<'a> {
+    connection: &'a Connection,
+    options: RequestOptions<'a>,
+}
+
+impl Transport for Retrying<'_> {
+    type Error = CallError;
+
+    async fn request(&self, method: &str, params: Object<'_>) -> Result<String, CallError> {
+        let blocks_until_end = method == "tasks/result";
+        let limit = if blocks_until_end { Duration::MAX } else { REQUEST_TIMEOUT };
+        let mut outage_start = None;
+        loop {
+            let sent_at = Instant::now();
+            let error = match self.connection.request_within(limit, method, params.clone(), self.options).await {
+                Ok(result) => return Ok(result),
+                Err(UpstreamError::Rpc(error)) if method == "tasks/get" && error.code == codes::INVALID_PARAMS => {
+                    return Err(CallError::TaskGone);
+                }
+                Err(UpstreamError::SessionEnded) => return Err(CallError::TaskGone),
+                Err(error @ (UpstreamError::Rpc(_) | UpstreamError::TooLarge(_))) => return Err(error.into()),
+                Err(error @ (UpstreamError::NotSent(_) | UpstreamError::Lost(_))) => error,
+            };
+            // If a proxy cut a blocking request after a long wait, the server was working until just now.
+            if blocks_until_end && sent_at.elapsed() >= MAX_OUTAGE {
+                outage_start = None;
             }
-            (_, Some("cancelled")) => {
-                return Err(Error::rpc(codes::CANCELLED, "The MCP server cancelled the task", None).into());
+            let outage = outage_start.get_or_insert_with(Instant::now).elapsed();
+            if !self.connection.is_open() || outage > MAX_OUTAGE {
+                self.connection.set_keeps_session(true);
+                return Err(UpstreamError::Lost(error.to_string()).into());
             }
-            _ => {}
-        }
-        for (key, request) in
-            polled.object("inputRequests").unwrap_or_default().iter().filter(|(key, _)| asked.insert((*key).to_owned()))
-        {
-            let (key, question) = (key.to_owned(), question(&Object::parse(request).unwrap_or_default())?);
-            answering.push(async move {
-                let answer = relay.context.ask(&question_key(&key, &[&task.id]), question).await?;
-                let responses = Object::new().with_raw(key, answer.result::<&RawValue>()?.get());
-                ask(relay, sender, "tasks/update", by_id().with_object("inputResponses", &responses)).await
-            });
-        }
-        tokio::select! {
-            result = &mut old_result, if relay.lease.era() == Era::Old => return result,
-            Some(updated) = answering.next() => drop(updated?),
-            () = tokio::time::sleep(pause) => {}
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Carries to the task what a server sends during a call: progress, checkpoints and requests for input.
+//! Carries what a server sends during a call to the task: progress, checkpoints and an old server's requests for input.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -6,150 +6,166 @@ use std::convert::Infallible;
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
+use taskraft_client::RpcResult;
 use taskraft_proto::codes;
-use taskraft_wire::{Object, RpcError, response};
-use taskraft_worker::{Context, Error, Question};
+use taskraft_wire::{Object, RpcError, names, response};
+use taskraft_worker::{Context, Error};
 use tokio::sync::{mpsc, watch};
 
-use crate::call::checkpoint::{Saved, question_key};
-use crate::upstream::pool::Lease;
-use crate::upstream::transport::{Incoming, Reported};
+use super::checkpoint::Checkpoint;
+use super::question::{parse_question, question_key};
+use crate::upstream::{CallInbox, Lease, Reported, ServerRequest};
 
-const OPEN_QUESTIONS: usize = 32;
+const MAX_OPEN_QUESTIONS: usize = 32;
 
-pub(crate) struct Relay<'a> {
-    pub(crate) context: &'a Context,
-    pub(crate) lease: &'a Lease,
-    pub(crate) saved: &'a Mutex<Saved>,
-    /// The call's progress token.
-    pub(crate) token: u64,
+/// Joins one attempt of a task to the connection that it has leased.
+pub(super) struct Relay<'a> {
+    pub(super) context: &'a Context,
+    pub(super) lease: &'a Lease,
+    pub(super) checkpoint: &'a Mutex<Checkpoint>,
+    pub(super) progress_token: u64,
     reported: watch::Receiver<Reported>,
-    /// How often each question has been asked.
-    asked: Mutex<HashMap<String, u32>>,
+    /// How often each question has been asked, by its fingerprint.
+    times_asked: Mutex<HashMap<String, u32>>,
 }
 
 impl Drop for Relay<'_> {
     fn drop(&mut self) {
-        self.lease.router.remove_call(self.token);
+        self.lease.remove_call(self.progress_token);
     }
 }
 
-pub(crate) fn question(request: &Object<'_>) -> Result<Question, Error> {
-    let params: &RawValue = serde_json::from_str(request.raw("params").unwrap_or("{}"))?;
-    Question::request(&request.string("method").unwrap_or_default(), params)
+fn internal_error(error: Error) -> RpcError {
+    RpcError::new(codes::INTERNAL_ERROR, error.to_string())
 }
 
 impl<'a> Relay<'a> {
-    pub(crate) fn new(
+    /// Also returns the server's requests, which are to be given to [`Self::run`].
+    pub(super) fn new(
         context: &'a Context,
         lease: &'a Lease,
-        saved: &'a Mutex<Saved>,
-    ) -> (Self, mpsc::Receiver<Incoming>) {
-        let token = lease.next_id();
-        let (requests, reported) = lease.router.add_call(token, lease.is_sole());
-        (Self { context, lease, saved, token, reported, asked: Mutex::default() }, requests)
+        checkpoint: &'a Mutex<Checkpoint>,
+    ) -> (Self, mpsc::Receiver<ServerRequest>) {
+        let progress_token = lease.next_id();
+        let CallInbox { requests, reported } = lease.open_inbox(progress_token);
+        (Self { context, lease, checkpoint, progress_token, reported, times_asked: Mutex::default() }, requests)
     }
 
-    pub(crate) async fn run(&self, mut requests: mpsc::Receiver<Incoming>) -> Infallible {
-        let answer_all = async {
-            let mut open = FuturesUnordered::new();
-            loop {
-                tokio::select! {
-                    Some(request) = requests.recv(), if open.len() < OPEN_QUESTIONS => open.push(self.answer(request)),
-                    Some(()) = open.next() => {}
-                    else => break,
-                }
+    /// Relays until it is dropped.
+    pub(super) async fn run(&self, requests: mpsc::Receiver<ServerRequest>) -> Infallible {
+        // Progress has a loop of its own, so that it does not wait while a checkpoint is committed.
+        let mut progress = self.reported.clone();
+        let relay_progress = async {
+            while progress.changed().await.is_ok() {
+                self.report_progress();
             }
         };
-        let (mut progress, mut checkpoints) = (self.reported.clone(), self.reported.clone());
-        tokio::join!(
-            answer_all,
-            async {
-                while progress.changed().await.is_ok() {
-                    self.show_progress();
-                }
-            },
-            async {
-                while checkpoints.changed().await.is_ok() {
-                    self.save_checkpoint().await;
-                }
+        let mut checkpoints = self.reported.clone();
+        let relay_checkpoints = async {
+            while checkpoints.changed().await.is_ok() {
+                self.save_server_checkpoint().await;
             }
-        );
+        };
+        tokio::join!(self.answer_all(requests), relay_progress, relay_checkpoints);
         std::future::pending().await
     }
 
-    pub(crate) fn show_progress(&self) {
-        if let Some((done, total, message)) = self.reported.borrow().progress.clone() {
-            self.context.progress(done, total, message);
+    pub(super) fn report_progress(&self) {
+        if let Some(progress) = self.reported.borrow().progress.clone() {
+            self.context.progress(progress.done, progress.total, progress.message);
         }
     }
 
-    pub(crate) fn has_progress(&self) -> bool {
+    /// Whether the server has sent a progress notification for this call.
+    pub(super) fn has_progress(&self) -> bool {
         self.reported.borrow().progress.is_some()
     }
 
-    /// Best effort: a checkpoint that is too large is dropped, and the one before it stands.
-    pub(crate) async fn save_checkpoint(&self) {
-        let latest = self.reported.borrow().checkpoint.clone().and_then(|(_, json)| RawValue::from_string(json).ok());
-        let before = self.saved.lock().server.clone();
-        if latest.is_none() || latest.as_deref().map(RawValue::get) == before.as_deref().map(RawValue::get) {
+    fn reported_checkpoint(&self) -> Option<String> {
+        self.reported.borrow().checkpoint.as_ref().map(|checkpoint| checkpoint.json.clone())
+    }
+
+    /// Saves the server's latest checkpoint, if it is new. If the cluster refuses it, as when it is too large, the one
+    /// before it stands and the call goes on.
+    pub(super) async fn save_server_checkpoint(&self) {
+        let Some(latest) = self.reported_checkpoint().and_then(|json| RawValue::from_string(json).ok()) else { return };
+        let previous = self.checkpoint.lock().server.clone();
+        if previous.as_deref().map(RawValue::get) == Some(latest.get()) {
             return;
         }
-        self.saved.lock().server = latest;
-        let saved = self.saved.lock().clone();
-        if let Err(error) = self.context.save_checkpoint(&saved).await
+        self.checkpoint.lock().server = Some(latest);
+        let checkpoint = self.checkpoint.lock().clone();
+        if let Err(error) = self.context.save_checkpoint(&checkpoint).await
             && !self.context.is_cancelled()
         {
             tracing::warn!(task = self.context.task_id(), "a checkpoint was not saved: {error}");
-            self.saved.lock().server = before;
+            self.checkpoint.lock().server = previous;
         }
     }
 
-    async fn answer(&self, request: Incoming) {
-        let outcome = self.ask(&request).await;
+    async fn answer_all(&self, mut requests: mpsc::Receiver<ServerRequest>) {
+        let mut open = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                Some(request) = requests.recv(), if open.len() < MAX_OPEN_QUESTIONS => open.push(self.answer(request)),
+                Some(()) = open.next() => {}
+                else => break,
+            }
+        }
+    }
+
+    async fn answer(&self, request: ServerRequest) {
+        let outcome = self.ask_caller(&request).await;
         self.lease.send(response(&request.id, outcome.as_deref())).await;
     }
 
-    /// Waits in place for the caller's answer to an old server's request.
-    async fn ask(&self, request: &Incoming) -> Result<String, RpcError> {
-        let refuse = |why: &str| {
-            Err(RpcError::new(codes::METHOD_NOT_FOUND, format!("{} cannot be answered: {why}", request.method)))
-        };
-        let kind = request.method.split('/').next().unwrap_or_default();
+    /// Why the caller cannot be asked for this kind of input, if it cannot.
+    fn refusal(&self, kind: &str) -> Option<&'static str> {
         if self.context.task_id().is_none() {
-            return refuse("a direct call cannot wait for input");
+            return Some("a direct call cannot wait for input");
         }
-        // A model can relay a form through answer_task, even if its host cannot. Nothing stands in for sampling.
-        if !matches!(kind, "elicitation" | "sampling" | "roots")
-            || kind != "elicitation" && !self.context.client_can(kind)
-        {
-            return refuse("the caller did not declare that capability");
-        }
-        let params = Object::parse(&request.params).unwrap_or_default().without("task");
-        let meta = params
-            .object("_meta")
-            .map(|meta| meta.without(taskraft_wire::names::RELATED_TASK).without("progressToken").to_json());
-        let params = params.without("_meta");
-        // The same question from the same checkpoint gets the same key, so a retried attempt finds its answer stored.
-        let since = self
-            .reported
-            .borrow()
-            .checkpoint
-            .clone()
-            .map(|(_, json)| json)
-            .or_else(|| self.saved.lock().server.as_ref().map(ToString::to_string));
-        let sameness = question_key(kind, &[&params.to_json(), &since.unwrap_or_default()]);
-        let count = *self.asked.lock().entry(sameness.clone()).and_modify(|count| *count += 1).or_insert(1);
-        let params =
-            meta.into_iter().filter(|meta| meta != "{}").fold(params, |params, meta| params.with_raw("_meta", meta));
-        let asked = async {
-            let question = question(&Object::new().with("method", &request.method).with_object("params", &params))?;
-            let answer = self.context.ask(&format!("{sameness}-{count}"), question).await?;
-            match answer.error() {
-                Some(error) => Ok(Err(RpcError::parse(error.get()))),
-                None => Ok::<_, Error>(Ok(answer.result::<&RawValue>()?.get().to_owned())),
-            }
+        let can_answer = match kind {
+            // A model can fill in a form through the answer_task tool, even if its host declares no elicitation.
+            "elicitation" => true,
+            "sampling" | "roots" => self.context.client_can(kind),
+            _ => false,
         };
-        asked.await.unwrap_or_else(|error| Err(RpcError::new(codes::INTERNAL_ERROR, error.to_string())))
+        (!can_answer).then_some("the caller did not declare that capability")
+    }
+
+    /// The same question from the same checkpoint gets the same key, so a retried attempt finds its answer stored. A
+    /// count tells apart a question that the server asks twice.
+    fn key_for(&self, kind: &str, params: &Object<'_>) -> String {
+        let checkpoint =
+            self.reported_checkpoint().or_else(|| self.checkpoint.lock().server.as_ref().map(ToString::to_string));
+        let fingerprint = question_key(kind, &[&params.to_json(), &checkpoint.unwrap_or_default()]);
+        let mut times_asked = self.times_asked.lock();
+        let count = times_asked.entry(fingerprint.clone()).or_default();
+        *count += 1;
+        format!("{fingerprint}-{count}")
+    }
+
+    /// Puts an old server's request to the caller, and waits for the answer. The task keeps its slot meanwhile.
+    async fn ask_caller(&self, request: &ServerRequest) -> RpcResult {
+        let kind = request.method.split('/').next().unwrap_or_default();
+        if let Some(reason) = self.refusal(kind) {
+            let message = format!("{} cannot be answered: {reason}", request.method);
+            return Err(RpcError::new(codes::METHOD_NOT_FOUND, message));
+        }
+        let given = Object::parse(&request.params).unwrap_or_default();
+        let meta = given.object("_meta").unwrap_or_default().without(names::RELATED_TASK).without("progressToken");
+        // The key leaves `_meta` out, because that may differ between attempts.
+        let mut params = given.clone().without("task").without("_meta");
+        let key = self.key_for(kind, &params);
+        if !meta.is_empty() {
+            params = params.with_object("_meta", &meta);
+        }
+        let question = parse_question(&Object::new().with("method", &request.method).with_object("params", &params))
+            .map_err(internal_error)?;
+        let answer = self.context.ask(&key, question).await.map_err(internal_error)?;
+        match answer.error() {
+            Some(error) => Err(RpcError::parse(error.get())),
+            None => Ok(answer.result::<&RawValue>().map_err(internal_error)?.get().to_owned()),
+        }
     }
 }

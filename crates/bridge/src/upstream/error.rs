@@ -1,52 +1,53 @@
-use taskraft_proto::codes;
+use taskraft_client::{HttpError, ResumeError};
 use taskraft_wire::RpcError;
-use taskraft_wire::client::HttpError;
-use taskraft_worker::Error;
 
-/// Why a request got no result.
+/// Why a request to the server got no result.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Fault {
-    /// The server provably did not act on it.
+pub(crate) enum UpstreamError {
+    /// The request is known not to have reached the server.
     #[error("{0}")]
-    Unsent(String),
-    /// Likewise.
+    NotSent(String),
+    /// The server refused the request, without acting on it, because it does not know the session.
     #[error("its session has ended")]
     SessionEnded,
+    /// The server may have acted on the request, and may still be working on it.
     #[error("{0}")]
     Lost(String),
     #[error("the server's message is over the bridge's limit of {0} bytes")]
     TooLarge(usize),
+    /// The server answered with an error.
     #[error("{0}")]
     Rpc(RpcError),
 }
 
-impl From<HttpError> for Fault {
+impl From<HttpError> for UpstreamError {
     fn from(error: HttpError) -> Self {
         match error {
-            HttpError::Connect(_) => Self::Unsent(error.to_string()),
+            HttpError::Connect(_) => Self::NotSent(error.to_string()),
             HttpError::TooLarge(limit) => Self::TooLarge(limit),
             HttpError::Broken(_) | HttpError::Status(..) => Self::Lost(error.to_string()),
         }
     }
 }
 
-impl Fault {
-    /// What the task ends with, or is retried for.
-    pub(crate) fn into_error(self) -> Error {
-        match self {
-            Self::SessionEnded => Self::Unsent(self.to_string()).into_error(),
-            Self::Unsent(why) => {
-                Error::rpc(codes::NO_WORKER, format!("The MCP server cannot be reached: {why}"), None).retry()
-            }
-            Self::Lost(why) => {
-                Error::rpc(codes::WORKER_LOST, format!("The MCP server was lost during the call: {why}"), None).retry()
-            }
-            Self::TooLarge(_) => Error::rpc(codes::OVER_LIMIT, format!("The result is too large: {self}"), None),
-            Self::Rpc(error) => Error::rpc(
-                error.code,
-                error.message,
-                error.data.as_deref().and_then(|data| serde_json::from_str(data).ok()),
-            ),
+impl From<ResumeError> for UpstreamError {
+    fn from(error: ResumeError) -> Self {
+        match error {
+            ResumeError::Read(error) => error.into(),
+            // The request itself was sent, so even a failure to reconnect must not count as `NotSent`.
+            ResumeError::Ended | ResumeError::Reconnect(_) | ResumeError::Refused(_) => Self::Lost(error.to_string()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_to_connect_proves_that_nothing_ran_only_for_the_first_connection() {
+        let refused = || HttpError::Connect("refused".to_owned());
+        assert!(matches!(UpstreamError::from(refused()), UpstreamError::NotSent(_)));
+        assert!(matches!(UpstreamError::from(ResumeError::Reconnect(refused())), UpstreamError::Lost(_)));
     }
 }

@@ -1,50 +1,67 @@
 //! The connections to one server.
 //!
-//! An old server's requests for input need not name the call that caused them. So each call gets a child or a
-//! session to itself, and a question can only be that call's. A 2026 server has one connection for all.
+//! An old server's requests for input need not name the call that caused them. So each call gets an *exclusive* child or
+//! session, and a question can only be that call's. A 2026 server, or an old one that is configured as `shared`, has one
+//! connection for all calls.
 
-use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use taskraft_client::handshake::ServerInfo;
+use taskraft_client::{Era, SavedSession};
 use taskraft_wire::Object;
-use taskraft_wire::client::{Client, Url};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use super::backoff::Backoff;
+use super::connection::{Connection, INPUT_CAPABILITIES, NO_CAPABILITIES, RequestOptions};
+use super::error::UpstreamError;
+use super::router::{CallInbox, Router};
+use super::transport::{Endpoint, HttpTransport, StdioTransport, Transport};
 use crate::config::Server;
-use crate::upstream::connection::{Connection, Era, Greeting, Sender};
-use crate::upstream::error::Fault;
-use crate::upstream::transport::{Http, Router, Stdio, Transport};
 
-/// Long enough for npx or uvx to download the server.
-const START_TIMEOUT: Duration = Duration::from_secs(120);
-const CHILDREN: u32 = 16;
-const SLOTS: u32 = 256;
+/// This is long enough for npx or uvx to download the server.
+const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(120);
+/// The default number of slots when each call needs a child of its own.
+const DEFAULT_CHILDREN: u32 = 16;
+const DEFAULT_SLOTS: u32 = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 /// A shared child that answers nothing for this long after a cancel is stuck in that call.
-const STUCK_AFTER: Duration = Duration::from_secs(3);
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
+const STUCK_TIMEOUT: Duration = Duration::from_secs(3);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
+
+struct Idle {
+    connection: Arc<Connection>,
+    since: Instant,
+}
+
+/// A connection whose handshake is done.
+struct Connected {
+    connection: Arc<Connection>,
+    info: ServerInfo,
+}
 
 pub(crate) struct Pool {
     pub(crate) server: Server,
-    endpoint: Option<(Client, Url)>,
-    greeting: OnceLock<Greeting>,
-    /// The latest to be used is last.
-    idle: Mutex<Vec<(Arc<Connection>, Instant)>>,
+    /// This is `None` for a stdio server.
+    endpoint: Option<Endpoint>,
+    /// The era that the first connection found.
+    era: OnceLock<Era>,
+    /// The most recently used connection is last. A shared connection stays here while it is in use.
+    idle: Mutex<Vec<Idle>>,
+    /// Every connection that made a handshake, idle or not.
     all: Mutex<Vec<Weak<Connection>>>,
-    room: Arc<Semaphore>,
-    /// Held while a shared connection is made, so that there is one.
+    /// An exclusive lease holds one permit.
+    permits: Arc<Semaphore>,
+    /// This is held while [`Self::any`] connects, so that concurrent callers get the same connection.
     connecting: tokio::sync::Mutex<()>,
-    /// How many starts have failed in a row, and when the next may be tried.
-    backoff: Mutex<(u32, Instant)>,
-    /// The connection that last said that a list has changed.
-    pub(crate) list_changes: watch::Sender<Weak<Connection>>,
-    farewells: TaskTracker,
+    backoff: Mutex<Backoff>,
+    list_changes: watch::Sender<Weak<Connection>>,
+    /// Tracks the children, and the last messages to sessions, so that [`Self::close`] can wait for them.
+    background: TaskTracker,
 }
 
 /// The use of a connection for one call.
@@ -63,211 +80,232 @@ impl Deref for Lease {
 }
 
 impl Lease {
-    pub(crate) fn is_sole(&self) -> bool {
+    /// Whether no other call uses the connection.
+    pub(crate) fn is_exclusive(&self) -> bool {
         self.permit.is_some()
+    }
+
+    /// Starts collecting what the server sends for this call, until [`Connection::remove_call`].
+    pub(crate) fn open_inbox(&self, progress_token: u64) -> CallInbox {
+        self.connection.add_call(progress_token, self.is_exclusive())
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (pool, connection) = (self.pool.clone(), self.connection.clone());
-        if self.is_sole() {
-            // Nothing shows that an abandoned call has stopped, and its next question would reach the wrong caller.
-            if connection.is_open()
-                && !connection.has_abandoned.load(Ordering::Relaxed)
-                && !connection.keeps_session.load(Ordering::Relaxed)
-            {
-                pool.idle.lock().push((connection, Instant::now()));
+        if self.is_exclusive() {
+            if self.connection.is_reusable() {
+                self.pool.add_idle(self.connection.clone());
             }
-        } else if matches!(connection.transport, Transport::Stdio(_))
-            && connection.has_abandoned.swap(false, Ordering::Relaxed)
-        {
-            tokio::spawn(async move { pool.retire_if_stuck(connection).await });
+        } else if self.pool.is_stdio() && self.connection.take_abandoned_mark() {
+            tokio::spawn(self.pool.clone().retire_if_stuck(self.connection.clone()));
         }
     }
 }
 
 impl Pool {
     pub(crate) fn new(server: Server) -> anyhow::Result<Self> {
-        let (greeting, idle, all, connecting, list_changes, farewells) = Default::default();
-        let (endpoint, room, backoff) =
-            (Http::endpoint(&server)?, Arc::new(Semaphore::new(0)), Mutex::new((0, Instant::now())));
-        Ok(Self { server, endpoint, greeting, idle, all, room, connecting, backoff, list_changes, farewells })
+        Ok(Self {
+            endpoint: Endpoint::of(&server)?,
+            server,
+            era: OnceLock::new(),
+            idle: Mutex::default(),
+            all: Mutex::default(),
+            permits: Arc::new(Semaphore::new(0)),
+            connecting: tokio::sync::Mutex::default(),
+            backoff: Mutex::new(Backoff::new()),
+            list_changes: watch::Sender::default(),
+            background: TaskTracker::new(),
+        })
     }
 
     pub(crate) fn start_timeout(&self) -> Duration {
-        self.server.start_timeout.unwrap_or(START_TIMEOUT)
+        self.server.start_timeout.unwrap_or(DEFAULT_START_TIMEOUT)
     }
 
-    pub(crate) fn greeting(&self) -> Option<&Greeting> {
-        self.greeting.get()
+    pub(crate) fn is_stdio(&self) -> bool {
+        self.endpoint.is_none()
     }
 
     fn is_shared(&self) -> bool {
-        self.server.shared || self.greeting().is_some_and(|greeting| greeting.era == Era::Modern)
+        self.server.shared || self.era.get() == Some(&Era::Modern)
     }
 
     /// How many calls may run at once.
     pub(crate) fn slots(&self) -> u32 {
-        self.server.slots.unwrap_or(if self.is_shared() || self.endpoint.is_some() { SLOTS } else { CHILDREN })
+        let needs_child_per_call = self.is_stdio() && !self.is_shared();
+        self.server.slots.unwrap_or(if needs_child_per_call { DEFAULT_CHILDREN } else { DEFAULT_SLOTS })
     }
 
-    fn open(&self) -> Result<Arc<Connection>, Fault> {
-        let router = Arc::<Router>::default();
-        let transport = match &self.endpoint {
-            Some(endpoint) => Transport::Http(Http::new(endpoint.clone(), router.clone())),
-            None => Transport::Stdio(Stdio::start(&self.server, router.clone(), &self.farewells)?),
-        };
-        let connection = Arc::new(Connection::new(transport, router.clone(), self.farewells.clone()));
-        let (changes, source) = (self.list_changes.clone(), Arc::downgrade(&connection));
-        router.on_list_change.get_or_init(|| Box::new(move || drop(changes.send_replace(source.clone()))));
-        Ok(connection)
+    /// Watches for the server to announce that a list has changed. The value is the connection that last did.
+    pub(crate) fn list_changes(&self) -> watch::Receiver<Weak<Connection>> {
+        self.list_changes.subscribe()
     }
 
-    async fn connect_as(&self, era: Option<Era>) -> Result<(Arc<Connection>, Greeting), Fault> {
-        let (connection, patience) = (self.open()?, self.start_timeout());
-        let greeted = tokio::time::timeout(patience, connection.greet(era, !self.server.shared)).await;
-        match (
-            greeted.unwrap_or_else(|_| {
-                Err(Fault::Unsent(format!("it did not answer within its start_timeout of {patience:?}")))
-            }),
-            &connection.transport,
-        ) {
-            (Ok(greeting), _) => {
-                let mut all = self.all.lock();
-                all.retain(|known| known.strong_count() > 0);
-                all.push(Arc::downgrade(&connection));
-                Ok((connection, greeting))
-            }
-            // Only the operator sees this one. A later start's stderr stays in the log.
-            (Err(fault), Transport::Stdio(stdio))
-                if self.greeting().is_none() && !stdio.last_words.lock().is_empty() =>
-            {
-                let words: String = stdio.last_words.lock().iter().map(|line| format!("\n    {line}")).collect();
-                Err(Fault::Lost(format!("{fault}. Its last words:{words}")))
-            }
-            (Err(fault), _) => Err(fault),
-        }
-    }
-
-    /// Makes the first connection, which settles the server's era.
-    pub(crate) async fn start(&self) -> Result<Greeting, Fault> {
-        let (connection, greeting) = match self.connect_as(None).await {
-            // Some old servers die of a request that comes before the handshake.
-            Err(Fault::Lost(_)) if self.endpoint.is_none() => self.connect_as(Some(Era::Old)).await?,
+    /// Makes the first connection, which finds out the server's era.
+    pub(crate) async fn start(&self) -> Result<ServerInfo, UpstreamError> {
+        let Connected { connection, info } = match self.connect(None).await {
+            // Some old servers exit when a request comes before `initialize`.
+            Err(UpstreamError::Lost(_)) if self.is_stdio() => self.connect(Some(Era::Old)).await?,
             connected => connected?,
         };
-        self.greeting.get_or_init(|| greeting.clone());
-        self.room.add_permits(self.slots() as usize);
-        self.idle.lock().push((connection, Instant::now()));
-        Ok(greeting)
-    }
-
-    async fn connect(&self) -> Result<Arc<Connection>, Fault> {
-        let not_before = self.backoff.lock().1;
-        tokio::time::sleep_until(not_before.into()).await;
-        // A server at a URL can be upgraded under us, but its era stays what the slots were sized for.
-        let connected = self.connect_as(self.greeting().map(|greeting| greeting.era)).await;
-        match &connected {
-            Ok(_) => self.backoff.lock().0 = 0,
-            Err(fault) => tracing::warn!(
-                server = self.server.label(),
-                "cannot start or reach the server: {fault}; trying again in {:?}",
-                self.back_off()
-            ),
-        }
-        connected.map(|(connection, _)| connection).map_err(|fault| Fault::Unsent(fault.to_string()))
-    }
-
-    fn back_off(&self) -> Duration {
-        let mut backoff = self.backoff.lock();
-        let pause = (FIRST_BACKOFF * (1 << backoff.0.min(8))).min(LONGEST_BACKOFF);
-        *backoff = (backoff.0 + 1, Instant::now() + pause);
-        pause
-    }
-
-    fn latest_idle(&self, take: bool) -> Option<Arc<Connection>> {
-        let mut idle = self.idle.lock();
-        idle.retain(|(connection, _)| connection.is_open());
-        if take { idle.pop() } else { idle.last().cloned() }.map(|(connection, _)| connection)
+        self.era.get_or_init(|| info.era);
+        self.permits.add_permits(self.slots() as usize);
+        self.add_idle(connection);
+        Ok(info)
     }
 
     /// A connection for requests that never ask for input, such as lists. It may be busy with a call.
-    pub(crate) async fn any(&self) -> Result<Arc<Connection>, Fault> {
+    pub(crate) async fn any(&self) -> Result<Arc<Connection>, UpstreamError> {
         let _connecting = self.connecting.lock().await;
-        let busy = || {
-            self.all
-                .lock()
-                .iter()
-                .filter_map(Weak::upgrade)
-                .find(|connection| connection.is_open())
-                .filter(|_| !self.is_shared())
-        };
-        if let Some(connection) = self.latest_idle(false).or_else(busy) {
+        if let Some(connection) = self.peek_idle().or_else(|| self.find_busy()) {
             return Ok(connection);
         }
-        let connection = self.connect().await?;
-        self.idle.lock().push((connection.clone(), Instant::now()));
+        let connection = self.reconnect().await?;
+        self.add_idle(connection.clone());
         Ok(connection)
     }
 
-    async fn permit(&self) -> Result<Option<OwnedSemaphorePermit>, Fault> {
-        if self.is_shared() {
-            return Ok(None);
-        }
-        self.room.clone().acquire_owned().await.map(Some).map_err(|error| Fault::Unsent(error.to_string()))
-    }
-
-    pub(crate) async fn lease(self: &Arc<Self>) -> Result<Lease, Fault> {
-        let permit = self.permit().await?;
-        let connection = match permit.as_ref().map(|_| self.latest_idle(true)) {
-            None => self.any().await?,
-            Some(Some(idle)) => idle,
-            Some(None) => self.connect().await?,
-        };
-        Ok(Lease { pool: self.clone(), connection, permit })
-    }
-
-    /// Joins the session that an earlier attempt left a task in. With no such session, any connection will do.
-    pub(crate) async fn lease_session(self: &Arc<Self>, session: &BTreeMap<String, String>) -> Result<Lease, Fault> {
-        let Some(greeting) = self.greeting().filter(|_| !session.is_empty() && self.endpoint.is_some()) else {
-            return self.lease().await;
-        };
-        let (permit, connection) = (self.permit().await?, self.open()?);
-        if let Transport::Http(http) = &connection.transport {
-            *http.session.lock() = session
-                .iter()
-                .filter_map(|(name, value)| name.parse::<http::HeaderName>().ok().zip(value.parse().ok()))
-                .collect();
-        }
-        connection.keeps_session.store(true, Ordering::Relaxed);
-        connection.assume(greeting.clone()).await;
-        Ok(Lease { pool: self.clone(), connection, permit })
-    }
-
-    /// New calls then go to a fresh child. The stuck one is killed when its other calls have let go of it.
-    async fn retire_if_stuck(&self, connection: Arc<Connection>) {
-        let probe = if connection.era() == Era::Modern { "server/discover" } else { "ping" };
-        if tokio::time::timeout(STUCK_AFTER, connection.request(probe, Object::new(), Sender::default())).await.is_err()
+    /// Leases a connection for a call. If `session` is not empty, an earlier attempt left a task in that session, and
+    /// the connection joins it.
+    pub(crate) async fn lease(self: &Arc<Self>, session: &SavedSession) -> Result<Lease, UpstreamError> {
+        let permit = self.acquire_permit().await?;
+        let connection = if let Some(era) = self.era.get()
+            && !session.is_empty()
+            && !self.is_stdio()
         {
-            tracing::warn!(server = self.server.label(), "the server does not stop a cancelled call; replacing it");
-            self.idle.lock().retain(|(idle, _)| !Arc::ptr_eq(idle, &connection));
-            connection.router.closed.cancel();
-        }
+            let connection = self.open()?;
+            connection.join_session(session, *era).await;
+            connection
+        } else if permit.is_none() {
+            self.any().await?
+        } else if let Some(idle) = self.take_idle() {
+            idle
+        } else {
+            self.reconnect().await?
+        };
+        Ok(Lease { pool: self.clone(), connection, permit })
     }
 
-    /// Stops the children that have been idle for long, but for the latest.
+    /// Closes the connections that have been idle for long, except the most recently used.
     pub(crate) fn shrink(&self) {
         let mut idle = self.idle.lock();
         let latest = idle.pop();
-        idle.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+        idle.retain(|idle| idle.since.elapsed() < IDLE_TIMEOUT);
         idle.extend(latest);
     }
 
-    /// Lets the children end in good order.
+    /// Closes the idle connections, and waits a little for children and sessions to end.
     pub(crate) async fn close(&self) {
         self.idle.lock().clear();
-        self.farewells.close();
-        let _ = tokio::time::timeout(Duration::from_secs(4), self.farewells.wait()).await;
+        self.background.close();
+        let _ = timeout(CLOSE_TIMEOUT, self.background.wait()).await;
+    }
+
+    /// Returns `None` if the connection is shared, as calls then need no permit.
+    async fn acquire_permit(&self) -> Result<Option<OwnedSemaphorePermit>, UpstreamError> {
+        if self.is_shared() {
+            return Ok(None);
+        }
+        self.permits.clone().acquire_owned().await.map(Some).map_err(|error| UpstreamError::NotSent(error.to_string()))
+    }
+
+    /// Makes a connection that has had no handshake.
+    fn open(&self) -> Result<Arc<Connection>, UpstreamError> {
+        let router = Arc::<Router>::default();
+        let transport = match &self.endpoint {
+            Some(endpoint) => Transport::Http(HttpTransport::new(endpoint.clone(), router.clone())),
+            None => Transport::Stdio(StdioTransport::start(&self.server, router.clone(), &self.background)?),
+        };
+        let connection = Arc::new(Connection::new(transport, router.clone(), self.background.clone()));
+        let list_changes = self.list_changes.clone();
+        let announcer = Arc::downgrade(&connection);
+        router.on_list_change(move || {
+            list_changes.send_replace(announcer.clone());
+        });
+        Ok(connection)
+    }
+
+    async fn connect(&self, known: Option<Era>) -> Result<Connected, UpstreamError> {
+        let connection = self.open()?;
+        let capabilities = if self.server.shared { NO_CAPABILITIES } else { INPUT_CAPABILITIES };
+        let limit = self.start_timeout();
+        let handshake = timeout(limit, connection.handshake(known, capabilities)).await.unwrap_or_else(|_| {
+            Err(UpstreamError::NotSent(format!("it did not answer within its start_timeout of {limit:?}")))
+        });
+        let info = handshake.map_err(|error| self.with_stderr_tail(error, &connection))?;
+        let mut all = self.all.lock();
+        all.retain(|known| known.strong_count() > 0);
+        all.push(Arc::downgrade(&connection));
+        Ok(Connected { connection, info })
+    }
+
+    /// Adds a child's stderr to the error of the first start, which only the operator sees. A later start's error may
+    /// reach a caller, so its stderr stays in the log.
+    fn with_stderr_tail(&self, error: UpstreamError, connection: &Connection) -> UpstreamError {
+        let tail = connection.stderr_tail();
+        if self.era.get().is_some() || tail.is_empty() {
+            return error;
+        }
+        UpstreamError::Lost(format!("{error}. Its last words:\n    {}", tail.join("\n    ")))
+    }
+
+    /// Makes a connection after the first, and waits beforehand if recent ones have failed.
+    async fn reconnect(&self) -> Result<Arc<Connection>, UpstreamError> {
+        let next_attempt = self.backoff.lock().next_attempt();
+        tokio::time::sleep_until(next_attempt).await;
+        // A server at a URL may have been upgraded, but the slots were sized for the era that it had at first.
+        match self.connect(self.era.get().copied()).await {
+            Ok(connected) => {
+                self.backoff.lock().record_success();
+                Ok(connected.connection)
+            }
+            Err(error) => {
+                let delay = self.backoff.lock().record_failure();
+                tracing::warn!(
+                    server = self.server.label(),
+                    "cannot start or reach the server: {error}; trying again in {delay:?}"
+                );
+                Err(UpstreamError::NotSent(error.to_string()))
+            }
+        }
+    }
+
+    fn add_idle(&self, connection: Arc<Connection>) {
+        self.idle.lock().push(Idle { connection, since: Instant::now() });
+    }
+
+    /// Locks the idle connections, without those that have been retired.
+    fn open_idle(&self) -> parking_lot::MutexGuard<'_, Vec<Idle>> {
+        let mut idle = self.idle.lock();
+        idle.retain(|idle| idle.connection.is_open());
+        idle
+    }
+
+    fn take_idle(&self) -> Option<Arc<Connection>> {
+        self.open_idle().pop().map(|idle| idle.connection)
+    }
+
+    fn peek_idle(&self) -> Option<Arc<Connection>> {
+        self.open_idle().last().map(|idle| idle.connection.clone())
+    }
+
+    /// Finds a connection that a call has leased exclusively.
+    fn find_busy(&self) -> Option<Arc<Connection>> {
+        if self.is_shared() {
+            return None;
+        }
+        self.all.lock().iter().filter_map(Weak::upgrade).find(|connection| connection.is_open())
+    }
+
+    /// Retires a shared child that does not answer, so that new calls go to a fresh one. The stuck child is killed when
+    /// its other calls have ended.
+    async fn retire_if_stuck(self: Arc<Self>, connection: Arc<Connection>) {
+        let probe = if connection.era() == Era::Modern { "server/discover" } else { "ping" };
+        if timeout(STUCK_TIMEOUT, connection.request(probe, Object::new(), RequestOptions::default())).await.is_err() {
+            tracing::warn!(server = self.server.label(), "the server does not stop a cancelled call; replacing it");
+            self.idle.lock().retain(|idle| !Arc::ptr_eq(&idle.connection, &connection));
+            connection.retired().cancel();
+        }
     }
 }

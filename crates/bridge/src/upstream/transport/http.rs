@@ -4,172 +4,186 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use parking_lot::Mutex;
-use taskraft_wire::client::{Client, HttpError, Reply, Url};
-use taskraft_wire::{Message, headers};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use taskraft_client::{HttpClient, HttpError, HttpOptions, Reply, Request, ResumableReply, Session, Url};
+use taskraft_wire::{Message, RpcError, headers};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use super::{MAX_MESSAGE_BYTES, Router};
+use super::MAX_MESSAGE_BYTES;
 use crate::config::Server;
-use crate::upstream::error::Fault;
+use crate::upstream::error::UpstreamError;
+use crate::upstream::router::Router;
 
-const NOTICE_TIMEOUT: Duration = Duration::from_secs(10);
-const RESUME_PAUSE: Duration = Duration::from_millis(500);
-const MAX_QUIET_RESUMES: u32 = 20;
+/// How long to try to deliver something whose reply nobody reads.
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
+const REOPEN_DELAY: Duration = Duration::from_secs(1);
 
+/// What all connections to one server share.
 #[derive(Clone)]
-pub(crate) struct Http {
-    client: Client,
+pub(crate) struct Endpoint {
+    client: HttpClient,
     url: Url,
-    router: Arc<Router>,
-    /// An old server's session id and version.
-    pub(crate) session: Arc<Mutex<HeaderMap>>,
 }
 
-impl Http {
-    /// What all connections to the server share. Only the configured headers are ever sent to it.
-    pub(crate) fn endpoint(server: &Server) -> anyhow::Result<Option<(Client, Url)>> {
+impl Endpoint {
+    /// Returns `None` for a stdio server. The client sends the configured headers, and never a caller's or the bridge's
+    /// own token.
+    pub(crate) fn of(server: &Server) -> anyhow::Result<Option<Self>> {
         let Some(url) = &server.url else { return Ok(None) };
         let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("its url must start with http:// or https://")?;
-        let header = |(name, value): (&String, &String)| {
+        let mut headers = HeaderMap::new();
+        for (name, value) in &server.headers {
             let parsed = HeaderName::try_from(name.trim()).ok().zip(HeaderValue::try_from(value.trim()).ok());
-            parsed.with_context(|| format!("the header \"{name}\" has characters that a header cannot hold"))
-        };
-        Ok(Some((
-            Client::new(
-                std::slice::from_ref(&url),
-                None,
-                server.headers.iter().map(header).collect::<anyhow::Result<_>>()?,
-                MAX_MESSAGE_BYTES,
-                None,
-            )?,
-            url,
-        )))
+            let (name, value) =
+                parsed.with_context(|| format!("the header \"{name}\" has characters that a header cannot hold"))?;
+            headers.append(name, value);
+        }
+        let options = HttpOptions { headers, max_message_bytes: MAX_MESSAGE_BYTES, ..HttpOptions::default() };
+        Ok(Some(Self { client: HttpClient::new(std::slice::from_ref(&url), options)?, url }))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct HttpTransport {
+    endpoint: Endpoint,
+    router: Arc<Router>,
+    /// This stays empty with a 2026 server.
+    pub(crate) session: Arc<Session>,
+}
+
+impl HttpTransport {
+    pub(in crate::upstream) fn new(endpoint: Endpoint, router: Arc<Router>) -> Self {
+        Self { endpoint, router, session: Arc::default() }
     }
 
-    pub(crate) fn new((client, url): (Client, Url), router: Arc<Router>) -> Self {
-        Self { client, url, router, session: Arc::default() }
-    }
-
-    fn headers(&self) -> HeaderMap {
-        self.session.lock().clone()
-    }
-
-    /// A notification or a response.
+    /// Sends a notification or a response, and ignores a failure.
     pub(crate) async fn send(&self, message: String) {
-        let _ = tokio::time::timeout(NOTICE_TIMEOUT, self.client.post(&self.url, self.headers(), message)).await;
+        let request = self.session.attach(Request::from_body(message));
+        let _ =
+            timeout(SEND_TIMEOUT, self.endpoint.client.post(&self.endpoint.url, request.headers, request.body)).await;
     }
 
     pub(crate) async fn end_session(&self) {
-        if self.headers().contains_key(headers::SESSION_ID) {
-            let _ =
-                tokio::time::timeout(NOTICE_TIMEOUT, self.client.open(Method::DELETE, &self.url, self.headers())).await;
-        }
+        let _ = timeout(SEND_TIMEOUT, self.session.end(&self.endpoint.client, &self.endpoint.url)).await;
     }
 
-    /// Routes a reply's messages while `wanted`. Returns whether there were any.
-    async fn read(&self, reply: &mut Reply, via: Option<u64>, wanted: impl Fn() -> bool) -> Result<bool, HttpError> {
-        let mut heard = false;
-        while wanted()
-            && let Some(message) = reply.next().await?
-        {
-            heard = true;
-            for response in self.router.take(message.trim(), via).unwrap_or_default() {
-                self.send(response).await;
-            }
-        }
-        Ok(heard)
-    }
-
-    /// Sends the request `id`, and reads until the router has its response.
-    pub(crate) async fn exchange(
-        &self,
-        id: u64,
-        via: Option<u64>,
-        mut request: HeaderMap,
-        message: String,
-    ) -> Result<(), Fault> {
-        request.extend(self.headers());
-        let has_session = request.contains_key(headers::SESSION_ID);
-        let mut reply = self.client.post(&self.url, request, message).await?;
+    /// Sends the request `id`, which is made for `call`, and reads its reply until the router has the response.
+    pub(crate) async fn request(&self, id: u64, call: Option<u64>, request: Request) -> Result<(), UpstreamError> {
+        let Endpoint { client, url } = &self.endpoint;
+        let request = self.session.attach(request);
+        let has_session = request.headers.contains_key(headers::SESSION_ID);
+        let mut reply = client.post(url, request.headers, request.body).await?;
         if !reply.status().is_success() {
-            return Err(self.refusal(reply, has_session).await);
-        }
-        if let Some(session) = reply.headers().get(headers::SESSION_ID) {
-            self.session.lock().insert(headers::SESSION_ID, session.clone());
-        }
-        let (mut last_event, mut quiet_resumes) = (None, 0);
-        loop {
-            let read = self.read(&mut reply, via, || self.router.is_pending(id)).await;
-            if !self.router.is_pending(id) {
-                return Ok(());
+            let refusal = Refusal { status: reply.status(), body: reply.next().await };
+            if has_session && refusal.is_about_session() {
+                self.router.retired.cancel();
+                return Err(UpstreamError::SessionEnded);
             }
-            // A 2025 server may close a stream at any time, and expects it to be taken up from its last event.
-            let is_new = reply
-                .last_event_id()
-                .is_some_and(|event| last_event.replace(event.to_owned()).as_deref() != Some(event));
-            quiet_resumes = if is_new { 0 } else { quiet_resumes + 1 };
-            let resume_from = last_event.as_deref().and_then(|event| HeaderValue::try_from(event).ok());
-            let Some(event) = resume_from
-                .filter(|_| quiet_resumes < MAX_QUIET_RESUMES && !matches!(read, Err(HttpError::TooLarge(_))))
-            else {
-                return Err(read
-                    .err()
-                    .map_or(Fault::Lost("its reply ended without a response".to_owned()), Fault::from));
-            };
-            tokio::time::sleep(RESUME_PAUSE).await;
-            let request = self
-                .headers()
-                .into_iter()
-                .filter_map(|(name, value)| Some((name?, value)))
-                .chain([(headers::LAST_EVENT_ID, event)]);
-            reply = self
-                .client
-                .open(Method::GET, &self.url, request.collect())
-                .await
-                .map_err(|error| Fault::Lost(error.to_string()))?;
-            if !reply.status().is_success() {
-                return Err(Fault::Lost(format!("its reply broke off, and resuming it got HTTP {}", reply.status())));
-            }
+            return Err(refusal.into_error());
+        }
+        self.session.remember_id(&reply);
+        let mut reply = ResumableReply::new(client, url, &self.session, reply);
+        while let Some(message) = reply.next(|| self.router.is_pending(id)).await? {
+            self.route(&message, call).await;
+        }
+        Ok(())
+    }
+
+    async fn route(&self, message: &str, stream_of: Option<u64>) {
+        for response in self.router.route(message.trim(), stream_of).unwrap_or_default() {
+            self.send(response).await;
         }
     }
 
-    async fn refusal(&self, mut reply: Reply, has_session: bool) -> Fault {
-        let (status, body) = (reply.status(), reply.next().await);
-        let error = match body.as_ref().map(|body| Message::parse(body.as_deref().unwrap_or_default())) {
-            Ok(Ok(Message::Response { outcome: Err(error), .. })) => Some(error),
-            _ => None,
-        };
-        // A restarted server has forgotten the session. Many say so with 400, not 404.
-        let blames_session = error.as_ref().is_some_and(|error| error.message.to_lowercase().contains("session"));
-        if has_session && (status == StatusCode::NOT_FOUND || status == StatusCode::BAD_REQUEST && blames_session) {
-            self.router.closed.cancel();
-            return Fault::SessionEnded;
-        }
-        match error {
-            _ if matches!(status.as_u16(), 401 | 403) => {
-                Fault::Lost(format!("it answers HTTP {status}; check the headers that it is given"))
-            }
-            Some(error) if !status.is_server_error() => Fault::Rpc(error),
-            _ => Fault::Lost(body.err().map_or_else(|| format!("HTTP {status}"), |error| error.to_string())),
-        }
-    }
-
-    /// Reads an old server's standalone stream, if it has one. `opened` is dropped once that is known.
-    pub(crate) async fn listen(self, opened: tokio::sync::oneshot::Sender<()>) {
+    /// Reads an old server's standalone stream, if it has one. `opened` is dropped after the first attempt to open it.
+    pub(crate) async fn listen(self, opened: oneshot::Sender<()>) {
         let mut opened = Some(opened);
         loop {
-            let reply = self.client.open(Method::GET, &self.url, self.headers()).await;
+            let reply = self.session.open_stream(&self.endpoint.client, &self.endpoint.url).await;
             let is_first = opened.take().is_some();
             match reply {
-                Ok(mut reply) if reply.status().is_success() => drop(self.read(&mut reply, None, || true).await),
+                Ok(reply) if reply.status().is_success() => self.route_all(reply).await,
+                // The server has no such stream, or another bridge in this session holds it.
                 Ok(reply) if is_first || reply.status() == StatusCode::CONFLICT => return,
                 // The server has forgotten the session, so the next call should make a new one.
-                Ok(reply) if reply.status().is_client_error() => return self.router.closed.cancel(),
+                Ok(reply) if reply.status().is_client_error() => return self.router.retired.cancel(),
                 _ => {}
             }
-            tokio::time::sleep(2 * RESUME_PAUSE).await;
+            tokio::time::sleep(REOPEN_DELAY).await;
+        }
+    }
+
+    async fn route_all(&self, mut reply: Reply) {
+        while let Ok(Some(message)) = reply.next().await {
+            self.route(&message, None).await;
+        }
+    }
+}
+
+/// A reply whose status is not a success.
+struct Refusal {
+    status: StatusCode,
+    body: Result<Option<String>, HttpError>,
+}
+
+impl Refusal {
+    fn rpc_error(&self) -> Option<RpcError> {
+        match Message::parse(self.body.as_ref().ok()?.as_deref()?) {
+            Ok(Message::Response { outcome, .. }) => outcome.err(),
+            _ => None,
+        }
+    }
+
+    /// A server that has restarted has forgotten the session. It should say so with 404, but many use 400.
+    fn is_about_session(&self) -> bool {
+        match self.status {
+            StatusCode::NOT_FOUND => true,
+            StatusCode::BAD_REQUEST => {
+                self.rpc_error().is_some_and(|error| error.message.to_lowercase().contains("session"))
+            }
+            _ => false,
+        }
+    }
+
+    fn into_error(self) -> UpstreamError {
+        let status = self.status;
+        if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return UpstreamError::Lost(format!("it answers HTTP {status}; check the headers that it is given"));
+        }
+        match (self.rpc_error(), self.body) {
+            (Some(error), _) if !status.is_server_error() => UpstreamError::Rpc(error),
+            (_, Err(error)) => UpstreamError::Lost(error.to_string()),
+            (_, Ok(_)) => UpstreamError::Lost(format!("HTTP {status}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use taskraft_wire::response;
+
+    use super::*;
+
+    fn refusal(status: u16, message: &str) -> Refusal {
+        let body = response("1", Err(&RpcError::new(-32000, message)));
+        Refusal { status: status.try_into().unwrap(), body: Ok(Some(body)) }
+    }
+
+    #[test]
+    fn a_lost_session_is_a_404_or_a_400_that_names_it() {
+        assert!(refusal(404, "Not found").is_about_session());
+        assert!(refusal(400, "No valid Session ID").is_about_session());
+        assert!(!refusal(400, "Bad arguments").is_about_session());
+        assert!(!refusal(500, "No valid Session ID").is_about_session());
+    }
+
+    #[test]
+    fn an_error_is_passed_on_unless_the_server_failed_or_refused_the_bridge() {
+        assert!(matches!(refusal(400, "Bad arguments").into_error(), UpstreamError::Rpc(_)));
+        for status in [401, 403, 503] {
+            assert!(matches!(refusal(status, "No").into_error(), UpstreamError::Lost(_)), "{status}");
         }
     }
 }

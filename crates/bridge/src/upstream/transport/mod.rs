@@ -1,17 +1,17 @@
-//! Moves messages to and from a server. What comes back, on either transport, goes to one [`Router`].
+//! Carries messages to a server, and gives what comes back to the connection's router.
 
 mod http;
+mod lines;
 mod process_group;
 mod stdio;
 
-pub(crate) use self::http::Http;
-pub(crate) use self::stdio::Stdio;
-pub(crate) use super::router::{Incoming, Reported, Router};
+pub(super) use self::http::{Endpoint, HttpTransport};
+pub(super) use self::stdio::StdioTransport;
 
-/// Above any result that a cluster can be set to allow, so that it is the cluster's limit that is named.
+/// This is above any result that a cluster can be set to allow, so a caller's error names the cluster's limit.
 const MAX_MESSAGE_BYTES: usize = 65 << 20;
 
-pub(crate) enum Transport {
-    Stdio(Stdio),
-    Http(Http),
+pub(super) enum Transport {
+    Stdio(StdioTransport),
+    Http(HttpTransport),
 }
