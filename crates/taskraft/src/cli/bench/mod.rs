@@ -2,7 +2,7 @@
 //! when its call was due, so a stall shows in full.
 
 mod call;
-mod tally;
+mod stats;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use self::call::{Caller, Tool};
-use self::tally::Tally;
+use self::stats::Stats;
 use super::mcp::mcp_client;
 use super::{Admin, reply};
 use crate::config::values::{http_url, positive_duration};
@@ -75,21 +75,21 @@ async fn revoke(admin: &Admin, keys: Vec<CreateKeyResponse>) -> anyhow::Result<(
     Ok(())
 }
 
-async fn load(args: &Args, keys: &[CreateKeyResponse], tally: &mut Tally) -> anyhow::Result<()> {
+async fn load(args: &Args, keys: &[CreateKeyResponse], stats: &mut Stats) -> anyhow::Result<()> {
     let (client, tools) =
         (mcp_client(&args.url, args.timeout)?, args.tool.iter().cloned().map(Arc::new).collect::<Vec<_>>());
     let total = (args.duration.as_secs_f64() * f64::from(args.rate)).ceil() as usize;
     let bar =
         ProgressBar::new(total as u64).with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} calls, {msg}")?);
     let (started, mut open, mut sent) = (Instant::now(), JoinSet::new(), 0);
-    tally.start();
+    stats.start();
     while sent < total || !open.is_empty() {
         let due = started + Duration::from_secs_f64(sent as f64 / f64::from(args.rate));
         tokio::select! {
             biased;
             Some(ended) = open.join_next() => {
-                tally.add(ended?);
-                bar.set_message(format!("{} open, {} failed", open.len(), tally.failed()));
+                stats.add(ended?);
+                bar.set_message(format!("{} open, {} failed", open.len(), stats.failed()));
                 bar.inc(1);
             }
             () = sleep_until(due), if sent < total && open.len() < args.max_open as usize => {
@@ -108,15 +108,15 @@ async fn load(args: &Args, keys: &[CreateKeyResponse], tally: &mut Tally) -> any
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<Exit> {
     crate::file_limit::raise();
-    let (stop, mut keys, mut tally) = (shutdown::requested()?, Vec::new(), Tally::new()?);
+    let (stop, mut keys, mut stats) = (shutdown::requested()?, Vec::new(), Stats::new()?);
     let ended = tokio::select! {
-        ended = async { make_keys(&args, &mut keys).await?; load(&args, &keys, &mut tally).await } => ended.map(|()| Exit::Success),
+        ended = async { make_keys(&args, &mut keys).await?; load(&args, &keys, &mut stats).await } => ended.map(|()| Exit::Success),
         () = stop => Ok(Exit::Interrupted),
     };
-    let (json, text) = (tally.to_json(), tally.describe());
+    let (json, text) = (stats.to_json(), stats.describe());
     let (revoked, exit) = (revoke(&args.admin, keys).await, ended?);
     args.admin.report(json, || text);
     revoked?;
-    ensure!(tally.failed() == 0, "{} calls failed", tally.failed());
+    ensure!(stats.failed() == 0, "{} calls failed", stats.failed());
     Ok(exit)
 }

@@ -13,7 +13,7 @@ const QUANTILES: [(&str, f64); 5] = [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), 
 const MAX_KINDS_OF_FAILURE: usize = 20;
 const DAY_MICROS: u64 = 86_400_000_000;
 
-pub(super) struct Tally {
+pub(super) struct Stats {
     started: Instant,
     /// In microseconds.
     replies: Histogram<u64>,
@@ -25,7 +25,7 @@ fn millis(latencies: &Histogram<u64>) -> [(&'static str, f64); 5] {
     QUANTILES.map(|(name, quantile)| (name, latencies.value_at_quantile(quantile) as f64 / 1000.0))
 }
 
-impl Tally {
+impl Stats {
     pub(super) fn new() -> anyhow::Result<Self> {
         let empty = Histogram::new_with_max(DAY_MICROS, 3)?;
         Ok(Self { started: Instant::now(), replies: empty.clone(), results: empty, failures: BTreeMap::new() })
