@@ -1,39 +1,39 @@
 //! Puts a task's questions to the person at the terminal.
 
-use std::collections::HashSet;
-
 use indicatif::{ProgressBar, ProgressDrawTarget};
 use serde_json::{Map, Value, json};
+use taskraft_client::task::{Answerer, PendingAnswer};
 use taskraft_wire::Object;
 
 use crate::terminal::sanitize;
 
-/// Answers the `inputRequests` in `holder` whose keys are not yet in `answered`.
-pub(super) async fn answer_all(
-    holder: &Object<'_>,
-    answered: &mut HashSet<String>,
-    bar: &ProgressBar,
-) -> anyhow::Result<Object<'static>> {
-    let mut answers = Object::new();
-    for (key, request) in holder.object("inputRequests").unwrap_or_default().iter() {
-        if answered.insert(key.to_owned()) {
-            let request = request.to_owned();
-            bar.set_draw_target(ProgressDrawTarget::hidden());
-            answers = answers.with(key.to_owned(), tokio::task::spawn_blocking(move || ask(&request)).await?);
-            bar.set_draw_target(ProgressDrawTarget::stderr());
-        }
-    }
-    Ok(answers)
+pub(super) struct Prompter<'a> {
+    /// The bar is hidden during a question, as it would draw over the prompt.
+    pub(super) bar: &'a ProgressBar,
 }
 
-/// `None` at the end of input.
+impl Answerer<anyhow::Error> for Prompter<'_> {
+    fn ask(&self, _key: &str, request: &str) -> anyhow::Result<PendingAnswer<'_, anyhow::Error>> {
+        let request = request.to_owned();
+        Ok(Box::pin(async move {
+            self.bar.set_draw_target(ProgressDrawTarget::hidden());
+            let answer = tokio::task::spawn_blocking(move || elicit(&request)).await?;
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+            Ok(answer.to_string())
+        }))
+    }
+}
+
+/// Returns `None` at the end of input.
 fn read_line(prompt: &str) -> Option<String> {
     eprint!("{}", sanitize(prompt));
     let mut line = String::new();
-    std::io::stdin().read_line(&mut line).ok().filter(|read| *read > 0).map(|_| line.trim().to_owned())
+    let length = std::io::stdin().read_line(&mut line).ok()?;
+    (length > 0).then(|| line.trim().to_owned())
 }
 
-fn ask(request: &str) -> Value {
+/// Shows a form or a URL, and returns the answer. The end of input cancels the question.
+fn elicit(request: &str) -> Value {
     let request = Object::parse(request).unwrap_or_default();
     let params = request.object("params").unwrap_or_default();
     eprintln!("\n{}", sanitize(&params.string("message").unwrap_or_default()));
@@ -45,22 +45,28 @@ fn ask(request: &str) -> Value {
     accepted.unwrap_or_else(|| json!({"action": "cancel"}))
 }
 
+/// Asks for each field until it gets a valid value. An empty line takes the default, or skips an optional field.
 fn fill_in(schema: &Object<'_>) -> Option<Map<String, Value>> {
-    let (required, mut content) = (schema.get::<Vec<String>>("required").unwrap_or_default(), Map::new());
+    let required: Vec<String> = schema.get("required").unwrap_or_default();
+    let mut content = Map::new();
     for (name, field) in schema.object("properties").unwrap_or_default().iter() {
         let field: Value = serde_json::from_str(field).unwrap_or_default();
         let label = field["title"].as_str().unwrap_or(name);
-        let default = field.get("default").map_or(String::new(), |default| format!(", default {default}"));
-        let value = loop {
-            let line = read_line(&format!("{label} ({}{default}): ", hint(&field)))?;
-            match parse(&field, &line) {
-                _ if line.is_empty() && field.get("default").is_some() => break field.get("default").cloned(),
-                _ if line.is_empty() && required.iter().all(|required| required != name) => break None,
-                Some(value) if !line.is_empty() => break Some(value),
-                _ => eprintln!("Please give {}.", sanitize(&hint(&field))),
+        let default = field.get("default");
+        let default_note = default.map_or(String::new(), |default| format!(", default {default}"));
+        let is_optional = required.iter().all(|required| required != name);
+        loop {
+            let line = read_line(&format!("{label} ({}{default_note}): ", hint(&field)))?;
+            let value = if line.is_empty() { default.cloned() } else { parse(&field, &line) };
+            if let Some(value) = value {
+                content.insert(name.to_owned(), value);
+                break;
             }
-        };
-        content.extend(value.map(|value| (name.to_owned(), value)));
+            if line.is_empty() && is_optional {
+                break;
+            }
+            eprintln!("Please give {}.", sanitize(&hint(&field)));
+        }
     }
     Some(content)
 }
@@ -70,6 +76,7 @@ fn choices(field: &Value) -> Vec<&str> {
     listed.filter_map(|choice| choice.as_str().or(choice["const"].as_str())).collect()
 }
 
+/// Says what kind of value the field takes.
 fn hint(field: &Value) -> String {
     match (field["type"].as_str(), choices(field)) {
         (Some("boolean"), _) => "yes or no".to_owned(),
@@ -81,6 +88,7 @@ fn hint(field: &Value) -> String {
     }
 }
 
+/// Returns `None` if `text` is not a value that the field takes.
 fn parse(field: &Value, text: &str) -> Option<Value> {
     match field["type"].as_str() {
         Some("boolean") => match text.to_lowercase().as_str() {
@@ -91,6 +99,29 @@ fn parse(field: &Value, text: &str) -> Option<Value> {
         Some("integer") => text.parse::<i64>().ok().map(Value::from),
         Some("number") => text.parse::<serde_json::Number>().ok().map(Value::from),
         Some("array") => text.split(',').map(|item| parse(&field["items"], item.trim())).collect(),
-        _ => Some(choices(field)).filter(|choices| choices.is_empty() || choices.contains(&text)).map(|_| text.into()),
+        _ => {
+            let choices = choices(field);
+            (choices.is_empty() || choices.contains(&text)).then(|| text.into())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_read_as_its_fields_type() {
+        assert_eq!(parse(&json!({"type": "boolean"}), "Y"), Some(json!(true)));
+        assert_eq!(parse(&json!({"type": "integer"}), "1.5"), None);
+        assert_eq!(parse(&json!({"type": "string"}), "7"), Some(json!("7")));
+    }
+
+    #[test]
+    fn each_item_of_a_list_must_be_one_of_the_choices() {
+        let field = json!({"type": "array", "items": {"anyOf": [{"const": "a"}, {"const": "b"}]}});
+        assert_eq!(hint(&field), "a list with commas, each one of a, b");
+        assert_eq!(parse(&field, "a, b"), Some(json!(["a", "b"])));
+        assert_eq!(parse(&field, "a, c"), None);
     }
 }
