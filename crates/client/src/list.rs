@@ -65,8 +65,8 @@ impl List {
         }
     }
 
-    /// Shows each item to `visit`, until that breaks or the list ends. If a page fails, the items of the pages before it
-    /// have been visited.
+    /// Shows each item to `visit`, until that breaks or the list ends. If a page fails, the items of the pages before
+    /// it have been visited.
     pub async fn for_each<T: Transport>(
         self,
         transport: &T,

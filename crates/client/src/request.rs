@@ -33,8 +33,8 @@ impl ClientMeta<'static> {
 
 /// A message that is ready to send. Over stdio only the body is sent.
 ///
-/// In the constructors, `id` is raw JSON, and `input_schema` is that of the tool being called, if it is known. The schema
-/// says which arguments must be mirrored in headers.
+/// In the constructors, `id` is raw JSON, and `input_schema` is that of the tool being called, if it is known. The
+/// schema says which arguments must be mirrored in headers.
 #[derive(Clone)]
 pub struct Request {
     pub headers: HeaderMap,

@@ -65,8 +65,8 @@ impl<'a> ResumableReply<'a> {
         Self { client, url, session, reply, resume_point: ResumePoint::default() }
     }
 
-    /// Returns the next message, or `None` once `is_waiting` is false. Only the caller can tell when the request has its
-    /// response, because that may arrive on another stream.
+    /// Returns the next message, or `None` once `is_waiting` is false. Only the caller can tell when the request has
+    /// its response, because that may arrive on another stream.
     pub async fn next(&mut self, is_waiting: impl Fn() -> bool) -> Result<Option<String>, ResumeError> {
         while is_waiting() {
             let error = match self.reply.next().await {

@@ -73,7 +73,8 @@ fn outcome(era: Era, task: &Snapshot<'_>) -> Result<Option<String>, CallError> {
     }
 }
 
-/// Ends a cancelled attempt. It cancels the server's task if ours has ended, and otherwise leaves it for the next attempt.
+/// Ends a cancelled attempt. It cancels the server's task if ours has ended, and otherwise leaves it for the next
+/// attempt.
 pub(super) async fn cancel_or_leave(relay: &Relay<'_>, options: RequestOptions<'_>, task_id: &str) {
     // The task may still ask something, so the connection must not serve another call.
     relay.lease.mark_call_abandoned();

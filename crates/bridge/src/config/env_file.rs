@@ -1,7 +1,8 @@
 //! Reads a file of `NAME=value` lines.
 //!
-//! Values are literal: `$` and `\` mean nothing, and spaces need no quotes. That is why this is not the `dotenvy` crate,
-//! which cannot be told to leave them alone. It reads the password `pa$word` as `pa`, and `C:\new` with a line break.
+//! Values are literal: `$` and `\` mean nothing, and spaces need no quotes. That is why this is not the `dotenvy`
+//! crate, which cannot be told to leave them alone. It reads the password `pa$word` as `pa`, and `C:\new` with a line
+//! break.
 
 /// Returns each name and its value. Comments, and lines without `=`, are skipped.
 pub(super) fn parse(text: &str) -> impl Iterator<Item = (&str, &str)> {

@@ -1,4 +1,5 @@
-//! Reads the JSON files in which MCP hosts list their servers. Each host adds keys of its own, so unknown keys are ignored.
+//! Reads the JSON files in which MCP hosts list their servers. Each host adds keys of its own, so unknown keys are
+//! ignored.
 
 use std::collections::{BTreeMap, HashSet};
 

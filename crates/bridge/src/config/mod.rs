@@ -1,7 +1,7 @@
 //! Which servers to wrap, and how.
 //!
-//! A file is either our TOML or the JSON that MCP hosts use. Both become a [`Server`] for each entry, in which `${…}` is
-//! then expanded and the env file is merged.
+//! A file is either our TOML or the JSON that MCP hosts use. Both become a [`Server`] for each entry, in which `${…}`
+//! is then expanded and the env file is merged.
 
 mod env_file;
 mod host_json;

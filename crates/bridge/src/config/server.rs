@@ -114,7 +114,8 @@ impl Server {
         matches_any(&self.deny, name)
     }
 
-    /// The most specific setting wins: the tool's own, then the patterns, then the defaults, and last the server's hint.
+    /// The most specific setting wins: the tool's own, then the patterns, then the defaults, and last the server's
+    /// hint.
     pub(crate) fn is_retry_safe(&self, tool: &str, hinted: bool) -> bool {
         let own = self.tools.get(tool).and_then(|own| own.retry_safe);
         own.or(matches_any(&self.retry_safe, tool).then_some(true)).or(self.defaults.retry_safe).unwrap_or(hinted)

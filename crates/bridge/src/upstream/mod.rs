@@ -1,8 +1,8 @@
 //! Reaches the wrapped server.
 //!
-//! A call leases a `connection` from the `pool`. A connection is one child process or one HTTP session, and sends through
-//! its `transport`. Whatever comes back, on either transport, goes to the connection's `router`, which hands it to the
-//! request or the call that it belongs to. Nothing here knows about the cluster or its tasks.
+//! A call leases a `connection` from the `pool`. A connection is one child process or one HTTP session, and sends
+//! through its `transport`. Whatever comes back, on either transport, goes to the connection's `router`, which hands it
+//! to the request or the call that it belongs to. Nothing here knows about the cluster or its tasks.
 
 mod backoff;
 mod connection;

@@ -1,8 +1,8 @@
 //! The connections to one server.
 //!
-//! An old server's requests for input need not name the call that caused them. So each call gets an *exclusive* child or
-//! session, and a question can only be that call's. A 2026 server, or an old one that is configured as `shared`, has one
-//! connection for all calls.
+//! An old server's requests for input need not name the call that caused them. So each call gets an *exclusive* child
+//! or session, and a question can only be that call's. A 2026 server, or an old one that is configured as `shared`, has
+//! one connection for all calls.
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};

@@ -1,8 +1,9 @@
 //! Hands each message from a server to the request or the call that it belongs to.
 //!
 //! A response names its request by id, and a progress notification names its call by progress token. A request from the
-//! server names neither. It belongs to the call on whose HTTP stream it came, or else to the call that has the connection
-//! to itself. If there is no such call it is refused, because a guess could show one caller another's question.
+//! server names neither. It belongs to the call on whose HTTP stream it came, or else to the call that has the
+//! connection to itself. If there is no such call it is refused, because a guess could show one caller another's
+//! question.
 
 use std::collections::HashMap;
 use std::sync::OnceLock;

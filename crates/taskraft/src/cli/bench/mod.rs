@@ -1,7 +1,7 @@
 //! `taskraft bench`: an open-loop load generator.
 //!
-//! Calls start on schedule however slow the cluster is. Each latency counts from when its call was due, and not from when
-//! it was sent, so a stall shows in full.
+//! Calls start on schedule however slow the cluster is. Each latency counts from when its call was due, and not from
+//! when it was sent, so a stall shows in full.
 
 mod call;
 mod stats;

@@ -1,7 +1,7 @@
 //! `taskraft call`: a small 2026 client for a terminal.
 //!
-//! It calls one tool, puts any questions to the person at the terminal, follows the task if there is one, and prints the
-//! result. Ctrl-C cancels the task.
+//! It calls one tool, puts any questions to the person at the terminal, follows the task if there is one, and prints
+//! the result. Ctrl-C cancels the task.
 
 mod nodes;
 mod output;

@@ -115,8 +115,8 @@ impl<'a> Forward<'a> {
         }
     }
 
-    /// A direct call makes no task, and only dropping it cancels it. A call is direct if it is slow although the cluster
-    /// is not, which a poll of a task that cannot exist shows.
+    /// A direct call makes no task, and only dropping it cancels it. A call is direct if it is slow although the
+    /// cluster is not, which a poll of a task that cannot exist shows.
     async fn wait_until_surely_direct(&self) {
         let no_such_task = Object::new().with("taskId", format!("t{}", "0".repeat(48)));
         let _ = self.upstream.request("tasks/get", no_such_task).await;
