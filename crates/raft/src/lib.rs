@@ -28,4 +28,5 @@ pub use node::clock::{LogClock, wall_time};
 pub use node::peer_status::MemberStatus;
 pub use node::supervisor::{LoopFailure, Supervisor};
 pub use tick::next_tick;
-pub use transport::peers::{Lane, PeerAuth, PeerChannel};
+pub use transport::auth::PeerAuth;
+pub use transport::peers::{Lane, PeerChannel};

@@ -20,7 +20,7 @@ use crate::group::read_barrier::read_index_as_leader;
 use crate::group::sequencer::{Sequenced, Sequencer};
 use crate::group::status::OwnStatus;
 use crate::node::peer_status::base_greeting;
-use crate::transport::peers::PeerAuth;
+use crate::transport::auth::{GreetSide, PeerAuth, Secret};
 use crate::transport::snapshot_stream;
 
 /// It answers greetings from the start, and the rest once the node belongs to a cluster.
@@ -28,7 +28,7 @@ pub(crate) struct PeerService {
     pub(crate) identity: Mutex<Identity>,
     pub(crate) peers: Vec<String>,
     pub(crate) gate: PeerAuth,
-    pub(crate) secret: crate::transport::peers::Secret,
+    pub(crate) secret: Secret,
     pub(crate) group: OnceLock<GroupHandlers>,
 }
 
@@ -81,11 +81,11 @@ impl RaftService for PeerService {
 
     async fn greet(&self, request: Request<peer::GreetRequest>) -> Reply<peer::Greeting> {
         let peer::GreetRequest { challenge, proof } = request.into_inner();
-        if !self.secret.accepts(&format!("ask {challenge}"), &proof) {
+        if !self.secret.accepts_greet_proof(GreetSide::Caller, challenge, &proof) {
             return Err(Status::permission_denied("its TASKRAFT_CLUSTER_SECRET is another"));
         }
         Ok(Response::new(peer::Greeting {
-            proof: self.secret.prove(&format!("answer {challenge}")).into(),
+            proof: self.secret.greet_proof(GreetSide::Responder, challenge).into(),
             identity: Some(self.identity.lock().clone()),
             peers: self.peers.clone(),
             ..self.group.get().map_or_else(base_greeting, |group| group.own_status.greeting())

@@ -22,7 +22,8 @@ use tonic::service::Routes;
 use crate::adapter::convert::nodes_in;
 use crate::node::disk::DiskMonitor;
 use crate::peer_service::PeerService;
-use crate::transport::peers::{Peers, Secret};
+use crate::transport::auth::Secret;
+use crate::transport::peers::Peers;
 use crate::{Group, Ids, LogClock, Observer, PeerAuth, Planner, Supervisor};
 
 pub struct Settings {
@@ -181,7 +182,7 @@ impl Node {
         let ids = Ids { node: NodeId(node_id), cluster: ClusterId(founding.cluster_id) };
         let group = Group::start(self, ids, observer, planner).await?;
         self.service.group.get_or_init(|| group.handlers().clone());
-        self.service.gate.open(ids.cluster, ids.node, self.peers.secret);
+        self.service.gate.admit_calls_for(ids.cluster, ids.node, self.service.secret);
         tracing::info!(node = %ids.node, cluster = %ids.cluster, "started");
 
         // All founding members hold the same list, so any may write the first entry. They go in turn, so that

@@ -1,7 +1,11 @@
-//! A snapshot's files as a stream of chunks, so that its size never bears on memory.
+//! Sends a snapshot's files as a stream of chunks, so that a snapshot of any size needs little memory.
+//!
+//! The files follow one another, and a last chunk has the leader's vote and a hash of all that came before. A transfer
+//! that fails is not resumed: the next one starts from the first file.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use futures::Stream;
 use taskraft_proto::peer::{SnapshotChunk, SnapshotEnd};
@@ -12,12 +16,10 @@ use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use crate::adapter::types::SnapshotData;
-
 const CHUNK_BYTES: u64 = 512 << 10;
 
 /// If a file cannot be read, the stream stops short of its end, and the receiver drops what it has.
-pub(crate) fn send(snapshot: SnapshotData, vote: Vote) -> impl Stream<Item = SnapshotChunk> {
+pub(crate) fn send(snapshot: Arc<Snapshot>, vote: Vote) -> impl Stream<Item = SnapshotChunk> {
     let (chunks, stream) = mpsc::channel(2);
     spawn_blocking(move || {
         if let Err(error) = read_chunks(&snapshot, vote, |chunk| chunks.blocking_send(chunk).is_ok()) {
@@ -27,14 +29,15 @@ pub(crate) fn send(snapshot: SnapshotData, vote: Vote) -> impl Stream<Item = Sna
     ReceiverStream::new(stream)
 }
 
+/// Stops early if `send` returns false, which means that the receiver has gone.
 fn read_chunks(snapshot: &Snapshot, vote: Vote, mut send: impl FnMut(SnapshotChunk) -> bool) -> io::Result<()> {
     let mut digest = blake3::Hasher::new();
     for (name, path) in snapshot.files() {
         let mut file = File::open(path)?;
-        let mut more = true;
-        while more {
+        let mut has_more = true;
+        while has_more {
             let mut data = Vec::with_capacity(CHUNK_BYTES as usize);
-            more = file.by_ref().take(CHUNK_BYTES).read_to_end(&mut data)? as u64 == CHUNK_BYTES;
+            has_more = file.by_ref().take(CHUNK_BYTES).read_to_end(&mut data)? as u64 == CHUNK_BYTES;
             digest.update(name.as_bytes()).update(&data);
             taskraft_store::faults::delay_point("slow_snapshot_ms");
             if !send(SnapshotChunk { file: name.to_owned(), data: data.into(), end: None }) {
@@ -47,7 +50,7 @@ fn read_chunks(snapshot: &Snapshot, vote: Vote, mut send: impl FnMut(SnapshotChu
     Ok(())
 }
 
-async fn on_disk<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> taskraft_store::Result<T> + Send + 'static,
 ) -> Result<T, Status> {
     let done = spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))?;
@@ -55,6 +58,7 @@ async fn on_disk<T: Send + 'static>(
         .map_err(|error| Status::internal(error.to_string()))
 }
 
+/// Returns the snapshot, and the vote of the leader that sent it.
 pub(crate) async fn receive(
     mut chunks: Streaming<SnapshotChunk>,
     mut incoming: IncomingSnapshot,
@@ -65,10 +69,10 @@ pub(crate) async fn receive(
             if digest.finalize() != end.digest[..] {
                 return Err(Status::data_loss("the snapshot was damaged on its way"));
             }
-            return Ok((on_disk(|| incoming.finish()).await?, end.vote));
+            return Ok((run_blocking(|| incoming.finish()).await?, end.vote));
         }
         digest.update(chunk.file.as_bytes()).update(&chunk.data);
-        incoming = on_disk(move || incoming.append(&chunk.file, &chunk.data).map(|()| incoming)).await?;
+        incoming = run_blocking(move || incoming.append(&chunk.file, &chunk.data).map(|()| incoming)).await?;
     }
     Err(Status::aborted("the snapshot was cut short"))
 }
