@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use taskraft_core::{LogTime, NodeId};
-use taskraft_proto::storage::Command;
-use taskraft_store::Replica;
+use taskraft_proto::storage::{Command, Member};
+use taskraft_store::{LogDb, Replica};
 
+use crate::adapter::convert::nodes_in;
 use crate::adapter::log_store::LogStore;
 use crate::adapter::network::Network;
 use crate::adapter::pins::Pins;
@@ -31,15 +32,27 @@ use crate::group::readiness::Readiness;
 use crate::group::sequencer::{Sequencer, SequencerLoop};
 use crate::group::status::{OwnStatus, Status, StatusLoop, StatusMonitor};
 use crate::hooks::{Observer, Planner};
-use crate::node::bootstrap::{Node, StartError};
 use crate::node::clock::LogClock;
+use crate::node::disk::DiskMonitor;
+use crate::node::error::StartError;
 use crate::node::peer_status::PeerStatus;
+use crate::node::settings::Settings;
 use crate::node::supervisor::Supervisor;
 use crate::peer_service::GroupHandlers;
 use crate::tick::next_tick;
-use crate::transport::peers::{Lane, PeerChannel};
+use crate::transport::peers::{Lane, PeerChannel, Peers};
 
 const DAMAGE_POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// What a node lends to its group.
+pub(crate) struct NodeParts {
+    pub(crate) log: Arc<LogDb>,
+    pub(crate) replica: Arc<Replica>,
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) clock: LogClock,
+    pub(crate) disk: Arc<DiskMonitor>,
+    pub(crate) supervisor: Supervisor,
+}
 
 /// A running Raft group. It only holds the parts: a caller clones those that it needs, and each clone is cheap.
 #[derive(Clone)]
@@ -65,13 +78,14 @@ struct Parts {
 
 impl Group {
     pub(crate) async fn start(
-        node: &Node,
         ids: Ids,
+        node: &NodeParts,
+        settings: &Settings,
         observer: Arc<dyn Observer>,
         planner: impl Planner,
     ) -> Result<Self, StartError> {
-        let Node { settings, log, replica, peers, clock, disk, .. } = node;
-        let supervisor = node.supervisor.child();
+        let NodeParts { log, replica, peers, clock, disk, supervisor } = node;
+        let supervisor = supervisor.child();
 
         let log_store = LogStore::new(log.clone(), &supervisor).map_err(raft_error)?;
         let bytes_appended = log_store.bytes_appended();
@@ -211,6 +225,16 @@ impl Group {
             gauges,
             raft,
         })))
+    }
+
+    /// Tries to start the log with these members. Raft refuses that once this node has a log or a vote.
+    pub(crate) fn write_first_entry_after(&self, delay: Duration, members: &[Member]) {
+        let raft = self.0.raft.clone();
+        let nodes = nodes_in(members);
+        self.0.supervisor.spawn_once(async move {
+            tokio::time::sleep(delay).await;
+            let _ = raft.initialize(nodes).await;
+        });
     }
 
     pub fn ids(&self) -> Ids {

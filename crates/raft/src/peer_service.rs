@@ -1,35 +1,39 @@
 //! The receiving side of calls between nodes.
+//!
+//! The service answers `Greet` from the start, since empty nodes need it to bootstrap. It answers the other calls once
+//! the node's group runs, and only if they name this node and cluster. Each of those goes to one part of the group.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures::stream::{BoxStream, StreamExt};
 use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest, VoteRequest};
-use parking_lot::Mutex;
 use taskraft_proto::peer::{self, append_response, raft_service_server::RaftService};
-use taskraft_proto::storage::{self, Identity};
+use taskraft_proto::storage;
 use taskraft_store::Replica;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::adapter::convert::{entry_in, log_id_in, log_id_out, snapshot_in, vote_in, vote_out};
 use crate::adapter::types::{Raft, Types};
 use crate::group::fast_failover::FastFailover;
+use crate::group::members::Ids;
 use crate::group::membership::dismissal::Dismissal;
 use crate::group::membership::leader::MembershipLeader;
 use crate::group::read_barrier::read_index_as_leader;
 use crate::group::sequencer::{Sequenced, Sequencer};
 use crate::group::status::OwnStatus;
+use crate::node::identity::IdentityStore;
 use crate::node::peer_status::base_greeting;
 use crate::transport::auth::{GreetSide, PeerAuth, Secret};
 use crate::transport::snapshot_stream;
 
-/// It answers greetings from the start, and the rest once the node belongs to a cluster.
 pub(crate) struct PeerService {
-    pub(crate) identity: Mutex<Identity>,
-    pub(crate) peers: Vec<String>,
-    pub(crate) gate: PeerAuth,
-    pub(crate) secret: Secret,
-    pub(crate) group: OnceLock<GroupHandlers>,
+    identity: Arc<IdentityStore>,
+    /// The node's `--peers`, sorted.
+    peer_addresses: Vec<String>,
+    secret: Secret,
+    auth: PeerAuth,
+    group: OnceLock<GroupHandlers>,
 }
 
 /// The parts of a running group that answer its peers' calls.
@@ -45,9 +49,23 @@ pub(crate) struct GroupHandlers {
 }
 
 impl PeerService {
+    pub(crate) fn new(identity: Arc<IdentityStore>, peer_addresses: Vec<String>, secret: Secret) -> Self {
+        Self { identity, peer_addresses, secret, auth: PeerAuth::default(), group: OnceLock::new() }
+    }
+
+    pub(crate) fn auth(&self) -> &PeerAuth {
+        &self.auth
+    }
+
+    pub(crate) fn serve_group(&self, ids: Ids, handlers: GroupHandlers) {
+        self.group.get_or_init(|| handlers);
+        self.auth.admit_calls_for(ids.cluster, ids.node, self.secret);
+    }
+
     fn admit<T>(&self, request: Request<T>) -> Result<(&GroupHandlers, T), Status> {
-        self.gate.check(&request)?;
-        Ok((self.group.get().ok_or_else(|| Status::unavailable("this node is starting"))?, request.into_inner()))
+        self.auth.check(&request)?;
+        let group = self.group.get().ok_or_else(|| Status::unavailable("this node is starting"))?;
+        Ok((group, request.into_inner()))
     }
 }
 
@@ -86,8 +104,8 @@ impl RaftService for PeerService {
         }
         Ok(Response::new(peer::Greeting {
             proof: self.secret.greet_proof(GreetSide::Responder, challenge).into(),
-            identity: Some(self.identity.lock().clone()),
-            peers: self.peers.clone(),
+            identity: Some(self.identity.get()),
+            peers: self.peer_addresses.clone(),
             ..self.group.get().map_or_else(base_greeting, |group| group.own_status.greeting())
         }))
     }

@@ -19,6 +19,7 @@ use super::readiness::Readiness;
 use crate::adapter::types::MetricsWatch;
 use crate::node::clock::LogClock;
 use crate::node::disk::DiskMonitor;
+use crate::node::join::GroupView;
 use crate::node::peer_status::{MemberStatus, PeerStatus, base_greeting};
 use crate::tick::next_tick;
 
@@ -54,6 +55,28 @@ impl OwnStatus {
             short_of_disk: self.disk.is_short(),
             ..base_greeting()
         }
+    }
+}
+
+impl GroupView for OwnStatus {
+    fn is_ready(&self) -> bool {
+        self.readiness.is_ready()
+    }
+
+    fn is_voter(&self) -> bool {
+        self.members.this_node_votes()
+    }
+
+    fn staleness(&self) -> Option<Duration> {
+        self.readiness.staleness()
+    }
+
+    fn member_addresses(&self) -> Vec<String> {
+        self.members.list().into_iter().map(|member| member.address).collect()
+    }
+
+    fn own_greeting(&self) -> Greeting {
+        self.greeting()
     }
 }
 

@@ -1,300 +1,224 @@
-//! How a data directory comes to belong to a cluster.
+//! How an empty data directory comes to belong to a cluster.
 //!
-//! Only the first of the sorted peers founds one, and only when every peer answers that it is empty and
-//! has the same list. The founding names the ids that it collected, and is synced before anyone hears of
-//! it. A node so named adopts it, and any other empty node joins its peers' cluster (`belonging`).
-//! Silence never founds anything.
+//! An empty node greets its peers until it has a `Founding`, the record of a cluster's id and its first members:
+//!
+//! - If a peer has one, the node adopts it. Unless it names this node, the node must then ask to be added (`join`).
+//! - Otherwise the first of the sorted peers makes one, but only when every peer answers that it is empty and has the
+//!   same list. The record names the ids in those answers, and is synced before any peer hears of it.
+//!
+//! A node never creates a cluster because its peers are silent: they may be running one that it cannot reach.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
-use parking_lot::Mutex;
-use taskraft_core::{ClusterId, NodeId};
-use taskraft_proto::MAX_MESSAGE_BYTES;
-use taskraft_proto::peer::{Greeting, raft_service_server::RaftServiceServer};
-use taskraft_proto::storage::{Applied, Founding, Identity, LogId, Member, Membership, Vote, membership::Voters};
-use taskraft_store::{LogDb, LogWrite, Replica, StoreError};
-use tonic::service::Routes;
+use taskraft_core::NodeId;
+use taskraft_proto::storage::{Founding, Member};
+use taskraft_store::DataDir;
 
-use crate::adapter::convert::nodes_in;
-use crate::node::disk::DiskMonitor;
-use crate::peer_service::PeerService;
-use crate::transport::auth::Secret;
+use super::peer_list::{PeerAnswer, PeerList, founding_of};
 use crate::transport::peers::Peers;
-use crate::{Group, Ids, LogClock, Observer, PeerAuth, Planner, Supervisor};
 
-pub struct Settings {
-    pub data_dir: PathBuf,
-    /// This node's address, as its peers dial it.
-    pub advertise: String,
-    /// Every node's address, this one's included. Empty for a cluster of one.
-    pub peers: Vec<String>,
-    pub heartbeat: Duration,
-    pub snapshot_after_bytes: u64,
-    pub verify_interval: Duration,
-    pub min_free_bytes: u64,
-    pub secret: Option<String>,
-    /// How to dial peers. It changes when the certificates do.
-    pub tls: Option<tokio::sync::watch::Receiver<tonic::transport::ClientTlsConfig>>,
-}
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Peers that are started together take a moment to answer, which deserves no warning.
+const FIRST_WARNING_AFTER: Duration = Duration::from_secs(3);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// The time between two founding members' attempts to write the log's first entry.
+const FIRST_ENTRY_STAGGER: Duration = Duration::from_secs(2);
 
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("cannot open the data directory: {0}")]
-    Store(#[from] StoreError),
-    #[error(
-        "the data directory {} belongs to another cluster: it is from cluster {ours:016x}, and {peers} are in cluster \
-         {theirs:016x}. Give this node its own data directory", dir.display()
-    )]
-    ForeignCluster { dir: PathBuf, ours: u64, theirs: u64, peers: String },
-    #[error(
-        "the data directory {} belongs to another cluster or node: it is that of {stored} in cluster {cluster:016x} \
-         ({members}), and this node is {advertise}. Check --data-dir, --peers and --advertise", dir.display()
-    )]
-    ForeignNode { dir: PathBuf, cluster: u64, members: String, stored: String, advertise: String },
-    #[error("cannot start Raft: {0}")]
-    Raft(String),
-}
-
-/// A node with its data directory open, which may not belong to a cluster yet.
-pub struct Node {
-    pub(crate) settings: Settings,
-    pub(crate) log: Arc<LogDb>,
-    pub(crate) replica: Arc<Replica>,
-    pub(crate) peers: Arc<Peers>,
-    pub(crate) clock: LogClock,
-    pub(crate) disk: Arc<DiskMonitor>,
-    pub(crate) supervisor: Supervisor,
-    service: Arc<PeerService>,
-}
-
-pub(crate) fn founding_of(greeting: &Greeting) -> Option<&Founding> {
-    greeting.identity.as_ref()?.founding.as_ref()
-}
-
-impl Node {
-    pub fn open(mut settings: Settings, supervisor: Supervisor) -> Result<Self, StartError> {
-        if settings.peers.is_empty() {
-            settings.peers.push(settings.advertise.clone());
+/// Waits until this empty node can adopt a cluster or create one. The caller must save the result.
+pub(crate) async fn wait_for_cluster(id: NodeId, peer_list: &PeerList, peers: &Peers, dir: &DataDir) -> Founding {
+    let mut warn_at = Instant::now() + FIRST_WARNING_AFTER;
+    loop {
+        let answers = peer_list.greet_others(peers).await;
+        match decide(&EmptyNode { id, peer_list, was_removed: dir.has_set_aside() }, &answers) {
+            Decision::Adopt(founding) => return founding,
+            Decision::Create(members) => return Founding { cluster_id: rand::random(), members, restored_from: 0 },
+            Decision::Wait(reason) if Instant::now() > warn_at => {
+                tracing::warn!("this node is empty, and waits: {reason}");
+                warn_at = Instant::now() + WARNING_INTERVAL;
+            }
+            Decision::Wait(_) => {}
         }
-        settings.peers.sort();
-        let (log, replica) = taskraft_store::open(&settings.data_dir)?;
-        let (log, replica) = (Arc::new(log), Arc::new(replica));
-        let identity =
-            log.identity()?.unwrap_or(Identity { node_id: rand::random_range(1..=u64::MAX), ..Identity::default() });
-        let (peers, identity) = (settings.peers.clone(), Mutex::new(identity));
-        let secret = Secret::new(settings.secret.as_deref());
-        let service =
-            Arc::new(PeerService { identity, peers, secret, gate: PeerAuth::default(), group: OnceLock::new() });
-        let node = Self {
-            peers: Arc::new(Peers::new(secret, settings.tls.clone())),
-            clock: LogClock::default(),
-            disk: Arc::new(DiskMonitor::new(replica.clone(), settings.min_free_bytes)),
-            settings,
-            log,
-            replica,
-            supervisor,
-            service,
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// How long this node waits before it tries to write the log's first entry. It is `None` if the node is no founder.
+///
+/// All founding members hold the same list, so any of them may write that entry. They try in turn, so that the cluster
+/// forms even if the node that created it never returns.
+pub(crate) fn first_entry_delay(founding: &Founding, id: NodeId) -> Option<Duration> {
+    let position = founding.members.iter().position(|member| member.id == id.0)?;
+    Some(FIRST_ENTRY_STAGGER * position as u32)
+}
+
+struct EmptyNode<'a> {
+    id: NodeId,
+    peer_list: &'a PeerList,
+    /// The directory holds the data that a removed member set aside.
+    was_removed: bool,
+}
+
+#[derive(Debug, PartialEq)]
+enum Decision {
+    Adopt(Founding),
+    /// Create a cluster of these members.
+    Create(Vec<Member>),
+    /// Ask again. The text tells the operator what is in the way.
+    Wait(String),
+}
+
+fn decide(node: &EmptyNode, answers: &[PeerAnswer]) -> Decision {
+    let clusters: Vec<_> = answers.iter().filter_map(|answer| founding_of(answer.greeting.as_ref().ok()?)).collect();
+    adopt_one_of(&clusters, node.id).unwrap_or_else(|| create(node, answers))
+}
+
+/// Returns `None` if there is no cluster to adopt.
+fn adopt_one_of(clusters: &[&Founding], id: NodeId) -> Option<Decision> {
+    let names_this_node = |founding: &Founding| founding.members.iter().any(|member| member.id == id.0);
+    if let Some(founding) = clusters.iter().copied().find(|founding| names_this_node(founding)) {
+        return Some(Decision::Adopt(founding.clone()));
+    }
+    // A cluster that was restored from another supersedes it.
+    let is_superseded = |old: &Founding| clusters.iter().any(|new| new.restored_from == old.cluster_id);
+    let mut current = clusters.iter().copied().filter(|founding| !is_superseded(founding));
+    let first = current.next()?;
+    if current.all(|other| other.cluster_id == first.cluster_id) {
+        Some(Decision::Adopt(first.clone()))
+    } else {
+        Some(Decision::Wait("its peers are in different clusters".to_owned()))
+    }
+}
+
+fn create(node: &EmptyNode, answers: &[PeerAnswer]) -> Decision {
+    if node.was_removed {
+        return Decision::Wait(
+            "it was removed from a cluster, so it founds none. Give it --peers of members".to_owned(),
+        );
+    }
+    let own_address = node.peer_list.own_address();
+    let mut members = vec![Member { id: node.id.0, address: own_address.to_owned() }];
+    for PeerAnswer { address, greeting } in answers {
+        let greeting = match greeting {
+            Ok(greeting) => greeting,
+            Err(why) => return Decision::Wait(format!("{address} does not answer: {why}")),
         };
-        node.seat_restored()?;
-        node.check_address()?;
-        node.save(node.identity())?;
-        Ok(node)
+        if greeting.peers != node.peer_list.addresses() {
+            return Decision::Wait(format!("{address} has other --peers: {}", greeting.peers.join(",")));
+        }
+        let id = greeting.identity.as_ref().map_or(0, |identity| identity.node_id);
+        if let Some(duplicate) = members.iter().find(|member| member.id == id) {
+            return Decision::Wait(format!(
+                "{address} and {} are the same node, or have copies of one data directory",
+                duplicate.address
+            ));
+        }
+        members.push(Member { id, address: (*address).to_owned() });
+    }
+    match node.peer_list.addresses().first() {
+        Some(first) if first != own_address => Decision::Wait(format!("{first} has yet to found the cluster")),
+        _ => Decision::Create(members),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::peer::Greeting;
+    use taskraft_proto::storage::Identity;
+
+    use super::*;
+
+    const OWN_ID: u64 = 1;
+
+    fn owned(addresses: &[&str]) -> Vec<String> {
+        addresses.iter().map(|address| (*address).to_owned()).collect()
     }
 
-    /// Serve these on the peer port before calling [`Node::join`].
-    pub fn routes(&self) -> Routes {
-        Routes::new(RaftServiceServer::from_arc(self.service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    fn member(id: u64, address: &str) -> Member {
+        Member { id, address: address.to_owned() }
     }
 
-    /// Whether a cluster has ever taken this node in.
-    pub fn was_admitted(&self) -> bool {
-        self.identity().admitted_at.is_some()
+    fn cluster(cluster_id: u64) -> Founding {
+        Founding { cluster_id, members: vec![member(50, "x")], restored_from: 0 }
     }
 
-    pub fn peer_auth(&self) -> PeerAuth {
-        self.service.gate.clone()
+    fn empty_with_peers<'a>(address: &'a str, node_id: u64, peers: &[&str]) -> PeerAnswer<'a> {
+        let identity = Some(Identity { node_id, ..Identity::default() });
+        PeerAnswer { address, greeting: Ok(Greeting { identity, peers: owned(peers), ..Greeting::default() }) }
     }
 
-    pub(crate) fn identity(&self) -> Identity {
-        self.service.identity.lock().clone()
+    fn empty(address: &str, node_id: u64) -> PeerAnswer<'_> {
+        empty_with_peers(address, node_id, &["a", "b", "c"])
     }
 
-    pub(crate) fn save(&self, identity: Identity) -> Result<(), StoreError> {
-        let mut write = LogWrite::default();
-        write.set_identity(&identity);
-        self.log.write(write)?;
-        *self.service.identity.lock() = identity;
-        Ok(())
+    fn decide_at(own_address: &str, answers: &[PeerAnswer]) -> Decision {
+        let peer_list = PeerList::new(own_address.to_owned(), owned(&["c", "a", "b"]));
+        decide(&EmptyNode { id: NodeId(OWN_ID), peer_list: &peer_list, was_removed: false }, answers)
     }
 
-    /// Makes a restored node the one voter of its cluster. The log starts out purged, so joiners get a snapshot.
-    fn seat_restored(&self) -> Result<(), StoreError> {
-        let mut identity = self.identity();
-        let id = identity.node_id;
-        let Some(founding) = identity.founding.as_mut().filter(|founding| founding.members.is_empty()) else {
-            return Ok(());
+    fn wait(reason: &str) -> Decision {
+        Decision::Wait(reason.to_owned())
+    }
+
+    #[test]
+    fn only_the_first_of_the_sorted_peers_creates_the_cluster() {
+        let members = vec![member(OWN_ID, "a"), member(2, "b"), member(3, "c")];
+        assert_eq!(decide_at("a", &[empty("b", 2), empty("c", 3)]), Decision::Create(members));
+        assert_eq!(decide_at("b", &[empty("a", 2), empty("c", 3)]), wait("a has yet to found the cluster"));
+    }
+
+    #[test]
+    fn one_silent_peer_prevents_a_new_cluster() {
+        let decision = decide_at("a", &[empty("b", 2), PeerAnswer::silent("c")]);
+        assert_eq!(decision, wait("c does not answer: no answer came"));
+    }
+
+    #[test]
+    fn a_peer_with_another_list_prevents_a_new_cluster() {
+        let decision = decide_at("a", &[empty("b", 2), empty_with_peers("c", 3, &["a", "c"])]);
+        assert_eq!(decision, wait("c has other --peers: a,c"));
+    }
+
+    #[test]
+    fn two_peers_with_one_id_prevent_a_new_cluster() {
+        let decision = decide_at("a", &[empty("b", 2), empty("c", 2)]);
+        assert_eq!(decision, wait("c and b are the same node, or have copies of one data directory"));
+    }
+
+    #[test]
+    fn a_lone_node_creates_a_cluster_unless_it_was_removed_from_one() {
+        let peer_list = PeerList::new("a".to_owned(), Vec::new());
+        let new = EmptyNode { id: NodeId(OWN_ID), peer_list: &peer_list, was_removed: false };
+        assert_eq!(decide(&new, &[]), Decision::Create(vec![member(OWN_ID, "a")]));
+
+        let removed = EmptyNode { was_removed: true, ..new };
+        assert!(matches!(decide(&removed, &[]), Decision::Wait(reason) if reason.contains("was removed")));
+        assert_eq!(decide(&removed, &[PeerAnswer::in_cluster("b", &cluster(7))]), Decision::Adopt(cluster(7)));
+    }
+
+    #[test]
+    fn one_peers_cluster_is_adopted_though_the_others_are_silent() {
+        let answers = [PeerAnswer::silent("b"), PeerAnswer::in_cluster("c", &cluster(7))];
+        assert_eq!(decide_at("a", &answers), Decision::Adopt(cluster(7)));
+    }
+
+    #[test]
+    fn of_two_clusters_neither_is_adopted_unless_it_names_this_node_or_supersedes_the_other() {
+        let beside_cluster_7 = |other: &Founding| {
+            decide_at("a", &[PeerAnswer::in_cluster("b", &cluster(7)), PeerAnswer::in_cluster("c", other)])
         };
-        founding.members.push(Member { id, address: self.settings.advertise.clone() });
-        let first = LogId { term: 1, leader: id, index: 1 };
-        let membership = Membership { configs: vec![Voters { ids: vec![id] }], members: founding.members.clone() };
-        self.replica.reseat(Applied { last: Some(first), membership_id: Some(first), membership: Some(membership) })?;
-        let mut write = LogWrite::default();
-        write.purge_through(first);
-        write.set_vote(Vote { term: 1, leader: id, committed: false });
-        self.log.write(write).and_then(|()| self.save(identity))
+        assert_eq!(beside_cluster_7(&cluster(8)), wait("its peers are in different clusters"));
+
+        let ours = Founding { members: vec![member(OWN_ID, "a")], ..cluster(8) };
+        assert_eq!(beside_cluster_7(&ours), Decision::Adopt(ours));
+        let restored = Founding { restored_from: 7, ..cluster(8) };
+        assert_eq!(beside_cluster_7(&restored), Decision::Adopt(restored));
     }
 
-    /// A node that ran under another's data would vote in its name.
-    fn check_address(&self) -> Result<(), StartError> {
-        let Identity { node_id, founding: Some(founding), .. } = self.identity() else { return Ok(()) };
-        let members = self.replica.applied().membership.map_or(founding.members, |membership| membership.members);
-        let is_alone = members.len() == 1;
-        match members.iter().find(|member| member.id == node_id) {
-            Some(stored) if stored.address != self.settings.advertise && !is_alone => Err(StartError::ForeignNode {
-                dir: self.settings.data_dir.clone(),
-                cluster: founding.cluster_id,
-                members: members.iter().map(|member| member.address.as_str()).collect::<Vec<_>>().join(","),
-                stored: stored.address.clone(),
-                advertise: self.settings.advertise.clone(),
-            }),
-            _ => Ok(()),
-        }
-    }
-
-    /// Waits until the node belongs to a cluster, and starts Raft.
-    pub async fn join(&self, observer: Arc<dyn Observer>, planner: impl Planner) -> Result<Group, StartError> {
-        let Identity { node_id, founding, admitted_at } = self.identity();
-        let founding = match founding {
-            Some(founding) => founding,
-            None => self.await_founding(node_id).await,
-        };
-        let turn = founding.members.iter().position(|member| member.id == node_id);
-        self.save(Identity {
-            node_id,
-            founding: Some(founding.clone()),
-            admitted_at: admitted_at.or(turn.map(|_| 0)),
-        })?;
-        self.check_cluster(&founding).await?;
-        let ids = Ids { node: NodeId(node_id), cluster: ClusterId(founding.cluster_id) };
-        let group = Group::start(self, ids, observer, planner).await?;
-        self.service.group.get_or_init(|| group.handlers().clone());
-        self.service.gate.admit_calls_for(ids.cluster, ids.node, self.service.secret);
-        tracing::info!(node = %ids.node, cluster = %ids.cluster, "started");
-
-        // All founding members hold the same list, so any may write the first entry. They go in turn, so that
-        // the cluster forms even if the founder never returns. Raft refuses this once there is a log or a vote.
-        let (raft, nodes) = (group.handlers().raft.clone(), nodes_in(&founding.members));
-        if let Some(turn) = turn {
-            group.supervisor().spawn_once(async move {
-                tokio::time::sleep(Duration::from_secs(2 * turn as u64)).await;
-                let _ = raft.initialize(nodes).await;
-            });
-        }
-        Ok(group)
-    }
-
-    async fn greet_others(&self) -> Vec<(&str, Result<Greeting, String>)> {
-        let others = self.settings.peers.iter().filter(|address| **address != self.settings.advertise);
-        join_all(others.map(|address| async { (address.as_str(), self.peers.greet(address).await) })).await
-    }
-
-    async fn await_founding(&self, node_id: u64) -> Founding {
-        let mut last_report = Instant::now() - Duration::from_secs(7);
-        loop {
-            match self.try_founding(node_id, &self.greet_others().await) {
-                Ok(founding) => return founding,
-                Err(reason) if last_report.elapsed() > Duration::from_secs(10) => {
-                    tracing::warn!("this node is empty, and waits: {reason}");
-                    last_report = Instant::now();
-                }
-                Err(_) => {}
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-    }
-
-    /// The founding to adopt or to make, or what is in the way.
-    fn try_founding(&self, node_id: u64, greetings: &[(&str, Result<Greeting, String>)]) -> Result<Founding, String> {
-        let founded: Vec<_> =
-            greetings.iter().filter_map(|(_, greeting)| founding_of(greeting.as_ref().ok()?)).collect();
-        if let Some(founding) =
-            founded.iter().find(|founding| founding.members.iter().any(|member| member.id == node_id))
-        {
-            return Ok(Founding::clone(founding));
-        }
-        let is_current = |old: &&&Founding| founded.iter().all(|new| new.restored_from != old.cluster_id);
-        let mut current = founded.iter().filter(is_current);
-        match current.next() {
-            Some(first) if current.all(|other| other.cluster_id == first.cluster_id) => {
-                return Ok(Founding::clone(first));
-            }
-            Some(_) => return Err("its peers are in different clusters".to_owned()),
-            None => {}
-        }
-        if self.replica.dir().has_set_aside() {
-            return Err("it was removed from a cluster, so it founds none. Give it --peers of members".to_owned());
-        }
-        let mut members = vec![Member { id: node_id, address: self.settings.advertise.clone() }];
-        for (address, greeting) in greetings {
-            let greeting = greeting.as_ref().map_err(|why| format!("{address} does not answer: {why}"))?;
-            if greeting.peers != self.settings.peers {
-                return Err(format!("{address} has other --peers: {}", greeting.peers.join(",")));
-            }
-            let id = greeting.identity.as_ref().map_or(0, |identity| identity.node_id);
-            if let Some(twin) = members.iter().find(|member| member.id == id) {
-                return Err(format!(
-                    "{address} and {} are the same node, or have copies of one data directory",
-                    twin.address
-                ));
-            }
-            members.push(Member { id, address: (*address).to_owned() });
-        }
-        match self.settings.peers.first() {
-            Some(first) if *first != self.settings.advertise => Err(format!("{first} has yet to found the cluster")),
-            _ => Ok(Founding { cluster_id: rand::random(), members, restored_from: 0 }),
-        }
-    }
-
-    /// Fails if most of the peers are in one other cluster. Returns whether every peer is known to be in ours.
-    ///
-    /// Of a cluster and one that was restored from it, the one that is serving stays, whatever their sizes.
-    async fn check_cluster(&self, founding: &Founding) -> Result<bool, StartError> {
-        let (ours, mut clusters) = (founding.cluster_id, HashMap::<u64, Vec<&str>>::new());
-        let foreign =
-            |theirs, peers| StartError::ForeignCluster { dir: self.settings.data_dir.clone(), ours, theirs, peers };
-        for (address, greeting) in self.greet_others().await {
-            let Some((theirs, is_ready)) =
-                greeting.as_ref().ok().and_then(|said| Some((founding_of(said)?, said.ready)))
-            else {
-                continue;
-            };
-            if is_ready && theirs.restored_from == ours {
-                return Err(foreign(theirs.cluster_id, address.to_owned()));
-            }
-            if is_ready || theirs.cluster_id != founding.restored_from {
-                clusters.entry(theirs.cluster_id).or_default().push(address);
-            }
-        }
-        let with_us = clusters.remove(&ours).map_or(0, |peers| peers.len());
-        match clusters.into_iter().find(|(_, peers)| peers.len() > self.settings.peers.len() / 2) {
-            Some((theirs, peers)) => Err(foreign(theirs, peers.join(","))),
-            None => Ok(with_us + 1 == self.settings.peers.len()),
-        }
-    }
-
-    /// Returns only if peers that start later show this data directory to be another cluster's.
-    pub async fn refuted(&self) -> StartError {
-        while let Some(founding) = self.identity().founding {
-            match self.check_cluster(&founding).await {
-                Err(error) => return error,
-                Ok(true) => break,
-                Ok(false) => tokio::time::sleep(Duration::from_secs(1)).await,
-            }
-        }
-        std::future::pending().await
+    #[test]
+    fn founders_try_to_write_the_first_entry_in_turn_and_others_never_do() {
+        let founding = Founding { members: vec![member(5, "a"), member(6, "b")], ..cluster(7) };
+        assert_eq!(first_entry_delay(&founding, NodeId(5)), Some(Duration::ZERO));
+        assert_eq!(first_entry_delay(&founding, NodeId(6)), Some(Duration::from_secs(2)));
+        assert_eq!(first_entry_delay(&founding, NodeId(9)), None);
     }
 }
