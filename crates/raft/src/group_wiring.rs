@@ -8,12 +8,13 @@ use taskraft_core::{LogTime, NodeId};
 use taskraft_proto::storage::{Command, Member};
 use taskraft_store::{LogDb, Replica};
 
-use crate::adapter::convert::nodes_in;
+use crate::adapter::Raft;
+use crate::adapter::convert::nodes_from_proto;
 use crate::adapter::log_store::LogStore;
 use crate::adapter::network::Network;
 use crate::adapter::pins::Pins;
 use crate::adapter::state_machine::StateMachine;
-use crate::adapter::types::{self, Raft};
+use crate::adapter::types;
 use crate::group::applied::AppliedWatch;
 use crate::group::compaction::Compaction;
 use crate::group::digests::DigestCheck;
@@ -230,7 +231,7 @@ impl Group {
     /// Tries to start the log with these members. Raft refuses that once this node has a log or a vote.
     pub(crate) fn write_first_entry_after(&self, delay: Duration, members: &[Member]) {
         let raft = self.0.raft.clone();
-        let nodes = nodes_in(members);
+        let nodes = nodes_from_proto(members);
         self.0.supervisor.spawn_once(async move {
             tokio::time::sleep(delay).await;
             let _ = raft.initialize(nodes).await;

@@ -7,14 +7,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures::stream::{BoxStream, StreamExt};
-use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest, VoteRequest};
-use taskraft_proto::peer::{self, append_response, raft_service_server::RaftService};
+use openraft::raft::{StreamAppendError, TransferLeaderRequest};
+use taskraft_proto::peer::{self, raft_service_server::RaftService};
 use taskraft_proto::storage;
 use taskraft_store::Replica;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::adapter::convert::{entry_in, log_id_in, log_id_out, snapshot_in, vote_in, vote_out};
-use crate::adapter::types::{Raft, Types};
+use crate::adapter::Raft;
+use crate::adapter::convert::{
+    append_request_from_proto, append_response_to_proto, log_id_from_proto, log_id_to_proto, snapshot_with_meta,
+    vote_from_proto, vote_request_from_proto, vote_to_proto,
+};
 use crate::group::fast_failover::FastFailover;
 use crate::group::members::Ids;
 use crate::group::membership::dismissal::Dismissal;
@@ -69,26 +72,8 @@ impl PeerService {
     }
 }
 
-fn failed(error: impl ToString) -> Status {
+fn unavailable(error: impl ToString) -> Status {
     Status::unavailable(error.to_string())
-}
-
-fn append_in(request: peer::AppendRequest) -> AppendEntriesRequest<Types> {
-    AppendEntriesRequest {
-        vote: vote_in(request.vote),
-        prev_log_id: request.previous.map(log_id_in),
-        entries: request.entries.into_iter().map(entry_in).collect(),
-        leader_commit: request.committed.map(log_id_in),
-    }
-}
-
-fn append_out(result: StreamAppendResult<Types>) -> peer::AppendResponse {
-    let result = match result {
-        Ok(matched) => matched.map(|id| append_response::Result::Matched(log_id_out(id))),
-        Err(StreamAppendError::Conflict(id)) => Some(append_response::Result::Conflict(log_id_out(id))),
-        Err(StreamAppendError::HigherVote(vote)) => Some(append_response::Result::HigherVote(vote_out(vote))),
-    };
-    peer::AppendResponse { result }
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -112,36 +97,41 @@ impl RaftService for PeerService {
 
     async fn append(&self, request: Request<Streaming<peer::AppendRequest>>) -> Reply<Self::AppendStream> {
         let (group, requests) = self.admit(request)?;
-        let (acknowledged, damage) = (Arc::<AtomicU64>::default(), group.replica.dir().damage().clone());
-        let (stated, failover) = (acknowledged.clone(), group.failover.clone());
-        let requests = tokio_stream::StreamExt::map_while(requests, move |request| {
-            let request = request.inspect_err(|_| failover.suspect_leader()).ok()?;
-            stated.fetch_max(request.acknowledged, Ordering::Relaxed);
-            Some(append_in(request))
+        // The leader says how many entries this node has acknowledged to it.
+        let acknowledged = Arc::<AtomicU64>::default();
+        let requests = tokio_stream::StreamExt::map_while(requests, {
+            let acknowledged = acknowledged.clone();
+            let failover = group.failover.clone();
+            move |request| {
+                let Ok(request) = request else {
+                    failover.suspect_leader();
+                    return None;
+                };
+                acknowledged.fetch_max(request.acknowledged, Ordering::Relaxed);
+                Some(append_request_from_proto(request))
+            }
         });
-        let responses = group.raft.stream_append(requests).map(move |result| match result.map_err(failed)? {
-            // Its votes could now elect a leader that lacks committed entries, and openraft cannot take it back.
+        let damage = group.replica.dir().damage().clone();
+        let responses = group.raft.stream_append(requests).map(move |result| match result.map_err(unavailable)? {
+            // This node has lost entries that it acknowledged, so its vote could elect a leader that lacks committed
+            // entries. openraft cannot take an acknowledgement back, so the node must stop.
             Err(StreamAppendError::Conflict(at)) if at.index < acknowledged.load(Ordering::Relaxed) => {
                 damage.report("it lacks log entries that it had acknowledged, as an old copy of the directory would");
-                Err(failed("this node has lost entries"))
+                Err(unavailable("this node has lost entries"))
             }
-            result => Ok(append_out(result)),
+            result => Ok(append_response_to_proto(result)),
         });
         Ok(Response::new(responses.boxed()))
     }
 
     async fn vote(&self, request: Request<peer::VoteRequest>) -> Reply<peer::VoteResponse> {
         let (group, asked) = self.admit(request)?;
-        let request = VoteRequest {
-            vote: vote_in(asked.vote),
-            last_log_id: asked.last.map(log_id_in),
-            leadership_transfer: asked.leadership_transfer,
-        };
+        let request = vote_request_from_proto(&asked);
         let response = if asked.pre_vote { group.raft.pre_vote(request).await } else { group.raft.vote(request).await };
-        let response = response.map_err(failed)?;
+        let response = response.map_err(unavailable)?;
         Ok(Response::new(peer::VoteResponse {
-            vote: Some(vote_out(response.vote)),
-            last: response.last_log_id.map(log_id_out),
+            vote: Some(vote_to_proto(response.vote)),
+            last: response.last_log_id.map(log_id_to_proto),
             granted: response.vote_granted,
         }))
     }
@@ -151,10 +141,11 @@ impl RaftService for PeerService {
         request: Request<Streaming<peer::SnapshotChunk>>,
     ) -> Reply<peer::SnapshotResponse> {
         let (group, chunks) = self.admit(request)?;
-        let incoming = group.replica.receive_snapshot().map_err(failed)?;
+        let incoming = group.replica.receive_snapshot().map_err(unavailable)?;
         let (snapshot, vote) = snapshot_stream::receive(chunks, incoming).await?;
-        let installed = group.raft.install_full_snapshot(vote_in(vote), snapshot_in(Arc::new(snapshot))).await;
-        Ok(Response::new(peer::SnapshotResponse { vote: Some(vote_out(installed.map_err(failed)?.vote)) }))
+        let installed =
+            group.raft.install_full_snapshot(vote_from_proto(vote), snapshot_with_meta(Arc::new(snapshot))).await;
+        Ok(Response::new(peer::SnapshotResponse { vote: Some(vote_to_proto(installed.map_err(unavailable)?.vote)) }))
     }
 
     async fn transfer_leader(
@@ -162,21 +153,22 @@ impl RaftService for PeerService {
         request: Request<peer::TransferLeaderRequest>,
     ) -> Reply<peer::TransferLeaderResponse> {
         let (group, request) = self.admit(request)?;
-        let request = TransferLeaderRequest::new(vote_in(request.from), request.to, request.last.map(log_id_in));
-        group.raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)?;
+        let request =
+            TransferLeaderRequest::new(vote_from_proto(request.from), request.to, request.last.map(log_id_from_proto));
+        group.raft.handle_transfer_leader(request).await.map_err(unavailable)?.map_err(unavailable)?;
         Ok(Response::new(peer::TransferLeaderResponse {}))
     }
 
     async fn testify(&self, request: Request<storage::Vote>) -> Reply<peer::Testimony> {
         let (group, vote) = self.admit(request)?;
-        Ok(Response::new(group.failover.probe_leader(vote_in(Some(vote))).await))
+        Ok(Response::new(group.failover.probe_leader(vote_from_proto(Some(vote))).await))
     }
 
     async fn propose(&self, request: Request<peer::ProposeRequest>) -> Reply<peer::ProposeResponse> {
         let (group, request) = self.admit(request)?;
         let Sequenced { entry, outcomes } =
-            group.sequencer.submit(request.commands).await.ok_or_else(|| failed("not the leader"))?;
-        Ok(Response::new(peer::ProposeResponse { entry: Some(log_id_out(entry)), outcomes }))
+            group.sequencer.submit(request.commands).await.ok_or_else(|| unavailable("not the leader"))?;
+        Ok(Response::new(peer::ProposeResponse { entry: Some(log_id_to_proto(entry)), outcomes }))
     }
 
     async fn change(&self, request: Request<peer::ChangeRequest>) -> Reply<peer::ChangeResponse> {
@@ -186,13 +178,14 @@ impl RaftService for PeerService {
     }
 
     async fn dismiss(&self, request: Request<peer::DismissRequest>) -> Reply<peer::DismissResponse> {
-        self.admit(request)?.0.dismissal.drain().await;
+        let (group, _) = self.admit(request)?;
+        group.dismissal.drain().await;
         Ok(Response::new(peer::DismissResponse {}))
     }
 
     async fn read_index(&self, request: Request<peer::ReadIndexRequest>) -> Reply<storage::LogId> {
         let (group, _) = self.admit(request)?;
-        let id = read_index_as_leader(&group.raft).await.ok_or_else(|| failed("not the leader"))?;
-        Ok(Response::new(log_id_out(id)))
+        let id = read_index_as_leader(&group.raft).await.ok_or_else(|| unavailable("not the leader"))?;
+        Ok(Response::new(log_id_to_proto(id)))
     }
 }

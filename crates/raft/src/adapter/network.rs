@@ -1,4 +1,7 @@
 //! The sending side of Raft's own messages.
+//!
+//! Entries go to a follower as one long stream. The first request of each stream also says how many entries the
+//! follower has acknowledged to this leader, so that a follower which has lost some can notice that, and stop.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,21 +12,24 @@ use futures::stream::{BoxStream, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendError, StreamAppendResult,
-    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{BasicNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use taskraft_core::{ClusterId, NodeId};
-use taskraft_proto::peer::{self, append_response, raft_service_client::RaftServiceClient};
+use taskraft_proto::peer;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
-use crate::adapter::convert::{entry_out, log_id_in, log_id_out, vote_in, vote_out};
-use crate::adapter::pins::Pins;
-use crate::adapter::types::{Snapshot, SnapshotData, Types, Vote};
-use crate::transport::peers::{Lane, PeerChannel, Peers, raft_client};
+use super::convert::{
+    append_request_to_proto, append_response_from_proto, log_id_from_proto, log_id_to_proto, vote_from_proto,
+    vote_request_to_proto, vote_to_proto,
+};
+use super::pins::Pins;
+use super::types::{Snapshot, SnapshotData, Types, Vote};
+use crate::transport::peers::{Lane, Peers, RaftClient, raft_client};
 use crate::transport::snapshot_stream;
 
 #[derive(Clone)]
@@ -34,23 +40,31 @@ pub(crate) struct Network {
     acknowledged: Arc<Mutex<Acknowledged>>,
 }
 
-/// How many entries each follower has told the leader of this vote that it holds.
-type Acknowledged = (Option<Vote>, HashMap<NodeId, Arc<AtomicU64>>);
+/// How many entries each follower has acknowledged to the leader that `vote` elected.
+#[derive(Default)]
+struct Acknowledged {
+    vote: Option<Vote>,
+    followers: HashMap<NodeId, Arc<AtomicU64>>,
+}
+
+impl Acknowledged {
+    /// The counts start again with each vote, because another leader may have truncated a follower's log meanwhile.
+    fn counter(&mut self, follower: NodeId, vote: Vote) -> Arc<AtomicU64> {
+        if self.vote != Some(vote) {
+            self.vote = Some(vote);
+            self.followers.clear();
+        }
+        self.followers.entry(follower).or_default().clone()
+    }
+}
 
 impl Network {
     pub(crate) fn new(cluster: ClusterId, peers: Arc<Peers>, pins: Pins) -> Self {
         Self { cluster, peers, pins, acknowledged: Arc::default() }
     }
-
-    fn acknowledged_by(&self, follower: NodeId, vote: Vote) -> Arc<AtomicU64> {
-        let (known_vote, followers) = &mut *self.acknowledged.lock();
-        if known_vote.replace(vote) != Some(vote) {
-            followers.clear();
-        }
-        followers.entry(follower).or_default().clone()
-    }
 }
 
+/// Sends to one other member.
 pub(crate) struct Link {
     network: Network,
     target: NodeId,
@@ -74,39 +88,14 @@ fn unreachable(status: Status) -> RPCError<Types> {
     RPCError::Unreachable(Unreachable::new(&status))
 }
 
-fn append_out(request: AppendEntriesRequest<Types>) -> peer::AppendRequest {
-    peer::AppendRequest {
-        vote: Some(vote_out(request.vote)),
-        previous: request.prev_log_id.map(log_id_out),
-        entries: request.entries.into_iter().map(entry_out).collect(),
-        committed: request.leader_commit.map(log_id_out),
-        acknowledged: 0,
-    }
-}
-
-fn append_in(response: peer::AppendResponse) -> StreamAppendResult<Types> {
-    match response.result {
-        None => Ok(None),
-        Some(append_response::Result::Matched(id)) => Ok(Some(log_id_in(id))),
-        Some(append_response::Result::Conflict(id)) => Err(StreamAppendError::Conflict(log_id_in(id))),
-        Some(append_response::Result::HigherVote(vote)) => Err(StreamAppendError::HigherVote(vote_in(Some(vote)))),
-    }
-}
-
 impl Link {
-    fn client(&self, lane: Lane) -> Result<RaftServiceClient<PeerChannel>, Status> {
+    fn client(&self, lane: Lane) -> Result<RaftClient, Status> {
         self.network.peers.channel(self.network.cluster, self.target, &self.address, lane).map(raft_client)
     }
 
-    async fn ask_vote(&self, request: VoteRequest<Types>, pre_vote: bool) -> Result<VoteResponse<Types>, Status> {
-        let request = peer::VoteRequest {
-            vote: Some(vote_out(request.vote)),
-            last: request.last_log_id.map(log_id_out),
-            pre_vote,
-            leadership_transfer: request.leadership_transfer,
-        };
+    async fn ask_vote(&self, request: peer::VoteRequest) -> Result<VoteResponse<Types>, Status> {
         let response = self.client(Lane::Control)?.vote(request).await?.into_inner();
-        Ok(VoteResponse::new(vote_in(response.vote), response.last.map(log_id_in), response.granted))
+        Ok(VoteResponse::new(vote_from_proto(response.vote), response.last.map(log_id_from_proto), response.granted))
     }
 }
 
@@ -124,7 +113,7 @@ impl RaftNetworkV2<Types> for Link {
         Ok(responses.next().await.ok_or_else(|| unreachable(Status::unavailable("no response")))??.into())
     }
 
-    /// Pipelines: requests go out without waiting for the responses before them.
+    /// Sends each request without waiting for the responses to those before it.
     fn stream_append<'s, S>(
         &'s mut self,
         mut input: S,
@@ -138,17 +127,18 @@ impl RaftNetworkV2<Types> for Link {
             // Its first request is awaited here, since that is where openraft backs off.
             let (requests, outgoing) = mpsc::channel(2);
             let Some(first) = input.next().await else { return Ok(futures::stream::empty().boxed()) };
-            let acknowledged = self.network.acknowledged_by(self.target, first.vote);
+            let acknowledged = self.network.acknowledged.lock().counter(self.target, first.vote);
             let _ = requests.try_send(peer::AppendRequest {
                 acknowledged: acknowledged.load(Ordering::Relaxed),
-                ..append_out(first)
+                ..append_request_to_proto(first)
             });
             let pump = async move {
                 while let Some(request) = input.next().await {
-                    if requests.send(append_out(request)).await.is_err() {
+                    if requests.send(append_request_to_proto(request)).await.is_err() {
                         break;
                     }
                 }
+                // This ends the outgoing stream. The pump itself must not end, as responses may still be on their way.
                 drop(requests);
                 std::future::pending::<()>().await;
             };
@@ -158,8 +148,9 @@ impl RaftNetworkV2<Types> for Link {
                 Ok(responses) => responses.into_inner().left_stream(),
                 Err(status) => futures::stream::once(ready(Err(status))).right_stream(),
             });
-            let responses =
-                responses.map(|response| response.map(append_in).map_err(unreachable)).inspect(move |response| {
+            let responses = responses
+                .map(|response| response.map(append_response_from_proto).map_err(unreachable))
+                .inspect(move |response| {
                     if let Ok(Ok(Some(matched))) = response {
                         acknowledged.fetch_max(matched.index + 1, Ordering::Relaxed);
                     }
@@ -173,7 +164,7 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask_vote(request, false).await.map_err(unreachable)
+        self.ask_vote(vote_request_to_proto(request)).await.map_err(unreachable)
     }
 
     async fn pre_vote(
@@ -181,7 +172,7 @@ impl RaftNetworkV2<Types> for Link {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask_vote(request, true).await.map_err(unreachable)
+        self.ask_vote(peer::VoteRequest { pre_vote: true, ..vote_request_to_proto(request) }).await.map_err(unreachable)
     }
 
     async fn full_snapshot(
@@ -193,12 +184,14 @@ impl RaftNetworkV2<Types> for Link {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let pin = self.network.pins.pin(self.target, snapshot.meta.last_log_id.map_or(0, |id| id.index));
         let send = async {
-            let chunks = snapshot_stream::send(snapshot.snapshot, vote_out(vote));
-            self.client(Lane::Snapshot)?.install_snapshot(chunks).await.inspect(|_| pin.snapshot_arrived())
+            let chunks = snapshot_stream::send(snapshot.snapshot, vote_to_proto(vote));
+            let response = self.client(Lane::Snapshot)?.install_snapshot(chunks).await?;
+            pin.snapshot_arrived();
+            Ok::<_, Status>(response)
         };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            sent = send => Ok(SnapshotResponse::new(vote_in(sent.map_err(unreachable)?.into_inner().vote))),
+            sent = send => Ok(SnapshotResponse::new(vote_from_proto(sent.map_err(unreachable)?.into_inner().vote))),
         }
     }
 
@@ -208,9 +201,9 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
         let request = peer::TransferLeaderRequest {
-            from: Some(vote_out(*request.from_leader())),
+            from: Some(vote_to_proto(*request.from_leader())),
             to: *request.to_node_id(),
-            last: request.last_log_id().copied().map(log_id_out),
+            last: request.last_log_id().copied().map(log_id_to_proto),
         };
         self.client(Lane::Control).map_err(unreachable)?.transfer_leader(request).await.map_err(unreachable)?;
         Ok(Ok(()))

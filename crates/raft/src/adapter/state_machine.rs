@@ -1,4 +1,8 @@
 //! The replica as openraft sees it.
+//!
+//! Entries are applied in memory, in batches. After each batch the state machine publishes how far it has come, tells
+//! the observer, and only then answers the proposers, so a proposer can always read its own write. The changes reach
+//! RocksDB later and are not synced: after a crash, Raft's log replays them.
 
 use std::io;
 use std::sync::{Arc, Weak};
@@ -14,14 +18,14 @@ use taskraft_store::{Replica, WriteDue};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
-use crate::Observer;
-use crate::adapter::convert::{applied_in, entry_out, snapshot_in};
-use crate::adapter::types::{LogId, Snapshot, SnapshotData, StoredMembership, Types};
+use super::convert::{applied_from_proto, entry_to_proto, snapshot_with_meta};
+use super::types::{LogId, Snapshot, SnapshotData, StoredMembership, Types};
+use crate::hooks::Observer;
 use crate::node::clock::LogClock;
 
-/// Of entries applied under one lock.
+/// A batch takes entries until it has this many bytes, which bounds how long it holds the state's lock.
 const APPLY_BYTES: usize = 256 << 10;
-/// How long changes gather before RocksDB gets them. Most tasks that end at once do so within it.
+/// How long changes gather before RocksDB gets them. A task that ends within this time is stored only once.
 const WRITE_AFTER: Duration = Duration::from_millis(100);
 
 async fn write(replica: Arc<Replica>) -> io::Result<()> {
@@ -42,25 +46,27 @@ pub(crate) struct StateMachine {
     replica: Arc<Replica>,
     clock: LogClock,
     observer: Arc<dyn Observer>,
-    visible: watch::Sender<Option<LogId>>,
+    last_applied: watch::Sender<Option<LogId>>,
     snapshot: Arc<Mutex<Option<SnapshotData>>>,
 }
 
 impl StateMachine {
     pub(crate) fn new(replica: Arc<Replica>, clock: LogClock, observer: Arc<dyn Observer>) -> Self {
-        let machine = Self { replica, clock, observer, visible: watch::Sender::new(None), snapshot: Arc::default() };
-        machine.publish(applied_in(&machine.replica.applied()).0);
+        let machine =
+            Self { replica, clock, observer, last_applied: watch::Sender::new(None), snapshot: Arc::default() };
+        machine.publish(applied_from_proto(&machine.replica.applied()).0);
         machine
     }
 
-    /// The last entry whose changes can be read.
+    /// Watches the last entry whose changes can be read.
     pub(crate) fn watch_applied(&self) -> watch::Receiver<Option<LogId>> {
-        self.visible.subscribe()
+        self.last_applied.subscribe()
     }
 
+    /// Moves the clock up to the log's time, and then wakes those who wait for an entry.
     fn publish(&self, last: Option<LogId>) {
         self.clock.observe(self.replica.read(|state| state.now()));
-        self.visible.send_replace(last);
+        self.last_applied.send_replace(last);
     }
 
     /// A snapshot being built can finish after a newer one was installed.
@@ -69,7 +75,9 @@ impl StateMachine {
         let mut kept = self.snapshot.lock();
         if kept.as_ref().is_none_or(|kept| index(kept) <= index(snapshot)) {
             let old = kept.replace(snapshot.clone());
-            drop((kept, old));
+            // Dropping a snapshot may delete its files, which must not happen under the lock.
+            drop(kept);
+            drop(old);
         }
     }
 }
@@ -79,7 +87,7 @@ impl RaftStateMachine<Types> for StateMachine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
-        Ok(applied_in(&self.replica.applied()))
+        Ok(applied_from_proto(&self.replica.applied()))
     }
 
     async fn apply<S>(&mut self, mut stream: S) -> io::Result<()>
@@ -88,16 +96,19 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         let mut stream = futures::StreamExt::fuse(&mut stream);
         while let Some(first) = stream.try_next().await? {
-            let (mut entries, mut responders, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut entries = Vec::new();
+            let mut responders = Vec::new();
+            let mut bytes = 0;
             let mut next = Some(first);
             while let Some((entry, responder)) = next {
                 responders.push((entry.log_id, responder));
-                let entry = entry_out(entry);
+                let entry = entry_to_proto(entry);
                 bytes += entry.encoded_len();
                 entries.push(entry);
                 next = if bytes < APPLY_BYTES { stream.try_next().now_or_never().unwrap_or(Ok(None))? } else { None };
             }
             let mut entries = entries.into_iter();
+            // The replica may stop partway, if it must write before the next entry.
             while entries.len() > 0 {
                 let applied = self.replica.apply(&mut entries)?;
                 let done = responders.drain(..applied.outcomes.len());
@@ -110,7 +121,9 @@ impl RaftStateMachine<Types> for StateMachine {
                 }
                 match applied.write {
                     WriteDue::AsPlanned => {}
-                    WriteDue::Soon => drop(tokio::spawn(write_soon(Arc::downgrade(&self.replica)))),
+                    WriteDue::Soon => {
+                        tokio::spawn(write_soon(Arc::downgrade(&self.replica)));
+                    }
                     WriteDue::BeforeNextEntry => write(self.replica.clone()).await?,
                 }
             }
@@ -124,7 +137,12 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, snapshot: SnapshotData) -> io::Result<()> {
         let machine = self.clone();
-        spawn_blocking(move || machine.replica.install(&snapshot).map(|()| machine.keep_if_newer(&snapshot))).await??;
+        let install = move || -> taskraft_store::Result<()> {
+            machine.replica.install(&snapshot)?;
+            machine.keep_if_newer(&snapshot);
+            Ok(())
+        };
+        spawn_blocking(install).await??;
         self.publish(meta.last_log_id);
         self.observer.replaced();
         metrics::counter!("taskraft_snapshots_installed_total").increment(1);
@@ -133,7 +151,7 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(self.snapshot.lock().clone().map(snapshot_in))
+        Ok(self.snapshot.lock().clone().map(snapshot_with_meta))
     }
 }
 
@@ -142,7 +160,11 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let machine = self.clone();
-        let build = move || machine.replica.snapshot().map(Arc::new).inspect(|built| machine.keep_if_newer(built));
-        Ok(snapshot_in(spawn_blocking(build).await??))
+        let build = move || -> taskraft_store::Result<SnapshotData> {
+            let snapshot = Arc::new(machine.replica.snapshot()?);
+            machine.keep_if_newer(&snapshot);
+            Ok(snapshot)
+        };
+        Ok(snapshot_with_meta(spawn_blocking(build).await??))
     }
 }

@@ -7,13 +7,11 @@ use openraft::metrics::{RaftMetrics, RaftServerMetrics};
 use openraft::{BasicNode, Config, SnapshotPolicy, alias};
 use taskraft_proto::storage::Outcome;
 
-use crate::adapter::state_machine::StateMachine;
-
 /// A batch of commands, encoded once by the leader and shared from there on.
 #[derive(Clone)]
 pub(crate) struct EncodedBatch(pub(crate) Bytes);
 
-// Arguments must not reach a log line, so both forms give the size alone.
+// A task's arguments must not reach a log line, so `Display` and `Debug` give only the size.
 impl fmt::Display for EncodedBatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes", self.0.len())
@@ -28,7 +26,6 @@ impl fmt::Debug for EncodedBatch {
 
 openraft::declare_raft_types!(pub(crate) Types: D = EncodedBatch, R = Vec<Outcome>, Node = BasicNode);
 
-pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type MetricsWatch = alias::WatchReceiverOf<Types, RaftMetrics<Types>>;
 pub(crate) type ServerMetricsWatch = alias::WatchReceiverOf<Types, RaftServerMetrics<Types>>;
 pub(crate) type Entry = alias::EntryOf<Types>;
@@ -47,14 +44,14 @@ pub(crate) fn config(heartbeat_ms: u64) -> Config {
         election_timeout_min: 3 * heartbeat_ms,
         election_timeout_max: 5 * heartbeat_ms,
         enable_pre_vote: Some(true),
-        // A restored leader could reuse a log id that it had sent but not synced.
+        // A leader that resumed its term after a restart could reuse a log id that it had sent but not synced.
         enable_leader_restore: Some(false),
-        // Without it, a leader that can send but not hear blocks every election.
+        // Without this, a leader that can send but not receive blocks every election.
         quorum_loss_probe_interval: Some(15 * heartbeat_ms),
         broadcast_submitted_on_append: Some(true),
         backoff: "20ms 40ms ...200ms".to_owned(),
         install_snapshot_timeout: 3_600_000,
-        // `compaction` decides both, by bytes as well as entries.
+        // `compaction` decides when to take a snapshot and what to purge, since openraft counts entries and not bytes.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()

@@ -11,8 +11,9 @@ use openraft::async_runtime::WatchReceiver;
 use taskraft_core::NodeId;
 use taskraft_store::LogDb;
 
+use crate::adapter::Raft;
 use crate::adapter::pins::Pins;
-use crate::adapter::types::{LogId, Raft};
+use crate::adapter::types::LogId;
 use crate::node::disk::DiskMonitor;
 use crate::tick::next_tick;
 

@@ -18,8 +18,9 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::members::Members;
-use crate::adapter::convert::{log_id_in, log_id_out, vote_out};
-use crate::adapter::types::{Raft, Vote};
+use crate::adapter::Raft;
+use crate::adapter::convert::{log_id_from_proto, log_id_to_proto, vote_to_proto};
+use crate::adapter::types::Vote;
 use crate::transport::peers::{Lane, Peers};
 
 /// A refused connection takes one round trip, so a probe that takes longer than this has not been refused.
@@ -38,7 +39,7 @@ fn pick_candidate(reports: &[ProbeReport], voter_count: usize) -> Option<NodeId>
     if refused().count() <= voter_count / 2 {
         return None;
     }
-    refused().max_by_key(|report| (report.result.last.map(log_id_in), report.voter)).map(|report| report.voter)
+    refused().max_by_key(|report| (report.result.last.map(log_id_from_proto), report.voter)).map(|report| report.voter)
 }
 
 pub(crate) struct FastFailover {
@@ -76,7 +77,7 @@ impl FastFailover {
         };
         // This asks Raft itself, because its metrics may lag, and a candidate with a shorter log than another's loses.
         let last = self.raft.with_raft_state(|state| state.log_ids.last().copied()).await.ok().flatten();
-        Testimony { leader_is_gone, last: last.map(log_id_out) }
+        Testimony { leader_is_gone, last: last.map(log_id_to_proto) }
     }
 
     /// The first call may fail on an old connection. The second has to make a new one.
@@ -105,7 +106,7 @@ impl FastFailover {
             self.probe_leader(vote).await
         } else {
             let mut client = self.members.client(voter, Lane::Control).ok()?;
-            timeout(2 * PROBE_TIMEOUT, client.testify(vote_out(vote))).await.ok()?.ok()?.into_inner()
+            timeout(2 * PROBE_TIMEOUT, client.testify(vote_to_proto(vote))).await.ok()?.ok()?.into_inner()
         };
         Some(ProbeReport { voter, result })
     }
@@ -116,7 +117,7 @@ impl FastFailover {
             let request = openraft::raft::TransferLeaderRequest::new(vote, candidate.0, None);
             let _ = self.raft.handle_transfer_leader(request).await;
         } else if let Ok(mut client) = self.members.client(candidate, Lane::Control) {
-            let request = TransferLeaderRequest { from: Some(vote_out(vote)), to: candidate.0, last: None };
+            let request = TransferLeaderRequest { from: Some(vote_to_proto(vote)), to: candidate.0, last: None };
             let _ = client.transfer_leader(request).await;
         }
     }

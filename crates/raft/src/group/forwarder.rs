@@ -16,7 +16,7 @@ use super::leadership::LeaderWatch;
 use super::members::Members;
 use super::sequencer::{Sequenced, Sequencer, is_batch_full};
 use super::window::Window;
-use crate::adapter::convert::log_id_in;
+use crate::adapter::convert::log_id_from_proto;
 use crate::transport::peers::Lane;
 
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -81,7 +81,7 @@ impl Forwarder {
         }
         let mut client = self.members.client(leader, Lane::Bulk).ok()?;
         let response = client.propose(ProposeRequest { commands }).await.ok()?.into_inner();
-        Some(Sequenced { entry: log_id_in(response.entry?), outcomes: response.outcomes })
+        Some(Sequenced { entry: log_id_from_proto(response.entry?), outcomes: response.outcomes })
     }
 }
 

@@ -10,7 +10,7 @@ use super::applied::AppliedWatch;
 use super::digests::DigestCheck;
 use super::leadership::LeaderWatch;
 use super::status::StatusMonitor;
-use crate::adapter::types::Raft;
+use crate::adapter::Raft;
 use crate::node::disk::DiskMonitor;
 use crate::node::peer_status::MemberStatus;
 

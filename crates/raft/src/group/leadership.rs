@@ -8,7 +8,8 @@ use openraft::async_runtime::WatchReceiver;
 use taskraft_core::NodeId;
 use tokio::sync::watch;
 
-use crate::adapter::types::{Raft, ServerMetricsWatch};
+use crate::adapter::Raft;
+use crate::adapter::types::ServerMetricsWatch;
 use crate::node::clock::LogClock;
 
 /// The current leader. Unlike openraft's metrics, it wakes those who wait on it only when the leader changes.

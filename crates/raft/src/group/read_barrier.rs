@@ -21,8 +21,9 @@ use super::leadership::LeaderWatch;
 use super::members::Members;
 use super::proposer::Unavailable;
 use super::window::Window;
-use crate::adapter::convert::log_id_in;
-use crate::adapter::types::{LogId, Raft};
+use crate::adapter::Raft;
+use crate::adapter::convert::log_id_from_proto;
+use crate::adapter::types::LogId;
 use crate::transport::peers::Lane;
 
 /// A round runs this often even with no reader, which is how a node knows that it still reaches a quorum.
@@ -140,7 +141,7 @@ impl ReadBarrierLoop {
             read_index_as_leader(&self.raft).await?
         } else {
             let mut client = self.members.client(leader, Lane::Control).ok()?;
-            log_id_in(client.read_index(ReadIndexRequest {}).await.ok()?.into_inner())
+            log_id_from_proto(client.read_index(ReadIndexRequest {}).await.ok()?.into_inner())
         };
         self.applied.wait_for(committed).await;
         Some(())

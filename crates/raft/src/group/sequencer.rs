@@ -19,7 +19,8 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use super::format::cluster_can_apply;
 use super::leadership::Leadership;
 use super::window::Window;
-use crate::adapter::types::{EncodedBatch, LogId, Raft};
+use crate::adapter::Raft;
+use crate::adapter::types::{EncodedBatch, LogId};
 use crate::hooks::Planner;
 use crate::node::clock::LogClock;
 

@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use tonic::Status;
 
 use super::policy::{check_quorum, pick_next_leader, replaced_by};
-use crate::adapter::types::Raft;
+use crate::adapter::Raft;
 use crate::group::leadership::Leadership;
 use crate::group::members::Members;
 use crate::group::read_barrier::ReadBarrier;
