@@ -64,3 +64,37 @@ impl Drop for PinGuard {
         self.pins.0.lock().retain(|follower, pin| *follower != self.follower || pin.arrived_at.is_some());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FOLLOWER: NodeId = NodeId(2);
+
+    #[test]
+    fn entries_are_kept_for_as_long_as_a_snapshot_is_being_sent() {
+        let pins = Pins::default();
+        let transfer = pins.pin(FOLLOWER, 10);
+        assert_eq!(pins.purge_limit(50, Instant::now() + 2 * CATCH_UP, |_| None), 10);
+        drop(transfer);
+        assert_eq!(pins.purge_limit(50, Instant::now(), |_| Some(0)), 50);
+    }
+
+    #[test]
+    fn after_the_snapshot_arrives_the_pin_follows_the_follower() {
+        let pins = Pins::default();
+        pins.pin(FOLLOWER, 10).snapshot_arrived();
+        assert_eq!(pins.purge_limit(50, Instant::now(), |_| Some(0)), 10);
+        assert_eq!(pins.purge_limit(50, Instant::now(), |_| Some(30)), 30);
+        assert_eq!(pins.purge_limit(50, Instant::now(), |_| Some(70)), 50);
+    }
+
+    #[test]
+    fn a_pin_ends_if_its_follower_is_too_slow_or_is_no_longer_replicated_to() {
+        let pins = Pins::default();
+        pins.pin(FOLLOWER, 10).snapshot_arrived();
+        assert_eq!(pins.purge_limit(50, Instant::now() + CATCH_UP, |_| Some(10)), 50);
+        pins.pin(FOLLOWER, 10).snapshot_arrived();
+        assert_eq!(pins.purge_limit(50, Instant::now(), |_| None), 50);
+    }
+}

@@ -92,3 +92,39 @@ impl Compaction {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::storage;
+
+    use super::*;
+    use crate::adapter::convert::log_id_from_proto;
+
+    const AFTER_BYTES: u64 = 1000;
+
+    fn log(last_snapshot: u64, last_applied: u64) -> LogUsage {
+        let id = |index| Some(log_id_from_proto(storage::LogId { term: 1, leader: 1, index }));
+        LogUsage { last_snapshot: id(last_snapshot), last_applied: id(last_applied), ..LogUsage::default() }
+    }
+
+    #[test]
+    fn enough_bytes_or_enough_time_trigger_a_compaction() {
+        assert_eq!(trigger(LogUsage { bytes_appended: 999, ..log(5, 9) }, AFTER_BYTES), None);
+        assert_eq!(trigger(LogUsage { bytes_appended: 1000, ..log(5, 9) }, AFTER_BYTES), Some(Trigger::Routine));
+        assert_eq!(trigger(LogUsage { elapsed: LONGEST_INTERVAL, ..log(5, 9) }, AFTER_BYTES), Some(Trigger::Routine));
+    }
+
+    #[test]
+    fn a_routine_compaction_needs_an_entry_after_the_last_snapshot() {
+        let usage = LogUsage { bytes_appended: 1000, elapsed: LONGEST_INTERVAL, ..log(9, 9) };
+        assert_eq!(trigger(usage, AFTER_BYTES), None);
+    }
+
+    #[test]
+    fn a_short_disk_compacts_every_few_seconds_unless_the_log_is_empty() {
+        let short = LogUsage { is_short_of_disk: true, elapsed: INTERVAL_WHEN_SHORT_OF_DISK, ..log(9, 9) };
+        assert_eq!(trigger(short, AFTER_BYTES), Some(Trigger::ShortOfDisk));
+        assert_eq!(trigger(LogUsage { elapsed: Duration::from_secs(4), ..short }, AFTER_BYTES), None);
+        assert_eq!(trigger(LogUsage { last_applied: None, last_snapshot: None, ..short }, AFTER_BYTES), None);
+    }
+}

@@ -86,3 +86,46 @@ impl DigestCheck {
         self.last_confirmed_index.load(Ordering::Relaxed)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::peer::Greeting;
+
+    use super::*;
+
+    fn digest(index: u64, hash: &'static str) -> StateDigest {
+        StateDigest { index, hash: hash.into() }
+    }
+
+    fn voter(id: u64, digest: StateDigest) -> MemberStatus {
+        MemberStatus::answering(id, Greeting { digests: vec![digest], ..Greeting::default() })
+    }
+
+    /// This node is one of three voters, and has the hash "ours" at index 10.
+    fn verdict_beside(second: MemberStatus, third: MemberStatus) -> Verdict {
+        compare(&digest(10, "ours"), &[voter(1, digest(10, "ours")), second, third])
+    }
+
+    #[test]
+    fn a_majority_with_the_same_hash_confirms_it() {
+        assert_eq!(verdict_beside(voter(2, digest(10, "ours")), MemberStatus::silent(3)), Verdict::Confirmed);
+    }
+
+    #[test]
+    fn a_majority_that_agrees_on_another_hash_outvotes_this_node() {
+        assert_eq!(verdict_beside(voter(2, digest(10, "theirs")), voter(3, digest(10, "theirs"))), Verdict::Outvoted);
+    }
+
+    #[test]
+    fn another_hash_without_a_majority_is_only_a_mismatch() {
+        for third in [MemberStatus::silent(3), voter(3, digest(10, "ours")), voter(3, digest(10, "a third"))] {
+            assert_eq!(verdict_beside(voter(2, digest(10, "theirs")), third), Verdict::Mismatch);
+        }
+    }
+
+    #[test]
+    fn learners_and_hashes_at_other_indexes_do_not_count() {
+        let learner = MemberStatus { voter: false, ..voter(3, digest(10, "theirs")) };
+        assert_eq!(verdict_beside(voter(2, digest(9, "theirs")), learner), Verdict::Undecided);
+    }
+}

@@ -122,3 +122,45 @@ impl FastFailover {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::storage::LogId;
+
+    use super::*;
+
+    fn refused(voter: u64, term: u64, index: u64) -> ProbeReport {
+        let last = Some(LogId { term, leader: 1, index });
+        ProbeReport { voter: NodeId(voter), result: Testimony { leader_is_gone: true, last } }
+    }
+
+    fn connected(voter: u64, term: u64, index: u64) -> ProbeReport {
+        let mut report = refused(voter, term, index);
+        report.result.leader_is_gone = false;
+        report
+    }
+
+    #[test]
+    fn the_candidate_has_the_latest_log_by_term_and_then_by_index() {
+        assert_eq!(pick_candidate(&[refused(2, 1, 11), refused(3, 1, 10)], 3), Some(NodeId(2)));
+        assert_eq!(pick_candidate(&[refused(2, 2, 10), refused(3, 1, 11)], 3), Some(NodeId(2)));
+    }
+
+    #[test]
+    fn a_tie_goes_to_the_highest_id_in_any_order_of_answers() {
+        assert_eq!(pick_candidate(&[refused(2, 1, 10), refused(3, 1, 10)], 3), Some(NodeId(3)));
+        assert_eq!(pick_candidate(&[refused(3, 1, 10), refused(2, 1, 10)], 3), Some(NodeId(3)));
+    }
+
+    #[test]
+    fn nobody_stands_unless_a_majority_of_all_voters_cannot_connect() {
+        assert_eq!(pick_candidate(&[refused(2, 1, 10), connected(3, 1, 10)], 3), None);
+        assert_eq!(pick_candidate(&[refused(2, 1, 10), refused(3, 1, 10)], 4), None);
+    }
+
+    #[test]
+    fn a_voter_that_still_reaches_the_leader_is_no_candidate() {
+        let reports = [refused(2, 1, 10), refused(3, 1, 11), refused(4, 1, 10), connected(5, 1, 12)];
+        assert_eq!(pick_candidate(&reports, 5), Some(NodeId(3)));
+    }
+}

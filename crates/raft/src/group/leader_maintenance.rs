@@ -91,3 +91,37 @@ fn needed_repair(membership: &Membership, own_id: NodeId, own_address: &str) -> 
 fn format_known_to_all(members: &[MemberStatus]) -> u32 {
     members.iter().map(|member| member.greeting.as_ref().map_or(0, |greeting| greeting.format)).min().unwrap_or(0)
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::peer::Greeting;
+
+    use super::*;
+
+    fn membership(configs: &[&[u64]]) -> Membership {
+        let nodes: BTreeMap<_, _> =
+            configs.concat().into_iter().map(|id| (id, BasicNode::new(format!("node-{id}")))).collect();
+        Membership::new(configs.iter().map(|ids| ids.iter().copied().collect()).collect(), nodes).unwrap()
+    }
+
+    #[test]
+    fn a_joint_membership_is_completed_and_a_settled_one_is_left_alone() {
+        let repair = needed_repair(&membership(&[&[1, 2], &[1, 3]]), NodeId(1), "node-1");
+        assert_eq!(repair, Some(ChangeMembers::AddVoterIds(BTreeSet::new())));
+        assert_eq!(needed_repair(&membership(&[&[1, 2]]), NodeId(1), "node-1"), None);
+    }
+
+    #[test]
+    fn a_leader_that_has_moved_records_its_new_address() {
+        let repair = needed_repair(&membership(&[&[1]]), NodeId(1), "moved");
+        assert_eq!(repair, Some(ChangeMembers::SetNodes(BTreeMap::from([(1, BasicNode::new("moved"))]))));
+    }
+
+    #[test]
+    fn an_old_or_silent_member_holds_the_format_back() {
+        let knowing = |id, format| MemberStatus::answering(id, Greeting { format, ..Greeting::default() });
+        assert_eq!(format_known_to_all(&[knowing(1, 2), knowing(2, 2)]), 2);
+        assert_eq!(format_known_to_all(&[knowing(1, 2), knowing(2, 1)]), 1);
+        assert_eq!(format_known_to_all(&[knowing(1, 2), MemberStatus::silent(2)]), 0);
+    }
+}

@@ -118,3 +118,32 @@ impl Leadership {
         &self.0.leader
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_for_a_leader_is_given_up_as_soon_as_another_leads() {
+        let watch = LeaderWatch::new(NodeId(1));
+        watch.set(Some(NodeId(2)));
+        let started = Instant::now();
+        let election = async {
+            sleep(Duration::from_secs(1)).await;
+            watch.set(Some(NodeId(3)));
+        };
+        let work = watch.while_leader_is(NodeId(2), Duration::from_secs(10), sleep(Duration::from_secs(5)));
+        let (done, ()) = tokio::join!(work, election);
+        assert_eq!(done, None);
+        assert_eq!(started.elapsed().as_secs(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_that_is_done_counts_though_the_leader_has_changed() {
+        let watch = LeaderWatch::new(NodeId(1));
+        watch.set(Some(NodeId(3)));
+        assert_eq!(watch.while_leader_is(NodeId(2), Duration::from_secs(10), async { "done" }).await, Some("done"));
+    }
+}

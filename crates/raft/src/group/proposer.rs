@@ -85,3 +85,43 @@ impl Proposer {
         by_bytes.max(by_count)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_core::NodeId;
+    use taskraft_proto::storage::{Verify, command::Kind};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn proposer_in(dir: &TempDir, leader: Option<NodeId>) -> (Proposer, mpsc::Receiver<Proposal>) {
+        let (_, replica) = taskraft_store::open(dir.path()).unwrap();
+        let watch = LeaderWatch::new(NodeId(1));
+        watch.set(leader);
+        Proposer::new(watch, Arc::new(replica))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_command_that_the_forwarder_drops_is_sent_again_and_marked_as_repeated() {
+        let dir = TempDir::new().unwrap();
+        let (proposer, mut proposals) = proposer_in(&dir, Some(NodeId(2)));
+        tokio::spawn(async move {
+            drop(proposals.recv().await);
+            while let Some(proposal) = proposals.recv().await {
+                let _ = proposal.reply.send(Outcome::default());
+            }
+        });
+        assert!(proposer.propose(Kind::Verify(Verify {})).await.unwrap().repeated);
+        assert!(!proposer.propose(Kind::Verify(Verify {})).await.unwrap().repeated);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn with_no_leader_a_proposal_times_out_and_leaves_no_backlog() {
+        let dir = TempDir::new().unwrap();
+        let (proposer, _proposals) = proposer_in(&dir, None);
+        let started = tokio::time::Instant::now();
+        assert!(proposer.propose(Kind::Verify(Verify {})).await.is_err());
+        assert_eq!(started.elapsed().as_secs(), PROPOSE_TIMEOUT.as_secs());
+        assert_eq!(proposer.backlog(), 0.0);
+    }
+}

@@ -153,3 +153,72 @@ pub(crate) async fn read_index_as_leader(raft: &Raft) -> Option<LogId> {
     let linearizer = raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
     Some(*linearizer.read_log_id().log_id())
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use futures::future::join_all;
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(1);
+
+    /// A barrier whose rounds take no time, and which has completed its first.
+    async fn running_barrier() -> ReadBarrier {
+        let barrier = ReadBarrier::default();
+        let paced = barrier.clone();
+        tokio::spawn(async move { paced.pace_rounds(|| async { paced.complete_round(paced.begin_round()) }).await });
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        barrier
+    }
+
+    /// How long a read waits if it arrives just after a round that served this many readers.
+    async fn wait_after_a_round_of(readers: u64) -> Duration {
+        let barrier = running_barrier().await;
+        assert!(join_all((0..readers).map(|_| barrier.pass(PATIENCE))).await.iter().all(Result::is_ok));
+        let arrived = tokio::time::Instant::now();
+        barrier.pass(PATIENCE).await.unwrap();
+        arrived.elapsed()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_round_follows_at_once_unless_the_last_one_was_crowded() {
+        assert_eq!(wait_after_a_round_of(CROWDED_READERS - 1).await, Duration::ZERO);
+        assert_eq!(wait_after_a_round_of(CROWDED_READERS).await.as_millis(), 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn rounds_go_on_with_no_reader() {
+        let barrier = running_barrier().await;
+        tokio::time::sleep(2 * IDLE_INTERVAL).await;
+        assert_eq!(barrier.0.last_completed.borrow().number, 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_round_that_began_before_a_read_does_not_serve_it() {
+        let barrier = ReadBarrier::default();
+        let earlier = barrier.begin_round();
+        let mut read = std::pin::pin!(barrier.pass(PATIENCE));
+        assert!(read.as_mut().now_or_never().is_none());
+        barrier.complete_round(earlier);
+        assert!(read.as_mut().now_or_never().is_none());
+        barrier.complete_round(barrier.begin_round());
+        assert!(read.await.is_ok());
+    }
+
+    #[test]
+    fn a_round_that_completes_late_does_not_replace_a_newer_one() {
+        let barrier = ReadBarrier::default();
+        let slow = barrier.begin_round();
+        barrier.complete_round(barrier.begin_round());
+        barrier.complete_round(slow);
+        assert_eq!(barrier.0.last_completed.borrow().number, 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn with_no_round_a_read_fails_and_the_staleness_is_unknown() {
+        let barrier = ReadBarrier::default();
+        assert!(barrier.pass(PATIENCE).await.is_err());
+        assert_eq!(barrier.staleness(), None);
+    }
+}

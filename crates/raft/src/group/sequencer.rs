@@ -187,3 +187,29 @@ struct Finished<P> {
     promise: P,
     is_applied: bool,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn submission(command_count: usize) -> (Submission, oneshot::Receiver<Sequenced>) {
+        let (reply, sequenced) = oneshot::channel();
+        (Submission { commands: vec![Command::default(); command_count], reply }, sequenced)
+    }
+
+    #[test]
+    fn an_entry_takes_whole_submissions_until_it_is_full_and_skips_abandoned_ones() {
+        let (sender, mut queue) = mpsc::channel(8);
+        let (abandoned, _) = submission(5);
+        let mut submitters = Vec::new();
+        for command_count in [BATCH_COMMANDS - 1, 2, 1] {
+            let (submission, submitter) = submission(command_count);
+            assert!(sender.try_send(submission).is_ok());
+            submitters.push(submitter);
+        }
+        let draft = Draft::collect(Some(abandoned), &mut queue);
+        assert_eq!(draft.commands.len(), BATCH_COMMANDS + 1);
+        assert_eq!(draft.waiters.len(), 2);
+        assert_eq!(queue.len(), 1);
+    }
+}

@@ -60,3 +60,25 @@ impl DiskMonitor {
         self.is_short.store(after == Space::Short, Ordering::Relaxed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_becomes_short_below_the_minimum() {
+        assert_eq!(Space::Enough.next(800, 800), Space::Enough);
+        assert_eq!(Space::Enough.next(799, 800), Space::Short);
+    }
+
+    #[test]
+    fn a_short_disk_recovers_only_an_eighth_above_the_minimum() {
+        assert_eq!(Space::Short.next(899, 800), Space::Short);
+        assert_eq!(Space::Short.next(900, 800), Space::Enough);
+    }
+
+    #[test]
+    fn the_margin_does_not_overflow_a_huge_minimum() {
+        assert_eq!(Space::Short.next(u64::MAX - 1, u64::MAX), Space::Short);
+    }
+}

@@ -113,3 +113,37 @@ impl PeerStatus {
         Some(Answer { member, wall_clock: Reading::new(LogTime(greeting.wall_time_ms)), greeting })
     }
 }
+
+#[cfg(test)]
+impl MemberStatus {
+    /// A voter at `node-ID` that gave this answer to the last poll.
+    pub(crate) fn answering(id: u64, greeting: Greeting) -> Self {
+        Self { greeting: Some(greeting), ..Self::silent(id) }
+    }
+
+    pub(crate) fn silent(id: u64) -> Self {
+        Self { id: NodeId(id), address: format!("node-{id}"), voter: true, greeting: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transport::auth::Secret;
+
+    #[tokio::test]
+    async fn only_voters_set_the_clock_but_any_members_disk_counts() {
+        let clock = LogClock::default();
+        let status = PeerStatus::new(NodeId(1), Arc::new(Peers::new(Secret::new(None), None)), clock.clone());
+        let learner = MemberInfo { id: NodeId(1), address: "node-1".to_owned(), voter: false };
+        let voter = MemberInfo { id: NodeId(1), address: "node-1".to_owned(), voter: true };
+
+        status.poll(&[learner], || Greeting { wall_time_ms: 5000, short_of_disk: true, ..Greeting::default() }).await;
+        assert!(!clock.is_synchronized());
+        assert!(status.any_is_short_of_disk());
+
+        status.poll(&[voter], || Greeting { wall_time_ms: 5000, ..Greeting::default() }).await;
+        assert!(clock.is_synchronized() && clock.now() >= LogTime(5000));
+        assert!(!status.any_is_short_of_disk());
+    }
+}

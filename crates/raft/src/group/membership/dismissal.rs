@@ -25,3 +25,30 @@ impl Dismissal {
         self.drained.clone().drop_guard()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_removal_waits_until_the_node_has_drained() {
+        let dismissal = Dismissal::default();
+        let node = dismissal.clone();
+        tokio::spawn(async move {
+            let _draining = node.requested().await;
+            sleep(Duration::from_secs(3)).await;
+        });
+        let started = Instant::now();
+        dismissal.drain().await;
+        assert_eq!(started.elapsed().as_secs(), 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_removal_goes_on_after_the_timeout_if_the_node_never_drains() {
+        let started = Instant::now();
+        Dismissal::default().drain().await;
+        assert_eq!(started.elapsed().as_secs(), DRAIN_TIMEOUT.as_secs());
+    }
+}
