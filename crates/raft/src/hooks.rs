@@ -1,24 +1,24 @@
-//! Where the task service reaches into replication, without this crate depending on it.
+//! The traits through which the task service takes part in replication, so that this crate need not depend on it.
 
 use taskraft_core::{Event, LogTime, State};
 use taskraft_proto::storage::Command;
 
-/// The leader's say in each entry.
+/// Adds the leader's own decisions, such as assignments, to each entry.
 pub trait Planner: Send + 'static {
-    /// What the planner has promised to entries that are not yet applied.
+    /// What the planner has reserved for one entry, which the state does not show until that entry is applied.
     type Promise: Send + 'static;
 
     /// Appends the leader's own decisions to `commands`, which will be stamped `now`.
     fn plan(&mut self, state: &State, now: LogTime, commands: &mut Vec<Command>) -> Self::Promise;
 
-    /// The entry was applied, or given up.
+    /// Releases a promise, once its entry has been applied or given up.
     fn settle(&mut self, promise: Self::Promise);
 }
 
-/// Told of changes as soon as they can be read. It runs inside apply, so it must not wait.
+/// Is told of changes as soon as they can be read. The state machine calls it between entries, so it must not block.
 pub trait Observer: Send + Sync + 'static {
     fn applied(&self, events: &[Event]);
 
-    /// A snapshot replaced the state: anything may have changed.
+    /// A snapshot has replaced the state, so anything may have changed.
     fn replaced(&self);
 }

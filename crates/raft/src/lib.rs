@@ -1,8 +1,22 @@
-//! Replication. This is the only crate that names openraft; the rest of Taskraft sees one [`Group`].
+//! Replication. This is the only crate that names openraft.
 //!
-//! A write goes `Group::propose` → `forwarder` (batches to the leader) → `sequencer` (one stamped entry
-//! for many commands) → `log_store` (one fsync for many entries) → `state_machine`.
-//! A linearizable read waits in `read_barrier`. `window` paces what is in flight.
+//! A process opens one [`Node`], which joins a cluster and starts a [`Group`]. The rest of Taskraft takes the parts of
+//! that group that it needs, such as the [`Proposer`] for writes and the [`ReadBarrier`] for reads. It takes part in
+//! replication through a [`Planner`] and an [`Observer`].
+//!
+//! Each layer imports only those above it in this table:
+//!
+//! | Layer | Job |
+//! |---|---|
+//! | `transport/` | Connections between nodes, and their authentication |
+//! | `node/` | What a process has once: identity, disk, clock and supervisor; bootstrap and joining |
+//! | `adapter/` | openraft's log, state machine and network |
+//! | `group/` | The parts of one Raft group |
+//! | `peer_service`, `group_wiring`, `node_wiring` | Route peers' calls to the parts, and build the parts |
+//!
+//! A write goes from `group/proposer` to `group/forwarder` (one message to the leader for many commands), then to
+//! `group/sequencer` (one entry for many commands), `adapter/log_writer` (one fsync for many entries) and
+//! `adapter/state_machine`.
 
 mod adapter;
 mod group;

@@ -1,4 +1,4 @@
-//! Waking up is most of what an idle node does, so its periodic chores wake together.
+//! Aligns periodic loops, so that they wake together. Waking up is most of what an idle node costs.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ pub async fn next_tick(period: Duration) {
     tokio::time::sleep_until((*ORIGIN + due(ORIGIN.elapsed(), period)).into()).await;
 }
 
-/// At least half a period ahead, so that a chore which ran late still has a span to measure rates over.
+/// The next tick is at least half a period ahead, so that a loop which ran late still has a span to measure rates over.
 fn due(now: Duration, period: Duration) -> Duration {
     let latest = now + period + period / 2;
     latest - Duration::from_nanos(latest.as_nanos().checked_rem(period.as_nanos()).unwrap_or(0) as u64)

@@ -3,7 +3,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | [`types`], [`convert`] | openraft's type parameters, and its types to and from our protobuf |
-//! | [`log_store`] | The log. [`log_tail`] has its recent entries, [`log_reader`] reads it, and [`log_writer`] syncs it |
+//! | [`log_store`] | The log, which is made of a [`log_tail`] in memory, a [`log_reader`] and a [`log_writer`] |
 //! | [`state_machine`] | Applies entries to the replica, and builds and installs snapshots |
 //! | [`network`], [`pins`] | Sends Raft's messages, and keeps the entries that a follower will need after a snapshot |
 

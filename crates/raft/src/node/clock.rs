@@ -1,5 +1,7 @@
-//! Log time. It advances by the monotonic clock, and jumps forward only to a wall time that a majority has
-//! reached, so that one wrong clock neither expires everything nor turns time back.
+//! Log time, which the leader stamps on each entry.
+//!
+//! It advances by the monotonic clock. It jumps only forward, to a stamp in the log or to a wall time that a majority
+//! of the voters has reached. So one wrong wall clock can neither expire every task nor turn time back.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +10,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 use taskraft_core::LogTime;
 
+/// This machine's wall clock, which may be wrong.
 pub fn wall_time() -> LogTime {
     let ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
     LogTime(ms.saturating_add_signed(taskraft_store::faults::injected("clock_offset_ms").unwrap_or(0)))
@@ -23,7 +26,7 @@ struct Inner {
     is_synchronized: AtomicBool,
 }
 
-/// A time, and when it was true.
+/// A clock's time at one instant, from which its later times are estimated.
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {
     time: LogTime,
@@ -41,6 +44,7 @@ impl Reading {
 }
 
 impl LogClock {
+    /// The time is zero until the clock has observed one.
     pub fn now(&self) -> LogTime {
         self.0.reading.lock().map(Reading::now).unwrap_or_default()
     }
@@ -65,10 +69,10 @@ impl LogClock {
     }
 }
 
-/// The latest time that a majority of `voters` has reached, if enough of them have been heard.
-pub(crate) fn majority_time(mut heard: Vec<LogTime>, voters: usize) -> Option<LogTime> {
+/// The latest time that a majority of the voters has reached. It is `None` unless a majority was heard.
+pub(crate) fn majority_time(mut heard: Vec<LogTime>, voter_count: usize) -> Option<LogTime> {
     heard.sort_unstable_by(|a, b| b.cmp(a));
-    heard.get(voters / 2).copied()
+    heard.get(voter_count / 2).copied()
 }
 
 #[cfg(test)]
