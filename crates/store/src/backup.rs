@@ -11,7 +11,7 @@ use taskraft_proto::storage::{BackupHeader, BackupPart, BackupRecords, backup_pa
 
 use crate::error::{AtPath, Result, StoreError};
 use crate::known_format;
-use crate::state_db::Frozen;
+use crate::state::db::Frozen;
 
 const MAGIC: &[u8] = b"TASKRAFT BACKUP\n";
 const PART_BYTES: usize = 512 << 10;

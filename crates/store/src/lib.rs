@@ -12,28 +12,23 @@
 //! ```
 
 pub mod backup;
-mod damage;
 mod data_dir;
-mod digest;
 mod error;
 pub mod faults;
-mod groups;
 mod log;
-mod reader;
 mod replica;
 mod restore;
 mod snapshot;
-mod state_db;
+mod state;
 
-pub use damage::Damage;
-pub use data_dir::{DataDir, known_format};
+pub use data_dir::{Damage, DataDir, known_format};
 pub use error::{Result, StoreError};
-pub use groups::EndedFilter;
 pub use log::{LogDb, LogWrite};
-pub use reader::Reader;
 pub use replica::{Applied, Replica, WriteDue};
 pub use restore::{Restored, recover, restore};
 pub use snapshot::{IncomingSnapshot, Snapshot};
+pub use state::ended_index::EndedFilter;
+pub use state::reader::Reader;
 
 /// Opens both databases, and checks that they go together.
 pub fn open(root: &std::path::Path) -> Result<(LogDb, Replica)> {

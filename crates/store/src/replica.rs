@@ -8,11 +8,11 @@ use taskraft_proto::peer::StateDigest;
 use taskraft_proto::storage::{self, Entry, Outcome, entry};
 
 use crate::data_dir::{DataDir, rename_durably};
-use crate::digest::Digests;
 use crate::error::{Result, StoreError, decode};
-use crate::reader::{Reader, Stored};
 use crate::snapshot::{IncomingSnapshot, Scratch, Snapshot};
-use crate::state_db::StateDb;
+use crate::state::db::StateDb;
+use crate::state::digest::Digests;
+use crate::state::reader::{Reader, Stored};
 use crate::{backup, faults};
 
 /// Of entries whose changes may wait in memory.

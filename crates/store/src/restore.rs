@@ -8,7 +8,7 @@ use taskraft_proto::storage::{Applied, Founding, Identity, entry};
 use crate::data_dir::rename_durably;
 use crate::error::{Result, StoreError, decode};
 use crate::snapshot::Scratch;
-use crate::state_db::StateDb;
+use crate::state::db::StateDb;
 use crate::{DataDir, LogDb, LogWrite, backup};
 
 const REPLAY_BYTES: usize = 8 << 20;

@@ -6,7 +6,7 @@ use taskraft_proto::storage::Applied;
 
 use crate::data_dir::{file_names, sync_dir};
 use crate::error::{AtPath, Result, StoreError};
-use crate::state_db::StateDb;
+use crate::state::db::StateDb;
 
 /// A folder that is removed when it is dropped.
 #[derive(Debug)]

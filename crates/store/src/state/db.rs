@@ -16,9 +16,10 @@ use taskraft_core::{
 };
 use taskraft_proto::storage::{Applied, Globals};
 
+use super::ended_index;
 use crate::error::{Result, StoreError, decode};
 use crate::log::base_options;
-use crate::{Damage, faults, groups};
+use crate::{Damage, faults};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Table {
@@ -366,7 +367,7 @@ impl StateDb {
             set(Table::Scopes, &[&scope[..], task.as_bytes()].concat(), index_value(change));
         }
         let mut groups: Vec<_> =
-            changes.ended_index.iter().map(|change| (groups::key(change.entry()), change)).collect();
+            changes.ended_index.iter().map(|change| (ended_index::key(change.entry()), change)).collect();
         groups.sort_by(|(a, _), (b, _)| a.cmp(b));
         for (key, change) in groups {
             set(Table::Groups, &key, index_value(change));

@@ -7,7 +7,7 @@ use std::ops::Range;
 use taskraft_core::{End, Task, TaskId};
 
 use crate::error::{Result, StoreError};
-use crate::state_db::{StateDb, Table, task_id};
+use crate::state::db::{StateDb, Table, task_id};
 
 const USUAL_KEY_BYTES: usize = 96;
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use taskraft_proto::peer::StateDigest;
 
 use crate::error::Result;
-use crate::state_db::{Frozen, StateDb};
+use crate::state::db::{Frozen, StateDb};
 
 /// Replicas finish at different times, so each keeps a few.
 const KEPT: usize = 4;

@@ -9,7 +9,7 @@ use prost::Message;
 use taskraft_core::{Archive, Changes, IndexChange, LogTime, Payload, Task, TaskId};
 
 use crate::error::{Result, StoreError, decode};
-use crate::state_db::StateDb;
+use crate::state::db::StateDb;
 use crate::{EndedFilter, Replica};
 
 /// The database, and the last changes that it was given, which may still be on their way.

@@ -1,9 +1,12 @@
+mod damage;
+
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use crate::damage::{DAMAGED_FILE, Damage};
+use self::damage::DAMAGED_FILE;
+pub use self::damage::Damage;
 use crate::error::{AtPath, Result, StoreError};
 use crate::faults;
 
