@@ -1,8 +1,12 @@
+//! What can go wrong with a data directory.
+
 use std::path::{Path, PathBuf};
+
+use crate::format::known_format;
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
-/// A local fault. The replica that meets one cannot go on.
+/// A failure of this node's own disk or data. Unlike a refused command, it is not the same on every replica.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{}: {error}", path.display())]
@@ -15,7 +19,7 @@ pub enum StoreError {
     InUse(PathBuf),
     #[error("{} holds other files and is not a Taskraft data directory; choose an empty one", .0.display())]
     NotOurs(PathBuf),
-    #[error("{} has format {found}, and this Taskraft reads up to {}; upgrade it", path.display(), crate::known_format())]
+    #[error("{} has format {found}, and this Taskraft reads up to {}; upgrade it", path.display(), known_format())]
     NewerFormat { path: PathBuf, found: u32 },
     #[error("the log holds a command from a newer Taskraft; upgrade this node")]
     UnknownCommand,
@@ -39,7 +43,7 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// Whether what is stored is wrong, as opposed to out of reach for now.
+    /// Whether the stored data is wrong. Other errors, such as a full disk, may pass and leave the data intact.
     pub(crate) fn is_damage(&self) -> bool {
         match self {
             Self::Rocks(error) => error.kind() == rocksdb::ErrorKind::Corruption,
@@ -69,7 +73,7 @@ impl From<StoreError> for std::io::Error {
     }
 }
 
-/// Names the file in an I/O error.
+/// Adds the path of the file to an I/O error, as in `File::open(path).at(path)?`.
 pub(crate) trait AtPath<T> {
     fn at(self, path: &Path) -> Result<T>;
 }
@@ -80,6 +84,7 @@ impl<T> AtPath<T> for std::io::Result<T> {
     }
 }
 
+/// Decodes a stored message. `what` names it in the error if it is damaged.
 pub(crate) fn decode<M: prost::Message + Default>(bytes: impl bytes::Buf, what: &'static str) -> Result<M> {
     M::decode(bytes).map_err(|_| StoreError::Damaged(what))
 }

@@ -15,14 +15,17 @@ pub mod backup;
 mod data_dir;
 mod error;
 pub mod faults;
+mod format;
 mod log;
 mod replica;
 mod restore;
+mod rocks;
 mod snapshot;
 mod state;
 
-pub use data_dir::{Damage, DataDir, known_format};
+pub use data_dir::{Damage, DataDir};
 pub use error::{Result, StoreError};
+pub use format::known_format;
 pub use log::{LogDb, LogWrite};
 pub use replica::{Applied, Replica, WriteDue};
 pub use restore::{Restored, recover, restore};
@@ -45,5 +48,5 @@ pub fn open(root: &std::path::Path) -> Result<(LogDb, Replica)> {
         }
         Ok((log, replica))
     };
-    damage.note(open()).map_err(|error| damage.found().unwrap_or(error))
+    damage.report_if_damage(open()).map_err(|error| damage.found().unwrap_or(error))
 }

@@ -7,9 +7,9 @@ use taskraft_core::{Changes, Effects, Event, State};
 use taskraft_proto::peer::StateDigest;
 use taskraft_proto::storage::{self, Entry, Outcome, entry};
 
-use crate::data_dir::{DataDir, rename_durably};
+use crate::data_dir::{DataDir, ScratchDir, rename_durably};
 use crate::error::{Result, StoreError, decode};
-use crate::snapshot::{IncomingSnapshot, Scratch, Snapshot};
+use crate::snapshot::{IncomingSnapshot, Snapshot};
 use crate::state::db::StateDb;
 use crate::state::digest::Digests;
 use crate::state::reader::{Reader, Stored};
@@ -66,7 +66,7 @@ fn unless_it_panics(work: impl FnOnce() -> Result<()>) -> Result<()> {
 
 impl Current {
     fn open(dir: &DataDir, generation: u64) -> Result<Self> {
-        let db = Arc::new(StateDb::open(&dir.state(generation), dir.damage())?);
+        let db = Arc::new(StateDb::open(&dir.state_path(generation), dir.damage())?);
         let (state, applied, stored) = (db.load()?, db.applied()?, Stored { last_changes: Arc::default(), db });
         dir.raise_format(state.format())?;
         Ok(Self {
@@ -103,7 +103,7 @@ impl Current {
 
 impl Replica {
     pub fn open(dir: DataDir) -> Result<Self> {
-        let current = RwLock::new(Current::open(&dir, dir.settle_state_generation()?)?);
+        let current = RwLock::new(Current::open(&dir, dir.keep_newest_state()?)?);
         Ok(Self { current, writing: Mutex::default(), dir, digests: Arc::default() })
     }
 
@@ -206,10 +206,10 @@ impl Replica {
 
     /// Flushes the state and keeps that version of it, so the log up to there may be purged.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let dir = Scratch(self.dir.scratch());
+        let dir = self.dir.scratch();
         self.write()?;
         faults::crash_point("crash_before_snapshot");
-        self.db().checkpoint(&dir.0)?;
+        self.db().checkpoint(dir.path())?;
         faults::crash_point("crash_after_snapshot");
         Snapshot::read(dir)
     }
@@ -220,21 +220,21 @@ impl Replica {
 
     /// Replaces the state. One rename decides which of the two a crash leaves.
     pub fn install(&self, snapshot: &Snapshot) -> Result<()> {
-        let copy = Scratch(self.dir.scratch());
-        snapshot.copy_to(&copy.0)?;
+        let copy = self.dir.scratch();
+        snapshot.copy_to(copy.path())?;
         let generation = self.current.read().generation + 1;
         faults::crash_point("crash_before_install");
-        rename_durably(&copy.0, &self.dir.state(generation))?;
+        rename_durably(copy.path(), &self.dir.state_path(generation))?;
         faults::crash_point("crash_after_install");
         let installed = Current::open(&self.dir, generation)?;
         let _writing = self.writing.lock();
         let replaced = std::mem::replace(&mut *self.current.write(), installed);
         // A backup or a digest may hold the old database for long. If it outlasts this, the next start removes it.
-        let (mut db, path) = (replaced.stored.db, self.dir.state(replaced.generation));
+        let (mut db, path) = (replaced.stored.db, self.dir.state_path(replaced.generation));
         std::thread::spawn(move || {
             for _ in 0..36_000 {
                 match Arc::try_unwrap(db) {
-                    Ok(closed) => return drop((closed, Scratch(path))),
+                    Ok(closed) => return drop((closed, ScratchDir::new(path))),
                     Err(shared) => db = shared,
                 }
                 std::thread::sleep(Duration::from_millis(100));

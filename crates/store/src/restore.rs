@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use taskraft_core::{Effects, LogTime, State};
 use taskraft_proto::storage::{Applied, Founding, Identity, entry};
 
-use crate::data_dir::rename_durably;
+use crate::data_dir::{ScratchDir, rename_durably};
 use crate::error::{Result, StoreError, decode};
-use crate::snapshot::Scratch;
 use crate::state::db::StateDb;
 use crate::{DataDir, LogDb, LogWrite, backup};
 
@@ -32,8 +31,8 @@ pub fn restore(file: &Path, root: &Path, now: LogTime) -> Result<Restored> {
     if dir.holds_data()? {
         return Err(StoreError::NotEmpty(root.to_owned()));
     }
-    let staged = Scratch(dir.scratch());
-    let db = StateDb::open(&staged.0, dir.damage())?;
+    let staged = dir.scratch();
+    let db = StateDb::open(staged.path(), dir.damage())?;
     let header = backup::read(file, |record| db.import(&record.table, &record.key, &record.value))?;
     let restored = prepare(&dir, db.load()?, db, now)?;
     install(&dir, &staged, header.cluster_id, restored)
@@ -42,15 +41,15 @@ pub fn restore(file: &Path, root: &Path, now: LogTime) -> Result<Restored> {
 /// Makes a survivor's data directory that of a new cluster's first node.
 pub fn recover(root: &Path, now: LogTime) -> Result<Restored> {
     let empty = || StoreError::Empty(root.to_owned());
-    if !root.join("log").exists() {
+    if !DataDir::has_log(root) {
         return Err(empty());
     }
     let (log, replica) = crate::open(root)?;
     let Some(Identity { node_id, founding: Some(founding), .. }) = log.identity()? else { return Err(empty()) };
-    let (staged, mut next) = (Scratch(replica.dir().scratch()), replica.applied().last.map_or(0, |id| id.index + 1));
-    replica.snapshot()?.copy_to(&staged.0)?;
+    let (staged, mut next) = (replica.dir().scratch(), replica.applied().last.map_or(0, |id| id.index + 1));
+    replica.snapshot()?.copy_to(staged.path())?;
     let dir = replica.close();
-    let db = StateDb::open(&staged.0, dir.damage())?;
+    let db = StateDb::open(staged.path(), dir.damage())?;
     let mut state = db.load()?;
     // Entries that this node never saw committed may have been acknowledged all the same.
     while let entries @ [_, ..] = &log.entries(next..u64::MAX, REPLAY_BYTES)?[..] {
@@ -85,8 +84,8 @@ fn prepare(dir: &DataDir, mut state: State, db: StateDb, now: LogTime) -> Result
     Ok(Restored { cluster_id: rand::random(), as_of, continued, failed, set_aside: None })
 }
 
-fn install(dir: &DataDir, staged: &Scratch, restored_from: u64, restored: Restored) -> Result<Restored> {
-    rename_durably(&staged.0, &dir.state(1))?;
+fn install(dir: &DataDir, staged: &ScratchDir, restored_from: u64, restored: Restored) -> Result<Restored> {
+    rename_durably(staged.path(), &dir.state_path(1))?;
     let founding = Founding { cluster_id: restored.cluster_id, members: Vec::new(), restored_from };
     let mut write = LogWrite::default();
     write.set_identity(&Identity {

@@ -4,33 +4,22 @@ use std::path::{Path, PathBuf};
 
 use taskraft_proto::storage::Applied;
 
-use crate::data_dir::{file_names, sync_dir};
+use crate::data_dir::{ScratchDir, file_names, sync_dir};
 use crate::error::{AtPath, Result, StoreError};
 use crate::state::db::StateDb;
-
-/// A folder that is removed when it is dropped.
-#[derive(Debug)]
-pub(crate) struct Scratch(pub(crate) PathBuf);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        // What cannot be removed now goes at the next start.
-        let _ = fs::remove_dir_all(&self.0);
-    }
-}
 
 /// A RocksDB checkpoint of the state.
 #[derive(Debug)]
 pub struct Snapshot {
-    dir: Scratch,
+    dir: ScratchDir,
     files: Vec<String>,
     applied: Applied,
 }
 
 impl Snapshot {
-    pub(crate) fn read(dir: Scratch) -> Result<Self> {
-        let files = file_names(&dir.0)?;
-        let applied = StateDb::applied_in(&dir.0)?;
+    pub(crate) fn read(dir: ScratchDir) -> Result<Self> {
+        let files = file_names(dir.path())?;
+        let applied = StateDb::applied_in(dir.path())?;
         Ok(Self { dir, files, applied })
     }
 
@@ -40,7 +29,7 @@ impl Snapshot {
 
     /// Each file's name and path.
     pub fn files(&self) -> impl Iterator<Item = (&str, PathBuf)> {
-        self.files.iter().map(|name| (name.as_str(), self.dir.0.join(name)))
+        self.files.iter().map(|name| (name.as_str(), self.dir.path().join(name)))
     }
 
     /// Makes a copy that can be opened for writing. Tables never change, so they are shared.
@@ -58,21 +47,21 @@ impl Snapshot {
 
 /// A snapshot that is arriving, a file at a time.
 pub struct IncomingSnapshot {
-    dir: Scratch,
+    dir: ScratchDir,
     open: Option<(String, File)>,
 }
 
 impl IncomingSnapshot {
-    pub(crate) fn new(dir: PathBuf) -> Result<Self> {
-        fs::create_dir(&dir).at(&dir)?;
-        Ok(Self { dir: Scratch(dir), open: None })
+    pub(crate) fn new(dir: ScratchDir) -> Result<Self> {
+        fs::create_dir(dir.path()).at(dir.path())?;
+        Ok(Self { dir, open: None })
     }
 
     pub fn append(&mut self, name: &str, data: &[u8]) -> Result<()> {
         if name.starts_with('.') || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
             return Err(StoreError::Damaged("snapshot's file name"));
         }
-        let path = self.dir.0.join(name);
+        let path = self.dir.path().join(name);
         let mut file = match self.open.take_if(|(open, _)| open == name) {
             Some((_, file)) => file,
             None => self.close_file().and_then(|()| File::create_new(&path).at(&path))?,
@@ -83,7 +72,7 @@ impl IncomingSnapshot {
     }
 
     fn close_file(&mut self) -> Result<()> {
-        self.open.take().map_or(Ok(()), |(name, file)| file.sync_all().at(&self.dir.0.join(name)))
+        self.open.take().map_or(Ok(()), |(name, file)| file.sync_all().at(&self.dir.path().join(name)))
     }
 
     pub fn finish(mut self) -> Result<Snapshot> {

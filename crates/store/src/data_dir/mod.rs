@@ -1,70 +1,87 @@
+//! The data directory: its lock, its format, and the names of everything in it.
+//!
+//! ```text
+//! FORMAT         the format version, which is read before anything else is opened
+//! log/           Raft's entries and vote, and the node's identity
+//! SYNCED         how far the log was synced, which shows a log that has been cut short
+//! state-N/       the applied state; N is its generation, which rises with each snapshot that is installed
+//! snapshots/     snapshots that are being sent or received; emptied at every start
+//! DAMAGED        why this copy must not serve again
+//! REMOVED        the node is no longer a member, so the next start sets its data aside
+//! set-aside-ID/  the data of the node that was last here
+//! ```
+//!
+//! This module opens neither database. It only says where they are.
+
 mod damage;
+mod files;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use self::damage::DAMAGED_FILE;
 pub use self::damage::Damage;
+use self::files::write_durably;
+pub(crate) use self::files::{ScratchDir, file_names, rename_durably, sync_dir};
 use crate::error::{AtPath, Result, StoreError};
 use crate::faults;
+use crate::format::known_format;
 
 const FORMAT_FILE: &str = "FORMAT";
 const FORMAT_DRAFT: &str = "FORMAT.new";
 const REMOVED_FILE: &str = "REMOVED";
 const SYNCED_FILE: &str = "SYNCED";
 const LOG_DIR: &str = "log";
+const SNAPSHOTS_DIR: &str = "snapshots";
 const STATE_PREFIX: &str = "state-";
 const ASIDE_PREFIX: &str = "set-aside-";
-
-/// The newest format that this node can read.
-pub fn known_format() -> u32 {
-    faults::injected("format").map_or(taskraft_core::FORMAT, |format| format as u32)
-}
-
-fn is_node_data(name: &str) -> bool {
-    [LOG_DIR, SYNCED_FILE, DAMAGED_FILE].contains(&name) || name.starts_with(STATE_PREFIX)
-}
 
 /// A data directory, locked for this process.
 pub struct DataDir {
     root: PathBuf,
+    /// What the `FORMAT` file says.
     format: AtomicU32,
     damage: Damage,
-    scratch_count: AtomicU64,
+    next_scratch: AtomicU64,
     _lock: File,
 }
 
 impl DataDir {
-    /// Creates the directory if it is missing or empty. A refused one is left untouched.
+    /// Opens the directory for a node to run on, and creates it if it is missing or empty.
+    ///
+    /// A removed node's data is set aside first. A directory that is in use, is not Taskraft's, or has a newer format
+    /// is refused and left untouched.
     pub fn open(root: &Path) -> Result<Self> {
-        let dir = Self::lock(root)?;
-        let removed = root.join(REMOVED_FILE);
-        if let Ok(node) = fs::read_to_string(&removed) {
-            let aside = dir.set_aside(u64::from_str_radix(node.trim(), 16).unwrap_or_default())?;
-            fs::remove_file(&removed).at(&removed).and_then(|()| sync_dir(root))?;
-            tracing::warn!(
-                "this node was removed from its cluster, and starts empty. Its data is in {}",
-                aside.display()
-            );
+        let mut dir = Self::lock(root)?;
+        dir.set_aside_if_removed()?;
+        // The `DAMAGED` file may just have been set aside with the data that it was about.
+        dir.damage = Damage::read(root);
+        match dir.damage.found() {
+            Some(error) => Err(error),
+            None => Ok(dir),
         }
-        let dir = Self { damage: Damage::read(root), ..dir };
-        dir.damage.found().map_or(Ok(dir), Err)
     }
 
-    /// Like [`Self::open`], whatever has become of the node.
+    /// Like [`Self::open`], but ignores whether the node has been removed or its data is damaged.
     pub(crate) fn lock(root: &Path) -> Result<Self> {
         fs::create_dir_all(root).at(root)?;
         let lock = File::open(root).at(root)?;
         match lock.try_lock() {
+            Ok(()) => {}
             Err(TryLockError::WouldBlock) => return Err(StoreError::InUse(root.to_owned())),
-            other => other.map_err(Into::into).at(root)?,
+            Err(TryLockError::Error(error)) => return Err(error).at(root),
         }
-        let (format, scratch_count) = Default::default();
-        let dir = Self { root: root.to_owned(), format, damage: Damage::read(root), scratch_count, _lock: lock };
+        let dir = Self {
+            root: root.to_owned(),
+            format: AtomicU32::new(0),
+            damage: Damage::read(root),
+            next_scratch: AtomicU64::new(0),
+            _lock: lock,
+        };
         dir.check_format()?;
-        let snapshots = dir.root.join("snapshots");
+        let snapshots = dir.root.join(SNAPSHOTS_DIR);
         if snapshots.exists() {
             fs::remove_dir_all(&snapshots).at(&snapshots)?;
         }
@@ -72,21 +89,31 @@ impl DataDir {
         Ok(dir)
     }
 
+    /// Whether a node has ever run in `root`. Unlike opening the directory, asking creates nothing.
+    pub(crate) fn has_log(root: &Path) -> bool {
+        root.join(LOG_DIR).exists()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.root
+    }
+
     pub fn damage(&self) -> &Damage {
         &self.damage
     }
 
-    /// On the directory's file system, for this user.
+    /// The space that this user may still take on the directory's file system.
     pub fn free_bytes(&self) -> Result<u64> {
         let disk = rustix::fs::statvfs(&self.root).map_err(Into::into).at(&self.root)?;
         Ok(faults::injected("free_bytes").map_or(disk.f_bavail.saturating_mul(disk.f_frsize), |bytes| bytes as u64))
     }
 
-    /// Has the next start set the data aside.
+    /// Records that the node has been removed from its cluster, so that the next start sets its data aside.
     pub fn mark_removed(&self, node: u64) -> Result<()> {
         write_durably(&self.root.join(REMOVED_FILE), &format!("{node:016x}"))
     }
 
+    /// Whether an earlier node's data has been set aside here.
     pub fn has_set_aside(&self) -> bool {
         file_names(&self.root).is_ok_and(|names| names.iter().any(|name| name.starts_with(ASIDE_PREFIX)))
     }
@@ -95,7 +122,18 @@ impl DataDir {
         Ok(file_names(&self.root)?.iter().any(|name| is_node_data(name) || name == REMOVED_FILE))
     }
 
-    /// Moves a node's data to a data directory of its own, in place of any earlier one. It is safe to repeat.
+    fn set_aside_if_removed(&self) -> Result<()> {
+        let removed = self.root.join(REMOVED_FILE);
+        let Ok(node) = fs::read_to_string(&removed) else { return Ok(()) };
+        let aside = self.set_aside(u64::from_str_radix(node.trim(), 16).unwrap_or_default())?;
+        fs::remove_file(&removed).at(&removed)?;
+        sync_dir(&self.root)?;
+        tracing::warn!("this node was removed from its cluster, and starts empty. Its data is in {}", aside.display());
+        Ok(())
+    }
+
+    /// Moves the node's data into a subdirectory that is a data directory itself, and deletes any that an earlier node
+    /// left. It is safe to repeat after a crash.
     pub(crate) fn set_aside(&self, node: u64) -> Result<PathBuf> {
         let aside = self.root.join(format!("{ASIDE_PREFIX}{node:016x}"));
         fs::create_dir_all(&aside).at(&aside)?;
@@ -108,10 +146,12 @@ impl DataDir {
                 fs::remove_dir_all(&path).at(&path)?;
             }
         }
-        sync_dir(&self.root).map(|()| aside)
+        sync_dir(&self.root)?;
+        Ok(aside)
     }
 
-    /// Called before anything of that format is stored, so that an older release refuses the directory.
+    /// Raises the `FORMAT` file, so that an older release refuses the directory. Call it before anything of that
+    /// format is stored.
     pub(crate) fn raise_format(&self, format: u32) -> Result<()> {
         if format > known_format() {
             return Err(StoreError::UnknownCommand);
@@ -123,82 +163,148 @@ impl DataDir {
         Ok(())
     }
 
-    pub fn path(&self) -> &Path {
-        &self.root
-    }
-
     fn check_format(&self) -> Result<()> {
         let path = self.root.join(FORMAT_FILE);
-        match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.claim(),
-            text => match text.at(&path)?.trim().parse() {
-                Ok(0) | Err(_) => {
-                    Err(StoreError::Unusable { path: self.root.clone(), why: "FORMAT holds no version".to_owned() })
-                }
-                Ok(found) if found > known_format() => Err(StoreError::NewerFormat { path: self.root.clone(), found }),
-                Ok(found) => {
-                    self.format.store(found, Ordering::Relaxed);
-                    Ok(())
-                }
-            },
+        let text = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return self.initialize(),
+            text => text.at(&path)?,
+        };
+        let Ok(found @ 1..) = text.trim().parse::<u32>() else {
+            return Err(StoreError::Unusable { path: self.root.clone(), why: "FORMAT holds no version".to_owned() });
+        };
+        if found > known_format() {
+            return Err(StoreError::NewerFormat { path: self.root.clone(), found });
         }
+        self.format.store(found, Ordering::Relaxed);
+        Ok(())
     }
 
-    fn claim(&self) -> Result<()> {
+    /// Makes an empty directory a data directory.
+    fn initialize(&self) -> Result<()> {
         // A fresh volume comes with lost+found, and a desktop leaves hidden files.
-        let harmless = |name: &String| name == "lost+found" || name == FORMAT_DRAFT || name.starts_with('.');
-        if !file_names(&self.root)?.iter().all(harmless) {
+        let is_harmless = |name: &String| name == "lost+found" || name == FORMAT_DRAFT || name.starts_with('.');
+        if !file_names(&self.root)?.iter().all(is_harmless) {
             return Err(StoreError::NotOurs(self.root.clone()));
         }
-        // It follows the cluster's format from here, so a node can go back to an older release until that rises.
+        // The file follows the cluster's format, not this release's, so that the node can go back to an older release.
         self.raise_format(1)
     }
 
-    pub(crate) fn log(&self) -> PathBuf {
+    pub(crate) fn log_path(&self) -> PathBuf {
         self.root.join(LOG_DIR)
     }
 
-    pub(crate) fn synced(&self) -> PathBuf {
+    pub(crate) fn sync_mark_path(&self) -> PathBuf {
         self.root.join(SYNCED_FILE)
     }
 
-    pub(crate) fn state(&self, generation: u64) -> PathBuf {
+    pub(crate) fn state_path(&self, generation: u64) -> PathBuf {
         self.root.join(format!("{STATE_PREFIX}{generation}"))
     }
 
-    /// The newest generation of the state. Older ones, left by a crash while a snapshot was installed, are removed.
-    pub(crate) fn settle_state_generation(&self) -> Result<u64> {
+    /// Returns the newest generation of the state, and deletes the older ones. A node leaves one behind if it stops
+    /// soon after installing a snapshot.
+    pub(crate) fn keep_newest_state(&self) -> Result<u64> {
         let names = file_names(&self.root)?;
-        let found: Vec<u64> = names.iter().filter_map(|name| name.strip_prefix(STATE_PREFIX)?.parse().ok()).collect();
-        let newest = found.iter().copied().max().unwrap_or(1);
-        for old in found.into_iter().filter(|generation| *generation != newest).map(|old| self.state(old)) {
-            fs::remove_dir_all(&old).at(&old)?;
+        let generations: Vec<u64> =
+            names.iter().filter_map(|name| name.strip_prefix(STATE_PREFIX)?.parse().ok()).collect();
+        let newest = generations.iter().copied().max().unwrap_or(1);
+        for old in generations.into_iter().filter(|generation| *generation != newest) {
+            let path = self.state_path(old);
+            fs::remove_dir_all(&path).at(&path)?;
         }
         Ok(newest)
     }
 
-    /// An unused path for a snapshot.
-    pub(crate) fn scratch(&self) -> PathBuf {
-        self.root.join("snapshots").join(self.scratch_count.fetch_add(1, Ordering::Relaxed).to_string())
+    /// An unused path for a snapshot. Nothing is created there yet.
+    pub(crate) fn scratch(&self) -> ScratchDir {
+        let serial = self.next_scratch.fetch_add(1, Ordering::Relaxed);
+        ScratchDir::new(self.root.join(SNAPSHOTS_DIR).join(serial.to_string()))
     }
 }
 
-pub(crate) fn file_names(dir: &Path) -> Result<Vec<String>> {
-    let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-    fs::read_dir(dir).at(dir)?.map(|entry| entry.map(name).at(dir)).collect()
+/// Whether a file or directory belongs to one node, and so goes with it when the node is set aside.
+fn is_node_data(name: &str) -> bool {
+    [LOG_DIR, SYNCED_FILE, DAMAGED_FILE].contains(&name) || name.starts_with(STATE_PREFIX)
 }
 
-pub(crate) fn sync_dir(dir: &Path) -> Result<()> {
-    File::open(dir).and_then(|dir| dir.sync_all()).at(dir)
-}
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
 
-pub(crate) fn rename_durably(from: &Path, to: &Path) -> Result<()> {
-    fs::rename(from, to).at(to)?;
-    to.parent().map_or(Ok(()), sync_dir)
-}
+    use super::*;
 
-fn write_durably(path: &Path, line: &str) -> Result<()> {
-    let draft = path.with_extension("new");
-    File::create(&draft).and_then(|mut file| writeln!(file, "{line}").and(file.sync_all())).at(&draft)?;
-    rename_durably(&draft, path)
+    fn names_in(dir: &Path) -> Vec<String> {
+        let mut names = file_names(dir).unwrap();
+        names.sort();
+        names
+    }
+
+    #[test]
+    fn a_fresh_volume_becomes_a_data_directory_of_format_one() {
+        let root = TempDir::new().unwrap();
+        fs::create_dir(root.path().join("lost+found")).unwrap();
+        DataDir::open(root.path()).unwrap();
+        assert_eq!(fs::read_to_string(root.path().join("FORMAT")).unwrap(), "1\n");
+    }
+
+    #[test]
+    fn a_directory_that_is_in_use_is_refused() {
+        let root = TempDir::new().unwrap();
+        let _first = DataDir::open(root.path()).unwrap();
+        assert!(matches!(DataDir::open(root.path()), Err(StoreError::InUse(_))));
+    }
+
+    #[test]
+    fn a_directory_with_other_files_is_refused_untouched() {
+        let root = TempDir::new().unwrap();
+        fs::write(root.path().join("notes.txt"), "").unwrap();
+        assert!(matches!(DataDir::open(root.path()), Err(StoreError::NotOurs(_))));
+        assert_eq!(names_in(root.path()), ["notes.txt"]);
+    }
+
+    #[test]
+    fn a_newer_or_unreadable_format_is_refused_untouched() {
+        let root = TempDir::new().unwrap();
+        fs::write(root.path().join("FORMAT"), "99\n").unwrap();
+        assert!(matches!(DataDir::open(root.path()), Err(StoreError::NewerFormat { found: 99, .. })));
+        fs::write(root.path().join("FORMAT"), "0\n").unwrap();
+        assert!(matches!(DataDir::open(root.path()), Err(StoreError::Unusable { .. })));
+        assert_eq!(names_in(root.path()), ["FORMAT"]);
+    }
+
+    #[test]
+    fn the_first_damage_that_is_reported_stops_every_later_start() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        dir.damage().report("first");
+        dir.damage().report("second");
+        drop(dir);
+        assert!(matches!(DataDir::open(root.path()), Err(StoreError::Unusable { why, .. }) if why == "first"));
+    }
+
+    #[test]
+    fn a_removed_node_starts_empty_even_if_its_data_was_damaged() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        fs::create_dir(dir.log_path()).unwrap();
+        dir.damage().report("diverged");
+        dir.mark_removed(0xab).unwrap();
+        drop(dir);
+
+        let dir = DataDir::open(root.path()).unwrap();
+        assert!(dir.has_set_aside() && !dir.holds_data().unwrap());
+        assert_eq!(names_in(&root.path().join("set-aside-00000000000000ab")), ["DAMAGED", "FORMAT", "log"]);
+    }
+
+    #[test]
+    fn only_the_newest_generation_of_the_state_is_kept() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        for generation in [9, 10] {
+            fs::create_dir(dir.state_path(generation)).unwrap();
+        }
+        assert_eq!(dir.keep_newest_state().unwrap(), 10);
+        assert_eq!(names_in(root.path()), ["FORMAT", "snapshots", "state-10"]);
+    }
 }

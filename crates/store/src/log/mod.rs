@@ -1,105 +1,50 @@
-use std::fs::File;
+//! Raft's log, in a RocksDB of its own, with everything else that must be synced: the vote and the node's identity.
+//!
+//! This is the only part of the data directory whose writes are synced one by one. The state can always be rebuilt from
+//! its last snapshot and the entries here. Batching writes and caching entries are left to the caller.
+
+mod keys;
+mod sync_mark;
+mod write;
+
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use bytes::Bytes;
 use prost::Message;
-use rocksdb::{DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{DB, DBRawIterator, ReadOptions, WriteOptions};
 use taskraft_proto::storage::{Entry, Identity, LogId, Vote};
 
-use crate::data_dir::{DataDir, sync_dir};
+use self::sync_mark::SyncMark;
+pub use self::write::LogWrite;
+use crate::data_dir::{Damage, DataDir, sync_dir};
 use crate::error::{AtPath, Result, StoreError, decode};
-use crate::{Damage, faults};
+use crate::faults;
+use crate::rocks::base_options;
 
-const COMMITTED: &[u8] = b"committed";
-const IDENTITY: &[u8] = b"identity";
-const PURGED: &[u8] = b"purged";
-const VOTE: &[u8] = b"vote";
-
-/// Sorts after the named keys, so that appends go to the end of the memtable.
-fn entry_key(index: u64) -> [u8; 9] {
-    let mut key = [b'z'; 9];
-    key[1..].copy_from_slice(&index.to_be_bytes());
-    key
-}
-
-/// Raft's log, and what else must be synced.
+/// The log's database. Every call may block on the disk.
 pub struct LogDb {
     db: DB,
-    /// Holds the number of the last synced write, and its complement. It is not synced itself, so it may lag.
-    synced: File,
+    sync_mark: SyncMark,
     damage: Damage,
-}
-
-/// Changes to the log, which reach the disk together and in order.
-#[derive(Default)]
-pub struct LogWrite(WriteBatch);
-
-impl LogWrite {
-    pub fn append(&mut self, entry: &Entry) {
-        self.0.put(entry_key(entry.id.unwrap_or_default().index), entry.encode_to_vec());
-    }
-
-    pub fn truncate_from(&mut self, index: u64) {
-        self.0.delete_range(entry_key(index), entry_key(u64::MAX));
-    }
-
-    pub fn purge_through(&mut self, id: LogId) {
-        self.0.delete_range(entry_key(0), entry_key(id.index + 1));
-        self.0.put(PURGED, id.encode_to_vec());
-    }
-
-    pub fn set_vote(&mut self, vote: Vote) {
-        self.0.put(VOTE, vote.encode_to_vec());
-    }
-
-    pub fn set_committed(&mut self, id: LogId) {
-        self.0.put(COMMITTED, id.encode_to_vec());
-    }
-
-    pub fn set_identity(&mut self, identity: &Identity) {
-        self.0.put(IDENTITY, identity.encode_to_vec());
-    }
-
-    pub fn size_in_bytes(&self) -> usize {
-        self.0.size_in_bytes()
-    }
-}
-
-/// What both databases share.
-pub(crate) fn base_options() -> Options {
-    let mut options = Options::default();
-    options.create_if_missing(true);
-    options.set_compression_type(DBCompressionType::Lz4);
-    options.set_max_background_jobs(2);
-    options.set_max_write_buffer_number(4);
-    options.set_max_open_files(256);
-    options.set_keep_log_file_num(2);
-    options.set_max_log_file_size(4 << 20);
-    options.set_bytes_per_sync(1 << 20);
-    options
 }
 
 impl LogDb {
     pub fn open(dir: &DataDir) -> Result<Self> {
         let mut options = base_options();
         options.set_write_buffer_size(16 << 20);
-        // The default would quietly drop acknowledged entries that follow a damaged one.
+        // The default would silently drop acknowledged entries that follow a damaged one.
         options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
-        // What is not synced then stays in this process, so that killing it is as bad as cutting the power.
+        // With this fault, unsynced writes stay in the process, so killing it loses as much as a power cut would.
         options.set_manual_wal_flush(faults::is_injected("power_cuts"));
-        let db = DB::open(&options, dir.log())?;
-        let path = dir.synced();
-        let synced = File::options().read(true).write(true).create(true).truncate(false).open(&path).at(&path)?;
+        let db = DB::open(&options, dir.log_path())?;
+
+        let path = dir.sync_mark_path();
+        let sync_mark = SyncMark::open(&path).at(&path)?;
         sync_dir(dir.path())?;
-        let mut mark = [0; 16];
-        let _ = synced.read_exact_at(&mut mark, 0);
-        let (number, complement) = ((u128::from_be_bytes(mark) >> 64) as u64, u128::from_be_bytes(mark) as u64);
-        // To RocksDB a log that was cut short looks like one whose last write was interrupted.
-        if number == !complement && number > db.latest_sequence_number() {
+        if sync_mark.read().is_some_and(|synced| synced > db.latest_sequence_number()) {
             return Err(StoreError::Incomplete("the log has lost writes that were synced"));
         }
-        Ok(Self { db, synced, damage: dir.damage().clone() })
+        Ok(Self { db, sync_mark, damage: dir.damage().clone() })
     }
 
     /// Returns once the changes are synced.
@@ -109,16 +54,15 @@ impl LogDb {
             return Err(std::io::Error::other("fsync failed")).at(self.db.path());
         }
         if faults::is_injected("bug_ack_before_sync") {
-            return Ok(self.db.write(write.0)?);
+            return Ok(self.db.write(write.batch)?);
         }
         let mut options = WriteOptions::new();
         options.set_sync(true);
-        self.db.write_opt(write.0, &options)?;
-        let number = self.db.latest_sequence_number();
-        self.synced.write_all_at(&(u128::from(number) << 64 | u128::from(!number)).to_be_bytes(), 0).at(self.db.path())
+        self.db.write_opt(write.batch, &options)?;
+        self.sync_mark.write(self.db.latest_sequence_number()).at(self.db.path())
     }
 
-    /// Gives back the space of purged entries now, which would otherwise wait for later writes.
+    /// Frees the disk space of purged entries. RocksDB would otherwise do so only after more writes.
     pub fn reclaim(&self) {
         self.db.compact_range(None::<&[u8]>, None::<&[u8]>);
     }
@@ -128,55 +72,126 @@ impl LogDb {
         self.db.property_int_value(name).ok().flatten().unwrap_or(0)
     }
 
-    fn named<M: Message + Default>(&self, key: &[u8], what: &'static str) -> Result<Option<M>> {
-        self.db.get_pinned(key)?.map(|bytes| decode(&*bytes, what)).transpose()
-    }
-
     pub fn identity(&self) -> Result<Option<Identity>> {
-        self.named(IDENTITY, "identity")
+        self.get(keys::IDENTITY, "identity")
     }
 
     pub fn vote(&self) -> Result<Option<Vote>> {
-        self.named(VOTE, "vote")
+        self.get(keys::VOTE, "vote")
     }
 
     pub fn committed(&self) -> Result<Option<LogId>> {
-        self.named(COMMITTED, "commit index")
+        self.get(keys::COMMITTED, "commit index")
     }
 
+    /// The last entry that has been purged.
     pub fn purged(&self) -> Result<Option<LogId>> {
-        self.named(PURGED, "purge index")
+        self.get(keys::PURGED, "purge index")
     }
 
-    fn scan(&self, range: Range<u64>) -> rocksdb::DBRawIterator<'_> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_lower_bound(entry_key(range.start));
-        options.set_iterate_upper_bound(entry_key(range.end));
-        options.fill_cache(false);
-        self.db.raw_iterator_opt(options)
-    }
-
+    /// The id of the last entry, or `None` if the log holds no entry.
     pub fn last_id(&self) -> Result<Option<LogId>> {
-        let mut scan = self.scan(0..u64::MAX);
-        scan.seek_to_last();
-        scan.status()?;
-        scan.value().map_or(Ok(None), |bytes| Ok(decode::<Entry>(bytes, "log entry")?.id))
+        let mut cursor = self.cursor(0..u64::MAX);
+        cursor.seek_to_last();
+        cursor.status()?;
+        let Some(bytes) = cursor.value() else { return Ok(None) };
+        Ok(decode::<Entry>(bytes, "log entry")?.id)
     }
 
-    /// The entries in `range`, until `max_bytes` is passed.
+    /// The entries in `range`. It stops early after the entry with which they reach `max_bytes`.
     pub fn entries(&self, range: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
-        self.damage.note(self.read_entries(range, max_bytes))
+        self.damage.report_if_damage(self.read_entries(range, max_bytes))
     }
 
     fn read_entries(&self, range: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
-        let (mut scan, mut entries, mut bytes) = (self.scan(range), Vec::new(), 0);
-        scan.seek_to_first();
-        while let Some(value) = scan.value().filter(|_| bytes < max_bytes) {
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        let mut cursor = self.cursor(range);
+        cursor.seek_to_first();
+        while bytes < max_bytes
+            && let Some(value) = cursor.value()
+        {
             bytes += value.len();
             entries.push(decode(Bytes::copy_from_slice(value), "log entry")?);
-            scan.next();
+            cursor.next();
         }
-        scan.status()?;
+        cursor.status()?;
         Ok(entries)
+    }
+
+    /// Reads a named record. `what` names it in the error if it is damaged.
+    fn get<M: Message + Default>(&self, key: &[u8], what: &'static str) -> Result<Option<M>> {
+        self.db.get_pinned(key)?.map(|bytes| decode(&*bytes, what)).transpose()
+    }
+
+    fn cursor(&self, indexes: Range<u64>) -> DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_lower_bound(keys::entry(indexes.start));
+        options.set_iterate_upper_bound(keys::entry(indexes.end));
+        options.fill_cache(false);
+        self.db.raw_iterator_opt(options)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn log_id(index: u64) -> LogId {
+        LogId { term: 1, leader: 1, index }
+    }
+
+    /// A log with the entries 1 to 5.
+    fn log_in(dir: &DataDir) -> LogDb {
+        let log = LogDb::open(dir).unwrap();
+        let mut write = LogWrite::default();
+        for index in 1..=5 {
+            write.append(&Entry { id: Some(log_id(index)), payload: None });
+        }
+        log.write(write).unwrap();
+        log
+    }
+
+    fn indexes(log: &LogDb, range: Range<u64>, max_bytes: usize) -> Vec<u64> {
+        log.entries(range, max_bytes).unwrap().iter().map(|entry| entry.id.unwrap().index).collect()
+    }
+
+    #[test]
+    fn purging_and_truncating_cut_the_log_at_both_ends_for_good() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        let mut write = LogWrite::default();
+        write.purge_through(log_id(2));
+        write.truncate_from(5);
+        log_in(&dir).write(write).unwrap();
+
+        let log = LogDb::open(&dir).unwrap();
+        assert_eq!(indexes(&log, 0..u64::MAX, usize::MAX), [3, 4]);
+        assert_eq!(log.purged().unwrap(), Some(log_id(2)));
+        assert_eq!(log.last_id().unwrap(), Some(log_id(4)));
+    }
+
+    #[test]
+    fn a_read_includes_the_entry_that_passes_its_byte_limit() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        let log = log_in(&dir);
+        assert_eq!(indexes(&log, 2..4, usize::MAX), [2, 3]);
+        assert_eq!(indexes(&log, 2..4, 1), [2]);
+    }
+
+    #[test]
+    fn a_log_that_is_behind_its_sync_mark_is_refused_unless_the_mark_is_torn() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        drop(log_in(&dir));
+        std::fs::remove_dir_all(dir.log_path()).unwrap();
+        assert!(matches!(LogDb::open(&dir), Err(StoreError::Incomplete("the log has lost writes that were synced"))));
+
+        let mark = std::fs::read(dir.sync_mark_path()).unwrap();
+        std::fs::write(dir.sync_mark_path(), &mark[..8]).unwrap();
+        assert_eq!(LogDb::open(&dir).unwrap().last_id().unwrap(), None);
     }
 }

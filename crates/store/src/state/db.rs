@@ -18,7 +18,7 @@ use taskraft_proto::storage::{Applied, Globals};
 
 use super::ended_index;
 use crate::error::{Result, StoreError, decode};
-use crate::log::base_options;
+use crate::rocks::base_options;
 use crate::{Damage, faults};
 
 #[derive(Clone, Copy)]
@@ -129,7 +129,7 @@ impl Frozen<'_> {
                 visit(name, key, value)?;
                 scan.next();
             }
-            self.of.damage.note(scan.status().map_err(Into::into))?;
+            self.of.damage.report_if_damage(scan.status().map_err(Into::into))?;
         }
         Ok(())
     }
@@ -211,7 +211,7 @@ impl StateDb {
 
     fn get<T>(&self, table: Table, key: &[u8], read: impl FnOnce(&[u8]) -> Result<T>) -> Result<Option<T>> {
         let found = self.db.get_pinned_cf(self.table(table), key).map_err(Into::into);
-        self.damage.note(found.and_then(|found| found.map(|bytes| read(&bytes)).transpose()))
+        self.damage.report_if_damage(found.and_then(|found| found.map(|bytes| read(&bytes)).transpose()))
     }
 
     /// Visits the keys in `from..to`, until `visit` breaks.
@@ -237,7 +237,7 @@ impl StateDb {
             }
             if newest_first { scan.prev() } else { scan.next() }
         }
-        self.damage.note(scan.status().map_err(Into::into))
+        self.damage.report_if_damage(scan.status().map_err(Into::into))
     }
 
     fn each(
@@ -398,7 +398,7 @@ impl StateDb {
         let mut options = WriteOptions::new();
         options.disable_wal(true);
         options.set_memtable_insert_hint_per_batch(true);
-        self.damage.note(self.db.write_opt(batch, &options).map_err(Into::into))
+        self.damage.report_if_damage(self.db.write_opt(batch, &options).map_err(Into::into))
     }
 
     /// Flushes, then links the files into `path`.
