@@ -11,7 +11,7 @@ use taskraft_proto::storage::{BackupHeader, BackupPart, BackupRecords, backup_pa
 
 use crate::error::{AtPath, Result, StoreError};
 use crate::known_format;
-use crate::state::db::Frozen;
+use crate::state::StateView;
 
 const MAGIC: &[u8] = b"TASKRAFT BACKUP\n";
 const PART_BYTES: usize = 512 << 10;
@@ -22,12 +22,13 @@ fn framed(kind: Kind) -> Vec<u8> {
 }
 
 pub(crate) fn write(
-    state: &Frozen<'_>,
+    state: &StateView<'_>,
     cluster_id: u64,
     mut send: impl FnMut(Vec<u8>) -> io::Result<()>,
 ) -> Result<()> {
-    let (applied, globals) = state.position()?;
-    let (format, index) = (globals.format.max(1), applied.last.unwrap_or_default().index);
+    let index = state.applied_index()?;
+    let globals = state.globals()?;
+    let format = globals.format.max(1);
     let mut digest = blake3::Hasher::new();
     let mut emit = |bytes: Vec<u8>| {
         digest.update(&bytes);
@@ -35,7 +36,7 @@ pub(crate) fn write(
     };
     emit([MAGIC, &framed(Kind::Header(BackupHeader { format, cluster_id, index, time: globals.now }))].concat())?;
     let (mut records, mut bytes) = (Vec::new(), 0);
-    state.each_record(|table, key, value| {
+    state.for_each_record(|table, key, value| {
         records.push(Record {
             table: table.to_owned(),
             key: Bytes::copy_from_slice(key),

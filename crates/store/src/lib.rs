@@ -27,11 +27,10 @@ pub use data_dir::{Damage, DataDir};
 pub use error::{Result, StoreError};
 pub use format::known_format;
 pub use log::{LogDb, LogWrite};
-pub use replica::{Applied, Replica, WriteDue};
+pub use replica::Replica;
 pub use restore::{Restored, recover, restore};
 pub use snapshot::{IncomingSnapshot, Snapshot};
-pub use state::ended_index::EndedFilter;
-pub use state::reader::Reader;
+pub use state::{Applied, EndedFilter, Reader, WriteDue};
 
 /// Opens both databases, and checks that they go together.
 pub fn open(root: &std::path::Path) -> Result<(LogDb, Replica)> {

@@ -7,7 +7,7 @@ use taskraft_proto::storage::{Applied, Founding, Identity, entry};
 
 use crate::data_dir::{ScratchDir, rename_durably};
 use crate::error::{Result, StoreError, decode};
-use crate::state::db::StateDb;
+use crate::state::StateDb;
 use crate::{DataDir, LogDb, LogWrite, backup};
 
 const REPLAY_BYTES: usize = 8 << 20;

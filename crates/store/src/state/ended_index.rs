@@ -1,17 +1,22 @@
-//! The index through which operators find ended tasks. Tasks with the same end, tenant and tool lie together, by id,
-//! so a search costs a seek for each such group, however many tasks there are.
+//! The index through which operators find ended tasks.
+//!
+//! A key is the task's end as one byte, its tenant and its tool, each after its length as four big-endian bytes, and
+//! then its id. The part before the id is the key's *group*. A group's tasks lie together, oldest first, so a search
+//! costs a seek for each group that could match, however many tasks there are.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use taskraft_core::{End, Task, TaskId};
 
+use super::schema::{Table, decode_task_id};
+use super::tables::Tables;
 use crate::error::{Result, StoreError};
-use crate::state::db::{StateDb, Table, task_id};
 
 const USUAL_KEY_BYTES: usize = 96;
+const LENGTH_BYTES: usize = size_of::<u32>();
 
-/// What ended tasks to look for. An absent part matches all.
+/// Which ended tasks to look for. A field that is `None` matches every task.
 #[derive(Clone, Copy)]
 pub struct EndedFilter<'a> {
     pub end: End,
@@ -20,68 +25,141 @@ pub struct EndedFilter<'a> {
 }
 
 impl EndedFilter<'_> {
-    /// As much of the keys' start as is known.
-    fn prefix(self) -> Vec<u8> {
+    pub(super) fn matches(self, task: &Task) -> bool {
+        task.end() == Some(self.end)
+            && self.tenant.is_none_or(|tenant| tenant == task.owner.tenant.name())
+            && self.tool.is_none_or(|tool| tool == task.tool.name)
+    }
+
+    /// The bytes that every matching key starts with. The tool follows the tenant, so it counts only with a tenant.
+    fn key_prefix(self) -> Vec<u8> {
         let mut prefix = Vec::with_capacity(USUAL_KEY_BYTES);
         prefix.push(self.end as u8);
-        for part in [self.tenant, self.tool].into_iter().map_while(|part| part) {
-            prefix.extend((part.len() as u32).to_be_bytes());
-            prefix.extend(part.as_bytes());
+        if let Some(tenant) = self.tenant {
+            push_name(&mut prefix, tenant);
+            if let Some(tool) = self.tool {
+                push_name(&mut prefix, tool);
+            }
         }
         prefix
     }
 
-    fn has_tool_of(self, group: &[u8]) -> bool {
-        let tool = || {
-            let (tenant_bytes, rest) = group.get(1..)?.split_first_chunk()?;
-            rest.get(u32::from_be_bytes(*tenant_bytes) as usize + 4..)
-        };
-        self.tool.is_none_or(|wanted| tool() == Some(wanted.as_bytes()))
+    fn matches_tool_of(self, group: &[u8]) -> bool {
+        self.tool.is_none_or(|tool| tool_of(group) == Some(tool.as_bytes()))
     }
 }
 
-pub(crate) fn key(task: &Task) -> Vec<u8> {
+fn push_name(key: &mut Vec<u8>, name: &str) {
+    key.extend((name.len() as u32).to_be_bytes());
+    key.extend(name.as_bytes());
+}
+
+fn tool_of(group: &[u8]) -> Option<&[u8]> {
+    let (tenant_length, rest) = group.get(1..)?.split_first_chunk()?;
+    rest.get(u32::from_be_bytes(*tenant_length) as usize + LENGTH_BYTES..)
+}
+
+pub(super) fn key(task: &Task) -> Vec<u8> {
     let group = EndedFilter {
         end: task.end().unwrap_or_default(),
         tenant: Some(task.owner.tenant.name()),
         tool: Some(&task.tool.name),
     };
-    let mut key = group.prefix();
+    let mut key = group.key_prefix();
     key.extend(task.id.as_bytes());
     key
 }
 
-fn split(key: &[u8]) -> Result<(&[u8], TaskId)> {
+fn split_key(key: &[u8]) -> Result<(&[u8], TaskId)> {
     let (group, id) = key.split_last_chunk::<{ TaskId::LEN }>().ok_or(StoreError::Damaged("index key"))?;
-    Ok((group, task_id(id)?))
+    Ok((group, decode_task_id(id)?))
 }
 
-impl StateDb {
-    /// The newest `limit` matches. It goes backwards, since the tombstones of expired tasks lie at each group's start.
-    pub(crate) fn newest_in(
-        &self,
-        wanted: EndedFilter<'_>,
-        ids: Range<TaskId>,
-        limit: usize,
-    ) -> Result<BTreeSet<TaskId>> {
-        let (prefix, mut found) = (wanted.prefix(), BTreeSet::new());
-        let mut scan = self.cursor(Table::Groups, (&prefix, &[&prefix[..], &[u8::MAX]].concat()));
-        scan.seek_to_last();
-        while let Some(key) = scan.key() {
-            let (group, id) = split(key)?;
-            let is_too_old = id < ids.start || found.len() >= limit && Some(&id) < found.first();
-            if is_too_old || !wanted.has_tool_of(group) {
-                scan.seek_for_prev(Vec::from(group));
-            } else if id > ids.end {
-                scan.seek_for_prev([group, ids.end.as_bytes()].concat());
-            } else {
-                if id < ids.end && found.insert(id) && found.len() > limit {
-                    found.pop_first();
-                }
-                scan.prev();
+/// Finds the newest `limit` tasks that match the filter and whose ids are in `ids`.
+///
+/// It walks each group from its newest task back, since the tombstones of expired tasks lie at the group's old end.
+pub(super) fn search(
+    tables: &Tables,
+    filter: EndedFilter<'_>,
+    ids: Range<TaskId>,
+    limit: usize,
+) -> Result<BTreeSet<TaskId>> {
+    let prefix = filter.key_prefix();
+    let past_prefix = [&prefix[..], &[u8::MAX]].concat();
+    let mut cursor = tables.cursor(Table::EndedIndex, &prefix..&past_prefix);
+    let mut found = BTreeSet::new();
+    cursor.seek_to_last();
+    while let Some(key) = cursor.key() {
+        let (group, id) = split_key(key)?;
+        let is_too_old = id < ids.start || (found.len() >= limit && Some(&id) < found.first());
+        if is_too_old || !filter.matches_tool_of(group) {
+            // The group's bare prefix sorts before all its keys, so this lands on the last key of the group before.
+            cursor.seek_for_prev(Vec::from(group));
+        } else if id > ids.end {
+            cursor.seek_for_prev([group, ids.end.as_bytes()].concat());
+        } else {
+            if id < ids.end {
+                found.insert(id);
             }
+            if found.len() > limit {
+                found.pop_first();
+            }
+            cursor.prev();
         }
-        scan.status()?;
-        Ok(found)
+    }
+    cursor.status()?;
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use taskraft_core::LogTime;
+    use taskraft_proto::storage::{self, task};
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::data_dir::DataDir;
+
+    fn id(serial: u128) -> TaskId {
+        TaskId::new(LogTime(0), serial)
+    }
+
+    fn ended(serial: u128, end: End, tenant: &str, tool: &str) -> Task {
+        let record = storage::Task {
+            owner: Some(storage::Owner { tenant: tenant.to_owned(), subject: String::new() }),
+            tool: tool.to_owned(),
+            policy: Some(storage::Policy::default()),
+            phase: Some(task::Phase::Ended(task::Ended { end: end.into(), ..task::Ended::default() })),
+            ..storage::Task::default()
+        };
+        Task::from_record(id(serial), record).unwrap()
+    }
+
+    #[test]
+    fn a_search_finds_the_newest_matches_across_groups() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        let tables = Tables::open(&dir.state_path(1), dir.damage()).unwrap();
+        for task in [
+            ended(1, End::Failed, "acme", "search"),
+            ended(2, End::Failed, "globex", "search"),
+            ended(3, End::Failed, "acme", "send"),
+            ended(4, End::Completed, "acme", "search"),
+            ended(5, End::Failed, "acme", "search"),
+            ended(6, End::Failed, "acme-labs", "research"),
+        ] {
+            tables.put(Table::EndedIndex, &key(&task), &[]).unwrap();
+        }
+        let failed = |tenant, tool, serials: Range<u128>, limit| {
+            let filter = EndedFilter { end: End::Failed, tenant, tool };
+            Vec::from_iter(search(&tables, filter, id(serials.start)..id(serials.end), limit).unwrap())
+        };
+
+        assert_eq!(failed(None, None, 0..9, 9), [1, 2, 3, 5, 6].map(id));
+        assert_eq!(failed(None, None, 0..9, 3), [3, 5, 6].map(id));
+        assert_eq!(failed(None, None, 2..5, 9), [2, 3].map(id));
+        assert_eq!(failed(Some("acme"), None, 0..9, 9), [1, 3, 5].map(id));
+        assert_eq!(failed(None, Some("search"), 0..9, 9), [1, 2, 5].map(id));
+        assert_eq!(failed(Some("acme"), Some("search"), 0..9, 9), [1, 5].map(id));
     }
 }

@@ -1,114 +1,91 @@
-//! Reads what is not in the live state: from the changes that RocksDB may lack, newest first, and then from RocksDB.
+//! Reads what is not in the live state: ended tasks, payloads and the indexes.
+//!
+//! Each read looks at the changes in memory, newest first, and then at the database. It holds the state's lock only for
+//! the first part, so a slow disk never delays applying.
 
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::RwLock;
 use prost::Message;
 use taskraft_core::{Archive, Changes, IndexChange, LogTime, Payload, Task, TaskId};
 
-use crate::error::{Result, StoreError, decode};
-use crate::state::db::StateDb;
-use crate::{EndedFilter, Replica};
+use super::applied::AppliedState;
+use super::db::StateDb;
+use super::ended_index::EndedFilter;
+use crate::error::{Result, decode};
 
-/// The database, and the last changes that it was given, which may still be on their way.
-pub(crate) struct Stored {
-    pub(crate) last_changes: Arc<Changes>,
-    pub(crate) db: Arc<StateDb>,
-}
-
-impl Archive for Stored {
-    type Error = StoreError;
-
-    fn ended_task(&self, id: TaskId) -> Result<Option<Task>> {
-        self.last_changes.ended.get(&id).map_or_else(|| self.db.ended_task(id), |task| Ok(task.as_deref().cloned()))
-    }
-
-    fn task_with_key(&self, key: &[u8]) -> Result<Option<TaskId>> {
-        self.last_changes.keys.get(key).copied().map_or_else(|| self.db.task_with_key(key), Ok)
-    }
-}
-
-/// Each read is at least as new as the live state was before it. Do not use it inside [`Replica::read`].
+/// Each read sees at least the entries that had been applied when it began.
+///
+/// Do not use a reader inside [`Replica::read`](crate::Replica::read). Both take the same lock, which can deadlock.
 #[derive(Clone, Copy)]
-pub struct Reader<'a>(pub(crate) &'a Replica);
+pub struct Reader<'a> {
+    state: &'a RwLock<AppliedState>,
+}
 
-impl Reader<'_> {
-    /// Looks at the changes in memory, the newer first. The database has all that came before them.
-    fn recent<T>(self, look: impl FnOnce([&Changes; 2]) -> T) -> (T, Arc<StateDb>) {
-        let current = self.0.current.read();
-        (look([&current.unwritten, &current.stored.last_changes]), current.stored.db.clone())
+impl<'a> Reader<'a> {
+    pub(crate) fn new(state: &'a RwLock<AppliedState>) -> Self {
+        Self { state }
     }
 
-    fn get<T>(
-        self,
-        changed: impl Fn(&Changes) -> Option<Option<T>>,
-        stored: impl FnOnce(&StateDb) -> Result<Option<T>>,
-    ) -> Result<Option<T>> {
-        let (found, db) = self.recent(|recent| recent.into_iter().find_map(changed));
-        found.map_or_else(|| stored(&db), Ok)
-    }
-
+    /// An ended task, which may have expired.
     pub fn ended_task(self, id: TaskId) -> Result<Option<Arc<Task>>> {
-        self.get(|changes| changes.ended.get(&id).cloned(), |db| Ok(db.ended_task(id)?.map(Arc::new)))
+        self.get(|changes| changes.ended.get(&id), |db| Ok(db.ended_task(id)?.map(Arc::new)))
     }
 
-    /// Whether a task has this idempotency key.
+    /// Whether any task has this idempotency key.
     pub fn has_key(self, key: &[u8]) -> Result<bool> {
-        Ok(self.get(|changes| changes.keys.get(key).copied(), |db| db.task_with_key(key))?.is_some())
+        Ok(self.get(|changes| changes.keys.get(key), |db| db.task_with_key(key))?.is_some())
     }
 
     pub fn payload(self, id: TaskId, payload: Payload) -> Result<Option<Bytes>> {
-        self.get(|changes| changes.payloads.get(&(id, payload)).cloned(), |db| db.payload(id, payload))
+        self.get(|changes| changes.payloads.get(&(id, payload)), |db| db.payload(id, payload))
     }
 
-    /// A payload that is an encoded message.
+    /// Reads a payload that is an encoded message.
     pub fn message<M: Message + Default>(self, id: TaskId, payload: Payload) -> Result<Option<M>> {
         self.payload(id, payload)?.map(|bytes| decode(bytes, "payload")).transpose()
     }
 
-    /// Up to `limit` ended tasks whose sweep falls in `from..=through`, and where to look from once they are swept.
-    /// Moving `from` keeps the scan off the tombstones of earlier sweeps.
+    /// Returns up to `limit` ended tasks whose sweep is due in `from..=through`, and the `from` to use once they have
+    /// been swept. Moving `from` on keeps the scan away from the tombstones of earlier sweeps.
+    ///
+    /// A retirement that is not in the database yet is found by a later call.
     pub fn retirements(self, from: LogTime, through: LogTime, limit: usize) -> Result<(Vec<TaskId>, LogTime)> {
-        let (swept, db) = self.recent(|recent| {
-            let removed = recent.into_iter().flat_map(|changes| &changes.retirements).filter_map(IndexChange::removed);
-            removed.map(|retirement| (retirement.due, retirement.task)).collect::<Vec<_>>()
+        let (already_swept, db) = self.look_in_memory(|recent| {
+            let changed = recent.into_iter().flat_map(|changes| &changes.retirements);
+            changed.filter_map(IndexChange::removed).copied().collect::<Vec<_>>()
         });
-        // Whatever is written after this is due at this time or later.
+        // Whatever the database gets after this read is due at this time or later, so `from` must not pass it.
         let written_through = LogTime(db.globals()?.now);
-        let found = db.retirements(from, through, limit, &HashSet::from_iter(swept))?;
-        let seen_through = found.last().filter(|_| found.len() == limit).map_or(through, |(time, _)| *time);
-        Ok((found.into_iter().map(|(_, id)| id).collect(), seen_through.min(written_through).max(from)))
+        let found = db.retirements(from..=through, limit, &HashSet::from_iter(already_swept))?;
+        let scanned_through = match found.last() {
+            Some(last) if found.len() == limit => last.due,
+            _ => through,
+        };
+        let next_from = scanned_through.min(written_through).max(from);
+        Ok((found.into_iter().map(|retirement| retirement.task).collect(), next_from))
     }
 
-    /// Ended tasks among which are the newest `limit` of a group. Some may have expired since.
-    pub fn newest_in(self, group: EndedFilter<'_>, ids: Range<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
-        let is_wanted = |task: &Task| {
-            task.end() == Some(group.end)
-                && ids.contains(&task.id)
-                && group.tenant.is_none_or(|tenant| tenant == task.owner.tenant.name())
-                && group.tool.is_none_or(|tool| tool == task.tool.name)
-        };
-        let (mut found, db) = self.recent(|recent| {
-            let changed = recent.into_iter().flat_map(|changes| &changes.ended_index);
-            changed
-                .filter_map(IndexChange::inserted)
-                .filter(|task| is_wanted(task))
-                .map(|task| task.id)
-                .collect::<Vec<_>>()
+    /// Returns ended tasks that match the filter and whose ids are in `ids`, among them the newest `limit`. They are in
+    /// no order, there may be more than `limit` and repeats, and some may have expired.
+    pub fn newest_in(self, filter: EndedFilter<'_>, ids: Range<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
+        let (mut found, db) = self.look_in_memory(|recent| {
+            let ended = recent.into_iter().flat_map(|changes| &changes.ended_index).filter_map(IndexChange::inserted);
+            ended.filter(|task| ids.contains(&task.id) && filter.matches(task)).map(|task| task.id).collect::<Vec<_>>()
         });
-        found.extend(db.newest_in(group, ids, limit)?);
+        found.extend(db.search_ended(filter, ids, limit)?);
         Ok(found)
     }
 
-    /// Up to `limit` of a scope's tasks below `before`, newest first. Some may have expired since.
+    /// Returns up to `limit` of a scope's tasks with ids below `before`, newest first. Some may have expired.
     pub fn scope(self, scope: &[u8], before: Option<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
-        let (mut ids, db) = self.recent(|recent| {
-            let changed = recent.into_iter().flat_map(|changes| &changes.scopes);
-            let added =
-                changed.filter_map(IndexChange::inserted).filter(|entry| entry.scope == scope).map(|entry| entry.task);
-            added.filter(|id| before.is_none_or(|before| *id < before)).collect::<Vec<_>>()
+        let (mut ids, db) = self.look_in_memory(|recent| {
+            let added = recent.into_iter().flat_map(|changes| &changes.scopes).filter_map(IndexChange::inserted);
+            let in_scope = added.filter(|entry| entry.scope == scope).map(|entry| entry.task);
+            in_scope.filter(|id| before.is_none_or(|before| *id < before)).collect::<Vec<_>>()
         });
         ids.extend(db.scope(scope, before, limit)?);
         ids.sort_unstable_by(|a, b| b.cmp(a));
@@ -116,43 +93,62 @@ impl Reader<'_> {
         ids.truncate(limit);
         Ok(ids)
     }
+
+    /// Reads one record. `change_in` finds a change to it, which holds `None` if the record was deleted. The database
+    /// is asked only if there is no such change.
+    fn get<T: Clone>(
+        self,
+        change_in: impl Fn(&Changes) -> Option<&Option<T>>,
+        read_db: impl FnOnce(&StateDb) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let (change, db) = self.look_in_memory(|recent| recent.into_iter().find_map(change_in).cloned());
+        match change {
+            Some(record) => Ok(record),
+            None => read_db(&db),
+        }
+    }
+
+    /// Shows `look` the changes in memory, newest first. Also returns the database that has everything before them.
+    fn look_in_memory<T>(self, look: impl FnOnce([&Changes; 2]) -> T) -> (T, Arc<StateDb>) {
+        let state = self.state.read();
+        (look(state.recent_changes()), state.db().clone())
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use rocksdb::perf::{PerfContext, PerfMetric, PerfStatsLevel, set_perf_stats};
-
     use taskraft_core::Retirement;
-    use taskraft_proto::storage;
+    use taskraft_proto::storage::{Applied, Globals};
 
     use super::*;
-    use crate::DataDir;
+    use crate::data_dir::DataDir;
 
     #[test]
     fn a_sweep_never_steps_over_the_tombstones_of_earlier_ones() {
-        let folder = tempfile::TempDir::new().unwrap();
-        let replica = Replica::open(DataDir::open(folder.path()).unwrap()).unwrap();
-        let reader = replica.reader();
+        let root = tempfile::TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        let state = RwLock::new(AppliedState::open(&dir, 1).unwrap());
+        let reader = Reader::new(&state);
         let write = |now: u64, ids: &[TaskId], change: fn(Retirement) -> IndexChange<Retirement>| {
             let retirements = ids.iter().map(|id| change(Retirement { due: LogTime(now), task: *id })).collect();
-            let changes = Changes {
-                retirements,
-                globals: Some(storage::Globals { now, ..Default::default() }),
-                ..Changes::default()
-            };
-            replica.db().write(&changes, &Default::default()).unwrap();
+            let globals = Some(Globals { now, ..Globals::default() });
+            let changes = Changes { retirements, globals, ..Changes::default() };
+            state.read().db().write(&changes, &Applied::default()).unwrap();
         };
         set_perf_stats(PerfStatsLevel::EnableCount);
-        let (mut counts, mut from) = (PerfContext::default(), LogTime(0));
+        let mut counts = PerfContext::default();
+        let mut from = LogTime(0);
         for now in 1..=50 {
             let ids: Vec<_> = (0..100).map(|serial| TaskId::new(LogTime(now), serial)).collect();
             write(now, &ids, IndexChange::Insert);
             counts.reset();
-            let (due, next) = reader.retirements(from, LogTime(now), 1000).unwrap();
+            let (due, next_from) = reader.retirements(from, LogTime(now), 1000).unwrap();
+            assert_eq!(due, ids);
             // Only the millisecond in which the last sweep ended is read again.
-            assert!(due == ids && counts.metric(PerfMetric::InternalDeleteSkippedCount) <= 100);
+            assert!(counts.metric(PerfMetric::InternalDeleteSkippedCount) <= 100);
             write(now, &due, IndexChange::Remove);
-            from = next;
+            from = next_from;
         }
         reader.retirements(LogTime(0), LogTime(50), 1000).unwrap();
         assert!(counts.metric(PerfMetric::InternalDeleteSkippedCount) >= 5000, "the count does not work");

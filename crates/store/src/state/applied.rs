@@ -1,0 +1,304 @@
+//! Applies entries in memory, and holds their changes until the database has them. This file takes no lock.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use prost::Message;
+use taskraft_core::{Archive, Changes, Effects, Event, State, Task, TaskId};
+use taskraft_proto::storage::{self, Entry, Outcome, entry};
+
+use super::db::StateDb;
+use crate::data_dir::DataDir;
+use crate::error::{Result, StoreError, decode};
+
+/// Once entries of this total size are unwritten, they must be written before the next one is applied.
+const MAX_UNWRITTEN_BYTES: usize = 2 << 20;
+
+/// What came of applying some entries.
+#[must_use]
+pub struct Applied {
+    /// For each entry that was applied, the outcome of each of its commands.
+    pub outcomes: Vec<Vec<Outcome>>,
+    pub events: Vec<Event>,
+    pub write: WriteDue,
+}
+
+/// When the caller must call [`Replica::write`](crate::Replica::write).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteDue {
+    /// An earlier result has already asked for a write, which will take these changes too.
+    AsPlanned,
+    /// These are the first unwritten changes, so the caller must schedule a write.
+    Soon,
+    /// Too much is unwritten, or the state must be hashed as it is.
+    BeforeNextEntry,
+}
+
+/// One generation of the state, as of the last entry that was applied.
+pub(crate) struct AppliedState {
+    live: State,
+    /// The last entry that was applied, and the membership as of that entry.
+    position: storage::Applied,
+    unwritten: Changes,
+    /// The size of the entries that made `unwritten`. It is zero only if there are none.
+    unwritten_bytes: usize,
+    written: Written,
+    /// Why some changes will never reach the database. After such a gap, no later change may be written.
+    failure: Option<String>,
+    generation: u64,
+}
+
+/// Everything before the unwritten changes: the database, and the last write, which may not have reached it yet.
+struct Written {
+    last_write: Arc<Changes>,
+    db: Arc<StateDb>,
+}
+
+/// Changes that are on their way to the database. Writing them needs no access to the [`AppliedState`].
+pub(crate) struct PendingWrite {
+    db: Arc<StateDb>,
+    changes: Arc<Changes>,
+    position: storage::Applied,
+    /// The write before this one. It is carried here so that it is not freed while the caller holds a lock.
+    previous: Option<Arc<Changes>>,
+}
+
+impl AppliedState {
+    pub(crate) fn open(dir: &DataDir, generation: u64) -> Result<Self> {
+        let db = Arc::new(StateDb::open(&dir.state_path(generation), dir.damage())?);
+        let live = db.load()?;
+        let position = db.applied()?;
+        dir.raise_format(live.format())?;
+        Ok(Self {
+            live,
+            position,
+            unwritten: Changes::default(),
+            unwritten_bytes: 0,
+            written: Written { last_write: Arc::default(), db },
+            failure: None,
+            generation,
+        })
+    }
+
+    pub(crate) fn live(&self) -> &State {
+        &self.live
+    }
+
+    pub(crate) fn position(&self) -> &storage::Applied {
+        &self.position
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(crate) fn db(&self) -> &Arc<StateDb> {
+        &self.written.db
+    }
+
+    pub(crate) fn into_db(self) -> Arc<StateDb> {
+        self.written.db
+    }
+
+    /// The changes that the database may lack, newest first. It has all that came before them.
+    pub(super) fn recent_changes(&self) -> [&Changes; 2] {
+        [&self.unwritten, &self.written.last_write]
+    }
+
+    /// Applies entries until they run out, or until one asks for the state to be hashed. If an entry raises the
+    /// cluster's format, it raises that of `dir` too.
+    pub(crate) fn apply(
+        &mut self,
+        entries: &mut impl ExactSizeIterator<Item = Entry>,
+        dir: &DataDir,
+    ) -> Result<Applied> {
+        self.check_no_failure()?;
+        let is_write_planned = self.unwritten_bytes > 0;
+        let mut effects = Effects { changes: std::mem::take(&mut self.unwritten), events: Vec::new() };
+        let mut outcomes = Vec::with_capacity(entries.len());
+        let result = catch_panic(|| {
+            for entry in entries {
+                outcomes.push(self.apply_entry(entry, &mut effects)?);
+                dir.raise_format(self.live.format())?;
+                if effects.changes.verify {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        self.unwritten = effects.changes;
+        if let Err(error) = result {
+            // The unwritten changes may hold half an entry, which must never reach the disk.
+            self.stop_writing(&error);
+            return Err(error);
+        }
+
+        let write = if self.unwritten.verify || self.unwritten_bytes >= MAX_UNWRITTEN_BYTES {
+            WriteDue::BeforeNextEntry
+        } else if is_write_planned {
+            WriteDue::AsPlanned
+        } else {
+            WriteDue::Soon
+        };
+        Ok(Applied { outcomes, events: effects.events, write })
+    }
+
+    fn apply_entry(&mut self, entry: Entry, effects: &mut Effects) -> Result<Vec<Outcome>> {
+        self.unwritten_bytes += entry.encoded_len().max(1);
+        let outcomes = match entry.payload {
+            None => Vec::new(),
+            Some(entry::Payload::Membership(membership)) => {
+                self.position.membership_id = entry.id;
+                self.position.membership = Some(membership);
+                Vec::new()
+            }
+            Some(entry::Payload::Batch(batch)) => {
+                self.live.apply(decode(batch, "log entry")?, &self.written, effects)?
+            }
+        };
+        self.position.last = entry.id;
+        Ok(outcomes)
+    }
+
+    /// Makes the unwritten changes the last write, or returns `None` if there are none.
+    ///
+    /// This forgets the write before, so that one must have finished. If the new one fails, call
+    /// [`Self::stop_writing`].
+    pub(crate) fn begin_write(&mut self) -> Result<Option<PendingWrite>> {
+        self.check_no_failure()?;
+        if self.unwritten_bytes == 0 {
+            return Ok(None);
+        }
+        self.unwritten_bytes = 0;
+        let changes = Arc::new(std::mem::take(&mut self.unwritten));
+        let previous = Some(std::mem::replace(&mut self.written.last_write, changes.clone()));
+        Ok(Some(PendingWrite { db: self.written.db.clone(), changes, position: self.position.clone(), previous }))
+    }
+
+    /// Makes every later apply and write fail.
+    pub(crate) fn stop_writing(&mut self, cause: &StoreError) {
+        self.failure = Some(cause.to_string());
+    }
+
+    fn check_no_failure(&self) -> Result<()> {
+        match &self.failure {
+            Some(why) => Err(StoreError::Unwritten(why.clone())),
+            None => Ok(()),
+        }
+    }
+
+    /// Replaces the position, in memory and on disk, without applying anything.
+    pub(crate) fn set_position(&mut self, position: storage::Applied) -> Result<()> {
+        self.written.db.write(&Changes::default(), &position)?;
+        self.written.db.flush()?;
+        self.position = position;
+        Ok(())
+    }
+}
+
+impl PendingWrite {
+    pub(crate) fn write(&mut self) -> Result<()> {
+        self.previous = None;
+        catch_panic(|| self.db.write(&self.changes, &self.position))
+    }
+
+    /// The database, if the changes ask for it to be hashed.
+    pub(crate) fn db_to_verify(self) -> Option<Arc<StateDb>> {
+        self.changes.verify.then_some(self.db)
+    }
+}
+
+impl Archive for Written {
+    type Error = StoreError;
+
+    fn ended_task(&self, id: TaskId) -> Result<Option<Task>> {
+        match self.last_write.ended.get(&id) {
+            Some(changed) => Ok(changed.as_deref().cloned()),
+            None => self.db.ended_task(id),
+        }
+    }
+
+    fn task_with_key(&self, key: &[u8]) -> Result<Option<TaskId>> {
+        match self.last_write.keys.get(key) {
+            Some(changed) => Ok(*changed),
+            None => self.db.task_with_key(key),
+        }
+    }
+}
+
+/// Turns a panic into an error. A panic loses changes as any failure does, so it must stop later writes too.
+fn catch_panic(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or(Err(StoreError::Panicked))
+}
+
+#[cfg(test)]
+mod tests {
+    use taskraft_core::LogTime;
+    use taskraft_proto::storage::{Batch, Cancel, Create, LogId, Policy, Verify, command::Kind, outcome::Code};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn entry(index: u64, commands: impl IntoIterator<Item = Kind>) -> Entry {
+        let batch = Batch { time: 10, commands: commands.into_iter().map(Into::into).collect() };
+        let payload = entry::Payload::Batch(batch.encode_to_vec().into());
+        Entry { id: Some(LogId { index, ..LogId::default() }), payload: Some(payload) }
+    }
+
+    fn id(serial: u128) -> TaskId {
+        TaskId::new(LogTime(10), serial)
+    }
+
+    fn create(serial: u128, call_bytes: usize) -> Kind {
+        let policy = Some(Policy::default());
+        Kind::Create(Create {
+            task_id: id(serial).into(),
+            policy,
+            call: vec![7; call_bytes].into(),
+            ..Create::default()
+        })
+    }
+
+    fn apply(state: &mut AppliedState, dir: &DataDir, entry: Entry) -> Applied {
+        state.apply(&mut [entry].into_iter(), dir).unwrap()
+    }
+
+    #[test]
+    fn changes_in_memory_are_bounded() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        let mut state = AppliedState::open(&dir, 1).unwrap();
+        assert_eq!(apply(&mut state, &dir, entry(1, [create(1, 3)])).write, WriteDue::Soon);
+        assert_eq!(apply(&mut state, &dir, entry(2, [create(2, 3)])).write, WriteDue::AsPlanned);
+        assert_eq!(
+            apply(&mut state, &dir, entry(3, [create(3, MAX_UNWRITTEN_BYTES)])).write,
+            WriteDue::BeforeNextEntry
+        );
+        state.begin_write().unwrap().unwrap().write().unwrap();
+        assert_eq!(apply(&mut state, &dir, entry(4, [create(4, 3)])).write, WriteDue::Soon);
+    }
+
+    #[test]
+    fn the_rules_see_a_write_that_has_not_reached_the_database() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        let mut state = AppliedState::open(&dir, 1).unwrap();
+        let cancel = Kind::Cancel(Cancel { task_id: id(1).into(), ..Cancel::default() });
+        let _ = apply(&mut state, &dir, entry(1, [create(1, 3), cancel]));
+
+        let _under_way = state.begin_write().unwrap().unwrap();
+        assert_eq!(state.db().ended_task(id(1)).unwrap(), None);
+        assert_eq!(apply(&mut state, &dir, entry(2, [create(1, 3)])).outcomes[0][0].code(), Code::Exists);
+    }
+
+    #[test]
+    fn applying_stops_at_an_entry_that_asks_for_a_hash() {
+        let root = TempDir::new().unwrap();
+        let dir = DataDir::open(root.path()).unwrap();
+        let mut state = AppliedState::open(&dir, 1).unwrap();
+        let mut entries = [entry(1, [Kind::Verify(Verify {})]), entry(2, [create(1, 3)])].into_iter();
+        assert_eq!(state.apply(&mut entries, &dir).unwrap().write, WriteDue::BeforeNextEntry);
+        assert_eq!(entries.len(), 1);
+        assert!(state.begin_write().unwrap().unwrap().db_to_verify().is_some());
+    }
+}

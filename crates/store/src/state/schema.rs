@@ -1,0 +1,139 @@
+//! The state's tables and the layout of their keys. All of this is stored, so a change here needs a new format.
+//!
+//! Keys start with a time wherever they can, as a task id does, so that recent writes are close together.
+
+use taskraft_core::{ListingKey, LogTime, Payload, Retirement, ScopeEntry, Task, TaskId, WorkerId};
+
+use crate::error::{Result, StoreError, decode};
+
+/// A column family of the state's database.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Table {
+    /// Everything that is not a task. See [`meta`].
+    Meta,
+    /// Task id → the record of a live task. It is read only when the state is loaded.
+    Live,
+    /// Task id → the record of an ended task.
+    Ended,
+    /// Task id + kind + position → a payload.
+    Payloads,
+    /// Digest of an idempotency key → task id.
+    Keys,
+    /// An index with the keys time + task id, of when ended tasks need a sweep.
+    Retirements,
+    /// An index with the keys scope + task id, of who may list tasks.
+    Scopes,
+    /// An index with the keys end + tenant + tool + task id. `ended_index` has their layout.
+    EndedIndex,
+}
+
+impl Table {
+    /// In the order of their declaration. The state's hash and a backup go through the tables in this order.
+    pub(super) const ALL: [Self; 8] = [
+        Self::Meta,
+        Self::Live,
+        Self::Ended,
+        Self::Payloads,
+        Self::Keys,
+        Self::Retirements,
+        Self::Scopes,
+        Self::EndedIndex,
+    ];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Meta => "default",
+            Self::Live => "live",
+            Self::Ended => "ended",
+            Self::Payloads => "payloads",
+            Self::Keys => "keys",
+            Self::Retirements => "retirements",
+            Self::Scopes => "scopes",
+            Self::EndedIndex => "groups",
+        }
+    }
+
+    pub(super) fn from_name(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|table| table.name() == name).ok_or(StoreError::Damaged("table's name"))
+    }
+}
+
+/// The keys of [`Table::Meta`]: two single records, and five kinds of record that each have a first byte of their own.
+pub(super) mod meta {
+    pub(crate) const APPLIED: &[u8] = b"applied";
+    pub(crate) const GLOBALS: &[u8] = b"globals";
+
+    /// Followed by the audience, a zero, the listing's kind and its name.
+    pub(crate) const LISTING: u8 = b'c';
+    /// Followed by the key's id.
+    pub(crate) const API_KEY: u8 = b'k';
+    /// Followed by the tenant's name.
+    pub(crate) const TENANT: u8 = b't';
+    /// Followed by the tenant's name. The value is how many bytes its ended tasks hold.
+    pub(crate) const ENDED_BYTES: u8 = b'u';
+    /// Followed by the worker's id.
+    pub(crate) const WORKER: u8 = b'w';
+}
+
+/// A range that holds every key which starts with a task id.
+pub(super) const ALL_TASK_IDS: std::ops::Range<&[u8]> = &[0]..&[u8::MAX];
+
+pub(super) fn named_key(prefix: u8, name: &str) -> Vec<u8> {
+    [&[prefix], name.as_bytes()].concat()
+}
+
+pub(super) fn listing_key(key: &ListingKey) -> Vec<u8> {
+    [&[meta::LISTING], key.audience.name().as_bytes(), &[0, key.kind as u8], key.name.as_bytes()].concat()
+}
+
+pub(super) fn worker_key(id: WorkerId) -> Vec<u8> {
+    [&[meta::WORKER][..], &id.0.to_be_bytes()].concat()
+}
+
+pub(super) fn payload_key(id: TaskId, payload: Payload) -> [u8; TaskId::LEN + 5] {
+    let (kind, position) = match payload {
+        Payload::Call => (0, 0),
+        Payload::Checkpoint => (1, 0),
+        Payload::Question(position) => (2, position),
+        Payload::Answer(position) => (3, position),
+        Payload::Outcome => (4, 0),
+    };
+    let mut key = [0; _];
+    key[..TaskId::LEN].copy_from_slice(id.as_bytes());
+    key[TaskId::LEN] = kind;
+    key[TaskId::LEN + 1..].copy_from_slice(&u32::to_be_bytes(position));
+    key
+}
+
+pub(super) fn scope_key(entry: &ScopeEntry) -> Vec<u8> {
+    [&entry.scope[..], entry.task.as_bytes()].concat()
+}
+
+pub(super) fn retirement_key(retirement: &Retirement) -> Vec<u8> {
+    [&retirement.due.0.to_be_bytes()[..], retirement.task.as_bytes()].concat()
+}
+
+pub(super) fn decode_retirement(key: &[u8]) -> Result<Retirement> {
+    let (due, id) = key.split_first_chunk().ok_or(StoreError::Damaged("index key"))?;
+    Ok(Retirement { due: LogTime(u64::from_be_bytes(*due)), task: decode_task_id(id)? })
+}
+
+pub(super) fn decode_task_id(bytes: &[u8]) -> Result<TaskId> {
+    TaskId::from_bytes(bytes).ok_or(StoreError::Damaged("task id"))
+}
+
+pub(super) fn decode_task(id: TaskId, bytes: &[u8]) -> Result<Task> {
+    Task::from_record(id, decode(bytes, "task")?).ok_or(StoreError::Damaged("task"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tables_have_their_stored_names_and_order() {
+        let names = ["default", "live", "ended", "payloads", "keys", "retirements", "scopes", "groups"];
+        assert_eq!(Table::ALL.map(Table::name), names);
+        assert_eq!(Table::ALL.map(|table| table as usize), [0, 1, 2, 3, 4, 5, 6, 7]);
+    }
+}

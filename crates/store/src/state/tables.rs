@@ -1,0 +1,159 @@
+//! The state's RocksDB as tables of bytes. Nothing here knows what a record means.
+
+use std::ops::{ControlFlow, Range};
+use std::path::Path;
+
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBRawIterator, FlushOptions, ReadOptions,
+    WriteBatch, WriteOptions,
+};
+
+use super::schema::Table;
+use crate::data_dir::Damage;
+use crate::error::{Result, StoreError};
+use crate::rocks::base_options;
+
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    Ascending,
+    Descending,
+}
+
+pub(super) struct Tables {
+    db: DB,
+    damage: Damage,
+}
+
+impl Tables {
+    pub(super) fn open(path: &Path, damage: &Damage) -> Result<Self> {
+        let mut blocks = BlockBasedOptions::default();
+        blocks.set_block_cache(&Cache::new_lru_cache(64 << 20));
+        blocks.set_bloom_filter(10.0, false);
+        blocks.set_cache_index_and_filter_blocks(true);
+        blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
+        let mut options = base_options();
+        options.create_missing_column_families(true);
+        options.set_block_based_table_factory(&blocks);
+        options.set_write_buffer_size(16 << 20);
+        options.set_db_write_buffer_size(48 << 20);
+        // There is no write-ahead log, so all tables must reach the disk as of the same batch.
+        options.set_atomic_flush(true);
+        // There is only one writer. Saying so lets each insert start its search where the table's last one ended.
+        options.set_allow_concurrent_memtable_write(false);
+        let descriptors = Table::ALL.map(|table| {
+            let mut options = options.clone();
+            if table == Table::Payloads {
+                // Deletions alone must start a compaction, since a full disk stops the new tasks that otherwise would.
+                options.add_compact_on_deletion_collector_factory(0, 0, 0.9);
+            }
+            ColumnFamilyDescriptor::new(table.name(), options)
+        });
+        let db = DB::open_cf_descriptors(&options, path, descriptors)?;
+        Ok(Self { db, damage: damage.clone() })
+    }
+
+    /// Reads one record of [`Table::Meta`] from a checkpoint, without changing the checkpoint's files.
+    pub(super) fn get_meta_from_checkpoint(path: &Path, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(DB::open_for_read_only(&base_options(), path, false)?.get(key)?)
+    }
+
+    pub(super) fn handle(&self, table: Table) -> &ColumnFamily {
+        self.db.cf_handle(table.name()).expect("every table is opened with the database")
+    }
+
+    /// Reads a record and passes it to `decode`, without copying it.
+    pub(super) fn get<T>(
+        &self,
+        table: Table,
+        key: &[u8],
+        decode: impl FnOnce(&[u8]) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let decoded = match self.db.get_pinned_cf(self.handle(table), key) {
+            Ok(found) => found.map(|bytes| decode(&bytes)).transpose(),
+            Err(error) => Err(error.into()),
+        };
+        self.damage.report_if_damage(decoded)
+    }
+
+    pub(super) fn cursor(&self, table: Table, keys: Range<&[u8]>) -> DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_lower_bound(keys.start);
+        options.set_iterate_upper_bound(keys.end);
+        self.db.raw_iterator_cf_opt(self.handle(table), options)
+    }
+
+    /// Visits the key and value of each record in a range, until `visit` breaks.
+    pub(super) fn scan(
+        &self,
+        table: Table,
+        keys: Range<&[u8]>,
+        direction: Direction,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let mut cursor = self.cursor(table, keys);
+        match direction {
+            Direction::Ascending => cursor.seek_to_first(),
+            Direction::Descending => cursor.seek_to_last(),
+        }
+        while let Some((key, value)) = cursor.item() {
+            if visit(key, value)?.is_break() {
+                break;
+            }
+            match direction {
+                Direction::Ascending => cursor.next(),
+                Direction::Descending => cursor.prev(),
+            }
+        }
+        self.check(cursor.status())
+    }
+
+    /// Visits the key and value of every record in a range, in order.
+    pub(super) fn for_each(
+        &self,
+        table: Table,
+        keys: Range<&[u8]>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.scan(table, keys, Direction::Ascending, |key, value| visit(key, value).map(ControlFlow::Continue))
+    }
+
+    /// Converts RocksDB's result, and reports any corruption that it shows.
+    pub(super) fn check(&self, result: Result<(), rocksdb::Error>) -> Result<()> {
+        self.damage.report_if_damage(result.map_err(StoreError::from))
+    }
+
+    pub(super) fn snapshot(&self) -> rocksdb::Snapshot<'_> {
+        self.db.snapshot()
+    }
+
+    /// Writes a batch to the memtables. It is on disk only after a flush.
+    pub(super) fn write(&self, batch: WriteBatch) -> Result<()> {
+        let mut options = WriteOptions::new();
+        options.disable_wal(true);
+        options.set_memtable_insert_hint_per_batch(true);
+        self.check(self.db.write_opt(batch, &options))
+    }
+
+    /// Writes one record to the memtables.
+    pub(super) fn put(&self, table: Table, key: &[u8], value: &[u8]) -> Result<()> {
+        let mut batch = WriteBatch::default();
+        batch.put_cf(self.handle(table), key, value);
+        Ok(self.db.write_without_wal(batch)?)
+    }
+
+    pub(super) fn flush(&self) -> Result<()> {
+        Ok(self.db.flush_cfs_opt(&Table::ALL.map(|table| self.handle(table)), &FlushOptions::default())?)
+    }
+
+    pub(super) fn checkpoint(&self, path: &Path) -> Result<()> {
+        Ok(rocksdb::checkpoint::Checkpoint::new(&self.db)?.create_checkpoint(path)?)
+    }
+
+    pub(super) fn property(&self, name: &str) -> u64 {
+        let value_for = |table| self.db.property_int_value_cf(self.handle(table), name).ok().flatten();
+        Table::ALL.into_iter().filter_map(value_for).sum()
+    }
+}
