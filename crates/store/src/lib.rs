@@ -1,14 +1,20 @@
-//! A node's data directory: the log and the state, in a RocksDB each.
+//! A node's data directory: Raft's log and the applied state, in a RocksDB each.
+//!
+//! The log is synced before anything is acknowledged. The state is written behind and is not synced, because the log
+//! can replay it. This crate knows nothing of Raft's protocol or of the network, and any call may block on the disk.
+//!
+//! Each module imports only from those that are listed after it:
 //!
 //! ```text
-//! FORMAT         the format version, read before anything else is opened
-//! log/           Raft's entries and vote, and the node's identity; synced before anything is acknowledged
-//! SYNCED         how far the log was synced, which shows a log that has been cut short
-//! state-N/       the applied state; never synced, as the log is purged only up to a snapshot of it
-//! snapshots/     checkpoints being sent or received; emptied at start
-//! DAMAGED        why this copy must not serve again
-//! REMOVED        the node is no member any more, so the next start sets its data aside
-//! set-aside-ID/  the data of the node that was last here
+//! restore                  starts a new cluster from a backup or from a surviving node
+//! open                     opens the log and the replica together
+//! replica                  the state as other crates use it: apply, read, write, snapshot
+//! snapshot, backup         copies of the state, for a follower and for an operator
+//! log, state               the two databases
+//! data_dir, rocks          the directory's layout, lock and marker files; RocksDB's shared options
+//! error
+//! format
+//! faults                   the hooks through which tests break a node
 //! ```
 
 pub mod backup;
@@ -17,6 +23,7 @@ mod error;
 pub mod faults;
 mod format;
 mod log;
+mod open;
 mod replica;
 mod restore;
 mod rocks;
@@ -27,25 +34,8 @@ pub use data_dir::{Damage, DataDir};
 pub use error::{Result, StoreError};
 pub use format::known_format;
 pub use log::{LogDb, LogWrite};
+pub use open::open;
 pub use replica::Replica;
 pub use restore::{Restored, recover, restore};
 pub use snapshot::{IncomingSnapshot, Snapshot};
 pub use state::{Applied, EndedFilter, Reader, WriteDue};
-
-/// Opens both databases, and checks that they go together.
-pub fn open(root: &std::path::Path) -> Result<(LogDb, Replica)> {
-    let dir = DataDir::open(root)?;
-    let damage = dir.damage().clone();
-    let open = || {
-        let (log, replica) = (LogDb::open(&dir)?, Replica::open(dir)?);
-        let applied = replica.applied().last.map(|id| id.index);
-        if applied.is_some() && log.identity()?.is_none() {
-            return Err(StoreError::Incomplete("the log is missing"));
-        }
-        if log.purged()?.map(|id| id.index) > applied {
-            return Err(StoreError::Incomplete("the state lacks entries that the log has dropped"));
-        }
-        Ok((log, replica))
-    };
-    damage.report_if_damage(open()).map_err(|error| damage.found().unwrap_or(error))
-}

@@ -1,31 +1,41 @@
-//! Founds a new cluster on old data. The data is made ready on the side, and then moved into place.
+//! Starts a new cluster from old data: from a backup file, or from the data directory of a node that survived.
+//!
+//! Both build the new state in a scratch directory, and adapt it there to a new cluster. Then one rename moves it into
+//! place, and a new log is written that holds only the new node's identity. The node bootstraps the cluster when it
+//! next starts, since only then is its address known.
 
 use std::path::{Path, PathBuf};
 
 use taskraft_core::{Effects, LogTime, State};
-use taskraft_proto::storage::{Applied, Founding, Identity, entry};
+use taskraft_proto::storage::{Applied, Founding, Identity, LogId, entry};
 
-use crate::data_dir::{ScratchDir, rename_durably};
+use crate::backup;
+use crate::data_dir::{DataDir, ScratchDir, rename_durably};
 use crate::error::{Result, StoreError, decode};
+use crate::log::{LogDb, LogWrite};
+use crate::open::open;
 use crate::state::StateDb;
-use crate::{DataDir, LogDb, LogWrite, backup};
 
+/// How much of the log is replayed for each write of the state.
 const REPLAY_BYTES: usize = 8 << 20;
 
+/// What a restore or a recovery did.
 pub struct Restored {
+    /// The new cluster's id.
     pub cluster_id: u64,
     /// The log time that the old data had reached.
     pub as_of: LogTime,
-    /// Live tasks that go on, and those that were failed as "outcome unknown".
+    /// How many live tasks go on in the new cluster.
     pub continued: usize,
+    /// How many live tasks were failed because their outcome is unknown.
     pub failed: usize,
-    /// Where a survivor's own data went.
+    /// After a recovery, where the surviving node's own data went.
     pub set_aside: Option<PathBuf>,
 }
 
 /// Makes `root`, which must hold no data, the data directory of a new cluster's first node.
 pub fn restore(file: &Path, root: &Path, now: LogTime) -> Result<Restored> {
-    // A first reading, so that a damaged file leaves no trace.
+    // The file is checked before the directory is touched, so that a damaged file leaves no trace.
     backup::check(file)?;
     let dir = DataDir::lock(root)?;
     if dir.holds_data()? {
@@ -34,64 +44,188 @@ pub fn restore(file: &Path, root: &Path, now: LogTime) -> Result<Restored> {
     let staged = dir.scratch();
     let db = StateDb::open(staged.path(), dir.damage())?;
     let header = backup::read(file, |record| db.import(&record.table, &record.key, &record.value))?;
-    let restored = prepare(&dir, db.load()?, db, now)?;
-    install(&dir, &staged, header.cluster_id, restored)
+    let restored = adapt_and_close(&dir, db.load()?, db, now)?;
+    install(&dir, &staged, new_cluster(&restored, header.cluster_id))?;
+    Ok(restored)
 }
 
-/// Makes a survivor's data directory that of a new cluster's first node.
+/// Makes a surviving node's data directory that of a new cluster's first node. The node's own data is set aside.
 pub fn recover(root: &Path, now: LogTime) -> Result<Restored> {
-    let empty = || StoreError::Empty(root.to_owned());
+    let no_data = || StoreError::Empty(root.to_owned());
     if !DataDir::has_log(root) {
-        return Err(empty());
+        return Err(no_data());
     }
-    let (log, replica) = crate::open(root)?;
-    let Some(Identity { node_id, founding: Some(founding), .. }) = log.identity()? else { return Err(empty()) };
-    let (staged, mut next) = (replica.dir().scratch(), replica.applied().last.map_or(0, |id| id.index + 1));
+    let (log, replica) = open(root)?;
+    let Some(Identity { node_id, founding: Some(old_cluster), .. }) = log.identity()? else { return Err(no_data()) };
+    let first_unapplied = replica.applied().last.map_or(0, |id| id.index + 1);
+    let staged = replica.dir().scratch();
     replica.snapshot()?.copy_to(staged.path())?;
     let dir = replica.close();
+
     let db = StateDb::open(staged.path(), dir.damage())?;
     let mut state = db.load()?;
-    // Entries that this node never saw committed may have been acknowledged all the same.
-    while let entries @ [_, ..] = &log.entries(next..u64::MAX, REPLAY_BYTES)?[..] {
+    replay(&log, first_unapplied, &mut state, &db)?;
+    drop(log);
+    // A node that has no entry with a time had only begun to join its cluster.
+    if state.now() == LogTime::default() {
+        return Err(no_data());
+    }
+
+    let mut restored = adapt_and_close(&dir, state, db, now)?;
+    restored.set_aside = Some(dir.set_aside(node_id)?);
+    install(&dir, &staged, new_cluster(&restored, old_cluster.cluster_id))?;
+    Ok(restored)
+}
+
+/// Applies the log from the index `next` to its very end. That includes entries which this node never saw committed,
+/// because the old leader may have committed and acknowledged them all the same.
+fn replay(log: &LogDb, mut next: u64, state: &mut State, db: &StateDb) -> Result<()> {
+    loop {
+        let entries = log.entries(next..u64::MAX, REPLAY_BYTES)?;
+        if entries.is_empty() {
+            return Ok(());
+        }
         let mut effects = Effects::default();
         for entry in entries {
-            if let Some(entry::Payload::Batch(batch)) = &entry.payload {
-                state.apply(decode(batch.clone(), "log entry")?, &db, &mut effects)?;
+            if let Some(entry::Payload::Batch(batch)) = entry.payload {
+                state.apply(decode(batch, "log entry")?, db, &mut effects)?;
             }
             next = entry.id.unwrap_or_default().index + 1;
         }
         db.write(&effects.changes, &Applied::default())?;
     }
-    drop(log);
-    // It had only begun to join.
-    if state.now() == LogTime::default() {
-        return Err(empty());
-    }
-    let restored = prepare(&dir, state, db, now)?;
-    let set_aside = Some(dir.set_aside(node_id)?);
-    install(&dir, &staged, founding.cluster_id, Restored { set_aside, ..restored })
 }
 
-fn prepare(dir: &DataDir, mut state: State, db: StateDb, now: LogTime) -> Result<Restored> {
+/// Adapts the staged state to a new cluster, puts it on disk, and closes its database so that it can be moved.
+fn adapt_and_close(dir: &DataDir, mut state: State, db: StateDb, now: LogTime) -> Result<Restored> {
     dir.raise_format(state.format())?;
-    let (as_of, mut effects) = (state.now(), Effects::default());
+    let as_of = state.now();
+    let mut effects = Effects::default();
     let failed = state.adapt_to_new_cluster(now, &mut effects);
-    // With an index, a state whose log a crash kept from being made counts as damaged, and not as an empty node's.
-    db.write(&effects.changes, &Applied { last: Some(Default::default()), ..Applied::default() })?;
+    // A crash may come before the new log is written. A state that claims an applied entry then counts as damaged,
+    // where one that claims none would pass for an empty node's.
+    db.write(&effects.changes, &Applied { last: Some(LogId::default()), ..Applied::default() })?;
     db.flush()?;
     let live = state.counts();
     let continued = live.queued + live.suspended;
     Ok(Restored { cluster_id: rand::random(), as_of, continued, failed, set_aside: None })
 }
 
-fn install(dir: &DataDir, staged: &ScratchDir, restored_from: u64, restored: Restored) -> Result<Restored> {
+/// The record with which the node bootstraps the new cluster. It adds itself as the member when it starts.
+fn new_cluster(restored: &Restored, old_cluster_id: u64) -> Founding {
+    Founding { cluster_id: restored.cluster_id, members: Vec::new(), restored_from: old_cluster_id }
+}
+
+/// Moves the staged state into place, and writes the log of a new node.
+fn install(dir: &DataDir, staged: &ScratchDir, cluster: Founding) -> Result<()> {
     rename_durably(staged.path(), &dir.state_path(1))?;
-    let founding = Founding { cluster_id: restored.cluster_id, members: Vec::new(), restored_from };
     let mut write = LogWrite::default();
     write.set_identity(&Identity {
         node_id: rand::random_range(1..=u64::MAX),
-        founding: Some(founding),
+        founding: Some(cluster),
         admitted_at: Some(0),
     });
-    LogDb::open(dir)?.write(write).map(|()| restored)
+    LogDb::open(dir)?.write(write)
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use taskraft_core::{End, TaskId};
+    use taskraft_proto::storage::{Batch, Create, Entry, Policy, command::Kind};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    const OLD_CLUSTER: u64 = 42;
+    const RETRY_SAFE: Policy = Policy { retry_safe: true, ..NOT_RETRY_SAFE };
+    const NOT_RETRY_SAFE: Policy = Policy {
+        retry_safe: false,
+        max_attempts: 1,
+        queue_timeout_ms: 0,
+        run_timeout_ms: 0,
+        input_timeout_ms: 0,
+        retention_ms: 0,
+        backoff_ms: 0,
+    };
+
+    fn id(index: u64) -> TaskId {
+        TaskId::new(LogTime(10), index.into())
+    }
+
+    /// An entry that creates the task `id(index)`, at the time `10 * index`.
+    fn entry(index: u64, policy: Policy) -> Entry {
+        let create = Create { task_id: id(index).into(), policy: Some(policy), ..Create::default() };
+        let batch = Batch { time: 10 * index, commands: vec![Kind::Create(create).into()] };
+        let payload = entry::Payload::Batch(batch.encode_to_vec().into());
+        Entry { id: Some(LogId { index, ..LogId::default() }), payload: Some(payload) }
+    }
+
+    /// Makes a node that has applied two entries, and has a third only in its log. Returns a backup of its state.
+    fn make_old_node(root: &Path) -> Vec<u8> {
+        let (log, replica) = open(root).unwrap();
+        let entries = [entry(1, RETRY_SAFE), entry(2, NOT_RETRY_SAFE), entry(3, RETRY_SAFE)];
+        let mut write = LogWrite::default();
+        let founding = Founding { cluster_id: OLD_CLUSTER, ..Founding::default() };
+        write.set_identity(&Identity { node_id: 0xab, founding: Some(founding), admitted_at: Some(0) });
+        for entry in &entries {
+            write.append(entry);
+        }
+        log.write(write).unwrap();
+        let _ = replica.apply(&mut entries.into_iter().take(2)).unwrap();
+        replica.snapshot().unwrap();
+
+        let mut backup = Vec::new();
+        let append = |part: Vec<u8>| {
+            backup.extend(part);
+            Ok(())
+        };
+        replica.back_up(OLD_CLUSTER, append).unwrap();
+        backup
+    }
+
+    fn assert_new_cluster(root: &Path, restored: &Restored) {
+        let (log, replica) = open(root).unwrap();
+        let founding = log.identity().unwrap().unwrap().founding.unwrap();
+        assert_eq!(
+            founding,
+            Founding { cluster_id: restored.cluster_id, members: Vec::new(), restored_from: OLD_CLUSTER }
+        );
+        assert_eq!(log.last_id().unwrap(), None);
+        assert_eq!(replica.read(|state| state.counts().queued), restored.continued);
+        assert_eq!(replica.reader().ended_task(id(2)).unwrap().unwrap().end(), Some(End::Failed));
+    }
+
+    #[test]
+    fn a_restore_starts_a_new_cluster_from_a_backup_and_overwrites_nothing() {
+        let temp = TempDir::new().unwrap();
+        let file = temp.path().join("backup");
+        std::fs::write(&file, make_old_node(&temp.path().join("old"))).unwrap();
+
+        let root = temp.path().join("new");
+        let restored = restore(&file, &root, LogTime(1000)).unwrap();
+        assert_eq!((restored.as_of, restored.continued, restored.failed), (LogTime(20), 1, 1));
+        assert_new_cluster(&root, &restored);
+        assert!(matches!(restore(&file, &root, LogTime(1000)), Err(StoreError::NotEmpty(_))));
+    }
+
+    #[test]
+    fn a_recovery_also_applies_the_rest_of_the_log_and_sets_the_old_data_aside() {
+        let root = TempDir::new().unwrap();
+        make_old_node(root.path());
+
+        let restored = recover(root.path(), LogTime(1000)).unwrap();
+        assert_eq!((restored.as_of, restored.continued, restored.failed), (LogTime(30), 2, 1));
+        assert_new_cluster(root.path(), &restored);
+        let (old_log, _) = open(&restored.set_aside.unwrap()).unwrap();
+        assert_eq!(old_log.identity().unwrap().unwrap().node_id, 0xab);
+    }
+
+    #[test]
+    fn a_recovery_without_data_creates_nothing() {
+        let temp = TempDir::new().unwrap();
+        let root = temp.path().join("missing");
+        assert!(matches!(recover(&root, LogTime(1000)), Err(StoreError::Empty(_))));
+        assert!(!root.exists());
+    }
 }
