@@ -1,7 +1,10 @@
 //! MCP from 2025-03-26 to 2025-11-25: the handshake, and the tasks of 2025-11-25.
 
+#[path = "../flows/questions.rs"]
 pub(crate) mod asking;
+#[path = "../dialect/session.rs"]
 pub(crate) mod session;
+#[path = "../methods/tasks.rs"]
 mod tasks;
 
 use bytes::Bytes;

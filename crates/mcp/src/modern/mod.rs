@@ -1,6 +1,8 @@
 //! MCP 2026-07-28, with the Tasks extension. Every request stands alone.
 
+#[path = "../methods/subscriptions.rs"]
 mod listen;
+#[path = "../flows/rounds.rs"]
 pub(crate) mod rounds;
 
 use bytes::Bytes;
