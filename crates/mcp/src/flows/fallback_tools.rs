@@ -9,19 +9,19 @@ use taskraft_proto::worker::{Answer, Question, listing};
 use taskraft_wire::{Object, names, quote};
 
 use crate::error::{Error, Reply};
-use crate::exchange::Exchange;
 use crate::held::{self, Hold, Kind};
 use crate::modern::rounds;
+use crate::request::Request;
 use crate::results;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Helper {
+pub(crate) enum FallbackTool {
     Wait,
     Answer,
     Cancel,
 }
 
-impl Helper {
+impl FallbackTool {
     pub(crate) const ALL: [Self; 3] = [Self::Wait, Self::Answer, Self::Cancel];
 
     fn usual_name(self) -> &'static str {
@@ -33,21 +33,21 @@ impl Helper {
     }
 
     /// A worker's tool keeps its name, and the helper steps aside.
-    fn name(self, exchange: &Exchange<'_>) -> String {
-        let is_taken = exchange
+    fn name(self, request: &Request<'_>) -> String {
+        let is_taken = request
             .coordinator
-            .listed_here(&exchange.caller.owner.tenant, listing::Kind::Tool, self.usual_name())
+            .listed_here(&request.caller.owner.tenant, listing::Kind::Tool, self.usual_name())
             .is_some();
         format!("{}{}", if is_taken { "taskraft_" } else { "" }, self.usual_name())
     }
 
-    pub(crate) fn named(exchange: &Exchange<'_>, name: &str) -> Option<Self> {
+    pub(crate) fn named(request: &Request<'_>, name: &str) -> Option<Self> {
         let found =
-            Self::ALL.into_iter().find(|helper| name.ends_with(helper.usual_name()) && helper.name(exchange) == name);
-        found.filter(|_| exchange.settings().helper_tools)
+            Self::ALL.into_iter().find(|helper| name.ends_with(helper.usual_name()) && helper.name(request) == name);
+        found.filter(|_| request.settings().helper_tools)
     }
 
-    pub(crate) fn definition(self, exchange: &Exchange<'_>) -> String {
+    pub(crate) fn definition(self, request: &Request<'_>) -> String {
         let mut schema = json!({
             "type": "object",
             "properties": {"taskId": {"type": "string", "description": "The id from the result that said the task was not finished"}},
@@ -72,18 +72,18 @@ impl Helper {
             }
             Self::Cancel => ("Cancels a task that another tool started.", json!({"idempotentHint": true})),
         };
-        json!({"name": self.name(exchange), "description": description, "inputSchema": schema, "annotations": annotations}).to_string()
+        json!({"name": self.name(request), "description": description, "inputSchema": schema, "annotations": annotations}).to_string()
     }
 }
 
 /// A result that tells the model what to do next. It has no `structuredContent`, which would be checked.
 pub(crate) fn handle(
-    exchange: &Exchange<'_>,
+    request: &Request<'_>,
     view: &TaskView,
     questions: &[Question],
     is_error: bool,
 ) -> Object<'static> {
-    let (id, [wait, answer, cancel]) = (view.task.id, Helper::ALL.map(|helper| helper.name(exchange)));
+    let (id, [wait, answer, cancel]) = (view.task.id, FallbackTool::ALL.map(|helper| helper.name(request)));
     let text = if questions.is_empty() {
         format!(
             "The work is still running, as task {id} ({}). Nothing has failed; do not call the tool again. \
@@ -107,21 +107,21 @@ pub(crate) fn handle(
     }
 }
 
-pub(crate) async fn call(exchange: &Exchange<'_>, helper: Helper, arguments: &RawValue) -> Reply {
+pub(crate) async fn call(request: &Request<'_>, helper: FallbackTool, arguments: &RawValue) -> Reply {
     let arguments = Object::parse(arguments.get()).unwrap_or_default();
-    let told = |text: &str, is_error| Ok(results::own(exchange.caller, results::text(text, is_error)));
+    let told = |text: &str, is_error| Ok(results::own(request.caller, results::text(text, is_error)));
     let prepared = async {
         let id = arguments
             .string("taskId")
             .ok_or_else(|| Refusal::InvalidArguments("\"taskId\" must be a string".to_owned()))?;
-        let (id, owner) = (TaskId::parse(id.trim()).ok_or(Refusal::UnknownTask)?, &exchange.caller.owner);
+        let (id, owner) = (TaskId::parse(id.trim()).ok_or(Refusal::UnknownTask)?, &request.caller.owner);
         match helper {
-            Helper::Wait => exchange.coordinator.get(owner, id).await.map(|view| (view, false)),
-            Helper::Cancel => exchange.coordinator.cancel(owner, id).await,
-            Helper::Answer => {
-                let answers = answers(&arguments, &exchange.coordinator.get(owner, id).await?)?;
-                exchange.coordinator.answer(owner, id, answers).await?;
-                exchange.coordinator.get(owner, id).await.map(|view| (view, false))
+            FallbackTool::Wait => request.coordinator.get(owner, id).await.map(|view| (view, false)),
+            FallbackTool::Cancel => request.coordinator.cancel(owner, id).await,
+            FallbackTool::Answer => {
+                let answers = answers(&arguments, &request.coordinator.get(owner, id).await?)?;
+                request.coordinator.answer(owner, id, answers).await?;
+                request.coordinator.get(owner, id).await.map(|view| (view, false))
             }
         }
     };
@@ -133,23 +133,23 @@ pub(crate) async fn call(exchange: &Exchange<'_>, helper: Helper, arguments: &Ra
     };
     let id = view.task.id;
     match helper {
-        Helper::Cancel if did_cancel => told(&format!("The task {id} was cancelled."), false),
-        Helper::Cancel => {
-            told(&format!("The task {id} had already ended: {}.", results::status_name(exchange.caller, &view)), false)
+        FallbackTool::Cancel if did_cancel => told(&format!("The task {id} was cancelled."), false),
+        FallbackTool::Cancel => {
+            told(&format!("The task {id} had already ended: {}.", results::status_name(request.caller, &view)), false)
         }
-        Helper::Wait | Helper::Answer => wait(exchange, id).await,
+        FallbackTool::Wait | FallbackTool::Answer => wait(request, id).await,
     }
 }
 
-async fn wait(exchange: &Exchange<'_>, id: TaskId) -> Result<String, Error> {
-    let round = rounds::open(exchange, None).await?;
+async fn wait(request: &Request<'_>, id: TaskId) -> Result<String, Error> {
+    let round = rounds::open(request, None).await?;
     if round.task == Some(id) {
-        exchange.coordinator.answer(&exchange.caller.owner, id, round.answers).await?;
+        request.coordinator.answer(&request.caller.owner, id, round.answers).await?;
     }
     held::run(
-        exchange,
-        &Hold::new(exchange, id, Kind::Wait, Some(exchange.settings().blocking_wait)),
-        exchange.cancellation(),
+        request,
+        &Hold::new(request, id, Kind::Wait, Some(request.settings().blocking_wait)),
+        request.cancellation(),
     )
     .await
 }

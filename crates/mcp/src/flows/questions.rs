@@ -9,57 +9,55 @@ use taskraft_core::TaskId;
 use taskraft_proto::codes;
 use taskraft_proto::storage::Asked;
 use taskraft_proto::worker::{Answer, Question};
-use taskraft_wire::{Object, RpcError, quote, request};
+use taskraft_wire::{Object, RpcError, quote};
 
 use crate::caller::Caller;
 use crate::error::Error;
-use crate::exchange::Exchange;
+use crate::request::Request;
 
 const PURPOSE: &str = "request";
 
-async fn send(
-    exchange: &Exchange<'_>,
-    question: &Question,
-    asked: Asked,
-    related: Option<TaskId>,
-) -> Result<(), Error> {
-    let id = exchange.coordinator.sealer().await?.seal(&exchange.caller.owner, PURPOSE, &asked.encode_to_vec());
+async fn send(request: &Request<'_>, question: &Question, asked: Asked, related: Option<TaskId>) -> Result<(), Error> {
+    let id = request.coordinator.sealer().await?.seal(&request.caller.owner, PURPOSE, &asked.encode_to_vec());
     let message = Object::from_bytes(&question.request).unwrap_or_default();
     let params = related.into_iter().fold(message.object("params").unwrap_or_default(), super::related);
-    exchange.outlet.send(&request(&quote(&id), &message.string("method").unwrap_or_default(), &params.to_json())).await;
+    request
+        .responder
+        .send(&taskraft_wire::request(&quote(&id), &message.string("method").unwrap_or_default(), &params.to_json()))
+        .await;
     Ok(())
 }
 
 /// The response is stored in the task, even if it comes after this stream has ended.
 pub(crate) async fn ask_for_task(
-    exchange: &Exchange<'_>,
+    request: &Request<'_>,
     task: TaskId,
     question: &Question,
     related: Option<TaskId>,
 ) -> Result<(), Error> {
-    send(exchange, question, Asked { key: question.key.clone(), task_id: task.into(), mailbox: Bytes::new() }, related)
+    send(request, question, Asked { key: question.key.clone(), task_id: task.into(), mailbox: Bytes::new() }, related)
         .await
 }
 
 /// Asks for a direct call, and waits for all the answers.
-pub(crate) async fn ask_in_place(exchange: &Exchange<'_>, questions: &[Question]) -> Result<Vec<Answer>, Error> {
-    if !exchange.outlet.can_stream() {
+pub(crate) async fn ask_in_place(request: &Request<'_>, questions: &[Question]) -> Result<Vec<Answer>, Error> {
+    if !request.responder.can_stream() {
         return Err(Error::new(codes::INVALID_REQUEST, "The call needs input, so Accept must allow text/event-stream"));
     }
     let mut mailboxes = Vec::new();
     for question in questions {
         let mailbox = Bytes::from(rand::random::<[u8; 16]>().to_vec());
-        mailboxes.push(exchange.coordinator.mailbox(&exchange.caller.owner, &mailbox));
-        send(exchange, question, Asked { key: question.key.clone(), task_id: Bytes::new(), mailbox }, None).await?;
+        mailboxes.push(request.coordinator.mailbox(&request.caller.owner, &mailbox));
+        send(request, question, Asked { key: question.key.clone(), task_id: Bytes::new(), mailbox }, None).await?;
     }
-    let patience = exchange.coordinator.settings().input_timeout;
+    let patience = request.coordinator.settings().input_timeout;
     tokio::select! {
         letters = tokio::time::timeout(patience, join_all(mailboxes.iter_mut().map(|mailbox| mailbox.receive()))) => {
             let letters = letters.map_err(|_| Error::new(codes::INPUT_TIMEOUT, format!("The call passed its input_timeout of {patience:?}")))?;
             Ok(letters.into_iter().filter_map(|letter| Answer::decode(letter).ok()).collect())
         }
         // Nothing is running, and the result would reach nobody.
-        () = exchange.outlet.gone() => Err(Error::new(codes::CANCELLED, "The client hung up")),
+        () = request.responder.gone() => Err(Error::new(codes::CANCELLED, "The client hung up")),
     }
 }
 

@@ -12,7 +12,7 @@ use taskraft_proto::worker::{Answer, Question};
 use taskraft_wire::Object;
 
 use crate::error::{Error, Reply};
-use crate::exchange::Exchange;
+use crate::request::Request;
 use crate::results;
 
 #[derive(Default)]
@@ -33,27 +33,27 @@ impl Round {
 }
 
 /// A worker's state is bound to its listing too, or a tenant's worker could read or forge a shared one's by taking its name.
-fn purpose(exchange: &Exchange<'_>, listed: Option<&Listed>) -> String {
-    let name = ["name", "uri"].into_iter().find_map(|member| exchange.params.string(member)).unwrap_or_default();
-    let arguments = serde_json::from_str(exchange.params.raw("arguments").unwrap_or("{}")).unwrap_or(RawValue::NULL);
+fn purpose(request: &Request<'_>, listed: Option<&Listed>) -> String {
+    let name = ["name", "uri"].into_iter().find_map(|member| request.params.string(member)).unwrap_or_default();
+    let arguments = serde_json::from_str(request.params.raw("arguments").unwrap_or("{}")).unwrap_or(RawValue::NULL);
     let holder = listed.map_or("task".to_owned(), |listed| format!("{} {}", listed.is_shared(), listed.name));
-    format!("{} {} {holder}", exchange.method, fingerprint(&name, arguments))
+    format!("{} {} {holder}", request.method, fingerprint(&name, arguments))
 }
 
 /// What this request brings from earlier rounds, with its new answers. A 2025 request brings nothing.
-pub(crate) async fn open(exchange: &Exchange<'_>, listed: Option<&Listed>) -> Result<Round, Error> {
+pub(crate) async fn open(request: &Request<'_>, listed: Option<&Listed>) -> Result<Round, Error> {
     let mut round = Round::default();
-    if !exchange.caller.is_modern() {
+    if !request.caller.is_modern() {
         return Ok(round);
     }
-    let mut answers = super::input_responses(exchange.params)?.unwrap_or_default();
-    if exchange.params.raw("requestState").is_some() {
-        let (sealer, token) = (exchange.coordinator.sealer().await?, exchange.required_string("requestState")?);
+    let mut answers = super::input_responses(request.params)?.unwrap_or_default();
+    if request.params.raw("requestState").is_some() {
+        let (sealer, token) = (request.coordinator.sealer().await?, request.required_string("requestState")?);
         let state = [listed, None]
             .into_iter()
-            .find_map(|listed| sealer.open(&exchange.caller.owner, &purpose(exchange, listed), &token))
+            .find_map(|listed| sealer.open(&request.caller.owner, &purpose(request, listed), &token))
             .and_then(|bytes| RequestState::decode(&*bytes).ok());
-        let state = state.filter(|state| state.expires_at > exchange.coordinator.group().now().0);
+        let state = state.filter(|state| state.expires_at > request.coordinator.group().now().0);
         let state = state.ok_or_else(|| {
             Error::invalid_params("Invalid requestState: it was changed, has expired, or is for another request")
         })?;
@@ -65,12 +65,12 @@ pub(crate) async fn open(exchange: &Exchange<'_>, listed: Option<&Listed>) -> Re
 }
 
 pub(crate) async fn input_required<'a>(
-    exchange: &Exchange<'_>,
+    request: &Request<'_>,
     listed: Option<&Listed>,
     questions: impl IntoIterator<Item = &'a Question>,
     round: &Round,
 ) -> Reply {
-    let (coordinator, requests) = (exchange.coordinator, results::requests(questions));
+    let (coordinator, requests) = (request.coordinator, results::requests(questions));
     let state = RequestState {
         expires_at: coordinator.group().now().plus_ms(coordinator.settings().input_timeout.as_millis() as u64).0,
         task_id: round.task.map(Into::into).unwrap_or_default(),
@@ -79,7 +79,7 @@ pub(crate) async fn input_required<'a>(
         state: round.state.clone(),
     };
     let token =
-        coordinator.sealer().await?.seal(&exchange.caller.owner, &purpose(exchange, listed), &state.encode_to_vec());
+        coordinator.sealer().await?.seal(&request.caller.owner, &purpose(request, listed), &state.encode_to_vec());
     let result =
         if requests.is_empty() { Object::new() } else { Object::new().with_object("inputRequests", &requests) };
     Ok(results::own_modern("input_required", result.with("requestState", token)))

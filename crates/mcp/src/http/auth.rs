@@ -1,14 +1,14 @@
 //! Who may call, as the MCP authorization specification has it.
 
 use http::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{Response, StatusCode, Uri};
+use http::{StatusCode, Uri};
 use taskraft_coordinator::{Identity, Refusal};
 use taskraft_proto::admin::Role;
 use taskraft_wire::Object;
 
 use crate::ProtectedResource;
 use crate::listener::Server;
-use crate::outlet::Body;
+use crate::responder::Body;
 
 const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
@@ -41,7 +41,7 @@ fn pointers(resource: &ProtectedResource) -> Option<String> {
 }
 
 /// Adds to a refusal the header that says what to do about it.
-pub(crate) fn advise(server: &Server, had_token: bool, response: &mut Response<Body>) {
+pub(crate) fn advise(server: &Server, had_token: bool, response: &mut http::Response<Body>) {
     match response.status() {
         StatusCode::UNAUTHORIZED => {
             let error = if had_token { ", error=\"invalid_token\"" } else { "" };

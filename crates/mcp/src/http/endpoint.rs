@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http::header::{self, HeaderMap, HeaderValue};
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Request, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use taskraft_core::TenantId;
@@ -14,8 +14,8 @@ use taskraft_wire::{RpcError, response};
 
 use crate::error::excerpt;
 use crate::listener::Server;
-use crate::outlet::{self, Accepts, Body, Final};
-use crate::{access, dispatch, origin};
+use crate::responder::{self, Accepts, Body, Response};
+use crate::{access, origin, router};
 use taskraft_coordinator::{Identity, Permit, Refusal};
 
 /// Room beside the arguments, for `_meta`, answers and sealed state.
@@ -24,20 +24,20 @@ const ENVELOPE_BYTES: usize = 4 << 20;
 const REQUEST_OVERHEAD_BYTES: usize = 8 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-fn refuse(status: StatusCode, code: i64, message: String) -> Response<Body> {
-    outlet::plain(Final { status, body: response("null", Err(&RpcError::new(code, message))) })
+fn refuse(status: StatusCode, code: i64, message: String) -> http::Response<Body> {
+    responder::plain(Response { status, body: response("null", Err(&RpcError::new(code, message))) })
 }
 
-fn invalid(status: StatusCode, message: impl Into<String>) -> Response<Body> {
+fn invalid(status: StatusCode, message: impl Into<String>) -> http::Response<Body> {
     refuse(status, codes::INVALID_REQUEST, message.into())
 }
 
-pub(crate) async fn handle(server: &Arc<Server>, request: Request<Incoming>) -> Response<Body> {
+pub(crate) async fn handle(server: &Arc<Server>, request: Request<Incoming>) -> http::Response<Body> {
     if let Some(body) = access::metadata(server, request.uri().path()) {
         let mut response = if request.method() == Method::OPTIONS {
             preflight(request.headers())
         } else {
-            outlet::plain(Final { status: StatusCode::OK, body })
+            responder::plain(Response { status: StatusCode::OK, body })
         };
         response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
         return response;
@@ -62,11 +62,11 @@ pub(crate) async fn handle(server: &Arc<Server>, request: Request<Incoming>) -> 
     response
 }
 
-fn refused(refusal: Refusal) -> Response<Body> {
-    outlet::plain(dispatch::finish("null", Err(refusal.into())))
+fn refused(refusal: Refusal) -> http::Response<Body> {
+    responder::plain(router::finish("null", Err(refusal.into())))
 }
 
-async fn route(server: &Arc<Server>, request: Request<Incoming>) -> Response<Body> {
+async fn route(server: &Arc<Server>, request: Request<Incoming>) -> http::Response<Body> {
     let (parts, body) = request.into_parts();
     if parts.method == Method::OPTIONS {
         return preflight(&parts.headers);
@@ -76,9 +76,9 @@ async fn route(server: &Arc<Server>, request: Request<Incoming>) -> Response<Bod
     let mut response = match (access::identify(server, &parts.headers).await, parts.method) {
         (Err(refusal), _) => refused(refusal),
         (Ok(identity), Method::POST) => post(server, identity, parts.headers, body, accepts).await,
-        (Ok(identity), Method::GET) if accepts.stream && dispatch::has_standalone_stream(&parts.headers) => {
-            outlet::respond(accepts, counter(server, identity.owner.tenant.clone()), |outlet| {
-                Box::pin(dispatch::get(server.clone(), identity, parts.headers, outlet))
+        (Ok(identity), Method::GET) if accepts.stream && router::has_standalone_stream(&parts.headers) => {
+            responder::respond(accepts, counter(server, identity.owner.tenant.clone()), |responder| {
+                Box::pin(router::get(server.clone(), identity, parts.headers, responder))
             })
             .await
         }
@@ -101,8 +101,8 @@ fn claim(server: &Server, tenant: &TenantId, bytes: usize) -> Result<Option<Perm
     server.coordinator.get().map(|coordinator| coordinator.claim_bytes(tenant, bytes)).transpose()
 }
 
-fn preflight(request: &HeaderMap) -> Response<Body> {
-    let mut response = outlet::plain(Final { status: StatusCode::NO_CONTENT, body: String::new() });
+fn preflight(request: &HeaderMap) -> http::Response<Body> {
+    let mut response = responder::plain(Response { status: StatusCode::NO_CONTENT, body: String::new() });
     let headers = response.headers_mut();
     headers.insert(header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST, DELETE"));
     headers.insert(header::ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("3600"));
@@ -145,7 +145,7 @@ async fn post(
     headers: HeaderMap,
     mut body: Incoming,
     accepts: Accepts,
-) -> Response<Body> {
+) -> http::Response<Body> {
     if !accepts.json && !accepts.stream {
         return invalid(StatusCode::NOT_ACCEPTABLE, "Accept must allow application/json or text/event-stream");
     }
@@ -178,8 +178,9 @@ async fn post(
                 drop(room);
                 count(read.len() + REQUEST_OVERHEAD_BYTES)
             };
-            let handle = async move |outlet| (dispatch::post(server, identity, headers, read, outlet).await, room).0;
-            outlet::respond(accepts, count, |outlet| Box::pin(handle(outlet))).await
+            let handle =
+                async move |responder| (router::post(server, identity, headers, read, responder).await, room).0;
+            responder::respond(accepts, count, |responder| Box::pin(handle(responder))).await
         }
         Ok(Err(error)) if error.is::<LengthLimitError>() => {
             discard(body).await;

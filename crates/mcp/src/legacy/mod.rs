@@ -16,22 +16,22 @@ use taskraft_wire::{Object, headers, names, notification};
 
 use crate::caller::{Caller, Version};
 use crate::error::{Error, Reply};
-use crate::exchange::{Exchange, cancel_address};
 use crate::held::{self, Hold};
-use crate::outlet::{Final, Outlet};
-use crate::{dispatch, listings, results};
+use crate::request::{Request, cancel_address};
+use crate::responder::{Responder, Response};
+use crate::{listings, results, router};
 
 /// Hosts call as a task only if all of `requests.tools.call` is there.
 const TASKS_CAPABILITY: &str = r#"{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}"#;
 
-pub(crate) fn initialize(sealer: &Sealer, owner: &Owner, params: &Object<'_>, outlet: &Outlet) -> Reply {
+pub(crate) fn initialize(sealer: &Sealer, owner: &Owner, params: &Object<'_>, responder: &Responder) -> Reply {
     let asked = params
         .string("protocolVersion")
         .ok_or_else(|| Error::invalid_params("Invalid params: \"protocolVersion\" must be a string"))?;
     let version =
         Version::parse(&asked).filter(|version| *version < Version::July2026).unwrap_or(Version::November2025);
     let token = session::seal(sealer, owner, version, &params.object("capabilities").unwrap_or_default());
-    outlet.set_header(headers::SESSION_ID, headers::encode(&token));
+    responder.set_header(headers::SESSION_ID, headers::encode(&token));
     let capabilities = listings::capabilities();
     let capabilities =
         if version == Version::November2025 { capabilities.with_raw("tasks", TASKS_CAPABILITY) } else { capabilities };
@@ -39,15 +39,15 @@ pub(crate) fn initialize(sealer: &Sealer, owner: &Owner, params: &Object<'_>, ou
     Ok(result.with_raw("serverInfo", results::SERVER_INFO.as_str()).to_json())
 }
 
-pub(crate) async fn handle(exchange: &Exchange<'_>) -> Reply {
-    let has_tasks = exchange.caller.version == Version::November2025;
-    match exchange.method {
+pub(crate) async fn handle(request: &Request<'_>) -> Reply {
+    let has_tasks = request.caller.version == Version::November2025;
+    match request.method {
         "ping" => Ok("{}".to_owned()),
-        "tasks/get" if has_tasks => tasks::get(exchange).await,
-        "tasks/result" if has_tasks => Box::pin(tasks::result(exchange)).await,
-        "tasks/cancel" if has_tasks => Box::pin(tasks::cancel(exchange)).await,
-        "tasks/list" if has_tasks => Box::pin(tasks::list(exchange)).await,
-        other => listings::handle(exchange).await.unwrap_or_else(|| Err(Error::unknown_method(other))),
+        "tasks/get" if has_tasks => tasks::get(request).await,
+        "tasks/result" if has_tasks => Box::pin(tasks::result(request)).await,
+        "tasks/cancel" if has_tasks => Box::pin(tasks::cancel(request)).await,
+        "tasks/list" if has_tasks => Box::pin(tasks::list(request)).await,
+        other => listings::handle(request).await.unwrap_or_else(|| Err(Error::unknown_method(other))),
     }
 }
 
@@ -73,40 +73,40 @@ pub(crate) async fn cancel_request(coordinator: &Coordinator, caller: &Caller, p
 }
 
 /// GET: takes up a held request whose stream broke, or else tells of changes to the lists.
-pub(crate) async fn stream(exchange: Exchange<'_>) -> Result<Final, Error> {
-    let (coordinator, owner) = (exchange.coordinator, &exchange.caller.owner);
-    let Some(event_id) = exchange.headers.get(headers::LAST_EVENT_ID) else {
-        return tell_list_changes(&exchange).await;
+pub(crate) async fn stream(request: Request<'_>) -> Result<Response, Error> {
+    let (coordinator, owner) = (request.coordinator, &request.caller.owner);
+    let Some(event_id) = request.headers.get(headers::LAST_EVENT_ID) else {
+        return tell_list_changes(&request).await;
     };
     let sealed = coordinator.sealer().await?.open(owner, held::RESUME_PURPOSE, event_id.to_str().unwrap_or_default());
     let hold: Hold = sealed
         .and_then(|bytes| serde_json::from_slice(&bytes).ok())
         .ok_or_else(|| Error::invalid_params("Unknown Last-Event-ID").with_status(StatusCode::BAD_REQUEST))?;
-    let exchange = Exchange { id: &hold.request_id, ..exchange };
+    let request = Request { id: &hold.request_id, ..request };
     // The response to a GET must be a stream, whatever comes of it.
-    exchange.outlet.open(event_id.to_str().ok()).await;
+    request.responder.open(event_id.to_str().ok()).await;
     let resumed = async {
         coordinator.get(owner, TaskId::parse(&hold.task).ok_or(Refusal::UnknownTask)?).await?;
-        held::run(&exchange, &hold, exchange.cancellation()).await
+        held::run(&request, &hold, request.cancellation()).await
     };
-    Ok(dispatch::finish(exchange.id, resumed.await))
+    Ok(router::finish(request.id, resumed.await))
 }
 
-async fn tell_list_changes(exchange: &Exchange<'_>) -> Result<Final, Error> {
-    let tenant = &exchange.caller.owner.tenant;
-    let (_open, mut catalog) = (exchange.coordinator.claim_stream(tenant)?, exchange.coordinator.watch_catalog(tenant));
-    exchange.outlet.open(None).await;
+async fn tell_list_changes(request: &Request<'_>) -> Result<Response, Error> {
+    let tenant = &request.caller.owner.tenant;
+    let (_open, mut catalog) = (request.coordinator.claim_stream(tenant)?, request.coordinator.watch_catalog(tenant));
+    request.responder.open(None).await;
     let tell = async {
         loop {
             for (_, method) in listings::changed(catalog.changed().await) {
-                exchange.outlet.send(&notification(method, "{}")).await;
+                request.responder.send(&notification(method, "{}")).await;
             }
         }
     };
     tokio::select! {
         () = tell => {}
-        () = exchange.outlet.gone() => {}
-        () = exchange.server.closing.cancelled() => {}
+        () = request.responder.gone() => {}
+        () = request.server.closing.cancelled() => {}
     }
-    Ok(Final { status: StatusCode::OK, body: String::new() })
+    Ok(Response { status: StatusCode::OK, body: String::new() })
 }

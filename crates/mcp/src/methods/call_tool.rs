@@ -13,9 +13,9 @@ use tokio::time::Instant;
 use crate::caller::Version;
 use crate::direct::{self, Ended};
 use crate::error::{Error, Reply, excerpt};
-use crate::exchange::Exchange;
-use crate::helpers::{self, Helper};
+use crate::fallback_tools::{self, FallbackTool};
 use crate::modern::rounds::{self, Round};
+use crate::request::Request;
 use crate::{held, modern, results};
 
 const MAX_KEY_BYTES: usize = 1024;
@@ -30,62 +30,62 @@ enum Takes {
     Nothing,
 }
 
-pub(crate) async fn handle(exchange: &Exchange<'_>) -> Reply {
-    let name = exchange.required_string("name")?;
-    let arguments = exchange.params.raw("arguments").unwrap_or("{}");
+pub(crate) async fn handle(request: &Request<'_>) -> Reply {
+    let name = request.required_string("name")?;
+    let arguments = request.params.raw("arguments").unwrap_or("{}");
     let arguments: Option<&RawValue> = serde_json::from_str(arguments).ok().filter(|_| arguments.starts_with('{'));
     let arguments =
         arguments.ok_or_else(|| Error::invalid_params("Invalid params: \"arguments\" must be an object"))?;
-    let takes = match exchange.caller {
+    let takes = match request.caller {
         caller if caller.has_tasks_extension() => Takes::TaskIfSlow,
-        caller if caller.version == Version::November2025 && exchange.params.raw("task").is_some() => Takes::Task,
+        caller if caller.version == Version::November2025 && request.params.raw("task").is_some() => Takes::Task,
         _ => Takes::Nothing,
     };
     let not_as_task = || Error::new(codes::METHOD_NOT_FOUND, format!("The tool {name} cannot be called as a task"));
-    if let Some(helper) = Helper::named(exchange, &name) {
+    if let Some(helper) = FallbackTool::named(request, &name) {
         return if takes == Takes::Task {
             Err(not_as_task())
         } else {
-            Box::pin(helpers::call(exchange, helper, arguments)).await
+            Box::pin(fallback_tools::call(request, helper, arguments)).await
         };
     }
     let tool =
-        exchange.coordinator.tool(&exchange.caller.owner.tenant, &name).await.map_err(|refusal| match refusal {
+        request.coordinator.tool(&request.caller.owner.tenant, &name).await.map_err(|refusal| match refusal {
             Refusal::Unlisted(kind, name) => Refusal::Unlisted(kind, excerpt(&name).to_owned()),
             other => other,
         })?;
     if tool.options.mode() == Mode::Direct && takes == Takes::Task {
         return Err(not_as_task());
     }
-    check_caller(exchange, &tool, takes)?;
-    if exchange.caller.is_modern() {
-        modern::check_mirrored_arguments(exchange.headers, &tool.input_schema, arguments.get())?;
+    check_caller(request, &tool, takes)?;
+    if request.caller.is_modern() {
+        modern::check_mirrored_arguments(request.headers, &tool.input_schema, arguments.get())?;
     }
-    match exchange.coordinator.check_arguments(&tool, arguments).await {
+    match request.coordinator.check_arguments(&tool, arguments).await {
         // The model can read this, and put its arguments right.
         Err(Refusal::InvalidArguments(why)) if takes != Takes::Task => {
-            return Ok(results::own(exchange.caller, results::text(&why, true)));
+            return Ok(results::own(request.caller, results::text(&why, true)));
         }
         checked => checked?,
     }
-    let round = rounds::open(exchange, Some(&tool.listed)).await?;
+    let round = rounds::open(request, Some(&tool.listed)).await?;
     if let Some(id) = round.task {
-        return Box::pin(held::continue_call(exchange, id, round.answers, tool.has_output_schema)).await;
+        return Box::pin(held::continue_call(request, id, round.answers, tool.has_output_schema)).await;
     }
-    if exchange.continues_a_call() {
-        exchange.coordinator.admit_work(&exchange.caller.owner).await?;
+    if request.continues_a_call() {
+        request.coordinator.admit_work(&request.caller.owner).await?;
     }
     if tool.options.mode() == Mode::Direct {
-        return Box::pin(direct::reply(exchange, &tool.listed, DirectCall::default(), round)).await;
+        return Box::pin(direct::reply(request, &tool.listed, DirectCall::default(), round)).await;
     }
-    match prepare(exchange, &tool, round, takes).await? {
-        Ok(answers) => run(exchange, &tool, arguments, answers, takes).await,
+    match prepare(request, &tool, round, takes).await? {
+        Ok(answers) => run(request, &tool, arguments, answers, takes).await,
         Err(reply) => Ok(reply),
     }
 }
 
-fn check_caller(exchange: &Exchange<'_>, tool: &Tool, takes: Takes) -> Result<(), Error> {
-    let (caller, options) = (exchange.caller, &tool.options);
+fn check_caller(request: &Request<'_>, tool: &Tool, takes: Takes) -> Result<(), Error> {
+    let (caller, options) = (request.caller, &tool.options);
     let lacking = options.required_capabilities.iter().filter(|capability| !caller.declares(capability));
     let mut lacking: Object<'_> = lacking.map(|capability| (capability.as_str(), "{}")).collect();
     if options.require_tasks && options.mode() != Mode::Direct && takes == Takes::Nothing {
@@ -102,7 +102,7 @@ fn check_caller(exchange: &Exchange<'_>, tool: &Tool, takes: Takes) -> Result<()
 
 /// Runs the tool's step before its task, if it has one. Gives the answers, or what to reply in place of a task.
 async fn prepare(
-    exchange: &Exchange<'_>,
+    request: &Request<'_>,
     tool: &Tool,
     round: Round,
     takes: Takes,
@@ -111,10 +111,10 @@ async fn prepare(
         return Ok(Ok(Vec::new()));
     }
     let step = DirectCall { prepare: true, ..DirectCall::default() };
-    match Box::pin(direct::run(exchange, &tool.listed, step, round)).await? {
+    match Box::pin(direct::run(request, &tool.listed, step, round)).await? {
         Ended::Interrupted(reply) => Ok(Err(reply)),
         Ended::Result(result, answers) => {
-            let result = results::passed_on(exchange.caller, &result);
+            let result = results::passed_on(request.caller, &result);
             match result.get("isError") {
                 Some(true) if takes == Takes::Task => {
                     let blocks: Vec<Object<'_>> = result.get("content").unwrap_or_default();
@@ -129,9 +129,9 @@ async fn prepare(
     }
 }
 
-fn idempotency_key(exchange: &Exchange<'_>) -> Result<Option<String>, Error> {
-    let key = exchange.meta.string(names::IDEMPOTENCY_KEY).filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
-    if key.is_none() && exchange.meta.raw(names::IDEMPOTENCY_KEY).is_some() {
+fn idempotency_key(request: &Request<'_>) -> Result<Option<String>, Error> {
+    let key = request.meta.string(names::IDEMPOTENCY_KEY).filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
+    if key.is_none() && request.meta.raw(names::IDEMPOTENCY_KEY).is_some() {
         let message =
             format!("Invalid params: {} must be a string of 1 to {MAX_KEY_BYTES} bytes", names::IDEMPOTENCY_KEY);
         return Err(Error::invalid_params(message));
@@ -139,43 +139,43 @@ fn idempotency_key(exchange: &Exchange<'_>) -> Result<Option<String>, Error> {
     Ok(key)
 }
 
-fn priority(exchange: &Exchange<'_>) -> Result<i32, Error> {
-    let given = exchange.meta.raw(names::PRIORITY).map_or(Some(0), |json| json.parse().ok());
+fn priority(request: &Request<'_>) -> Result<i32, Error> {
+    let given = request.meta.raw(names::PRIORITY).map_or(Some(0), |json| json.parse().ok());
     given.ok_or_else(|| {
         Error::invalid_params(format!("Invalid params: {} must be a 32-bit whole number", names::PRIORITY))
     })
 }
 
-fn asked_retention(exchange: &Exchange<'_>) -> Result<Option<Duration>, Error> {
+fn asked_retention(request: &Request<'_>) -> Result<Option<Duration>, Error> {
     let invalid = || {
         Error::invalid_params("Invalid params: \"task\" must be an object, and its \"ttl\" a number of milliseconds")
     };
-    let task = exchange.params.object("task").ok_or_else(invalid)?;
+    let task = request.params.object("task").ok_or_else(invalid)?;
     let ttl =
         task.raw("ttl").map(|_| task.get::<f64>("ttl").filter(|ms| *ms >= 0.0).ok_or_else(invalid)).transpose()?;
     Ok(ttl.map(|ms| Duration::from_millis(ms as u64)))
 }
 
 async fn run(
-    exchange: &Exchange<'_>,
+    request: &Request<'_>,
     tool: &Arc<Tool>,
     arguments: &RawValue,
     answers: Vec<Answer>,
     takes: Takes,
 ) -> Reply {
-    let (caller, started) = (exchange.caller, Instant::now());
-    let key = idempotency_key(exchange)?;
-    let mut cancellation = exchange.cancellation();
-    let held_id = if takes == Takes::Nothing { exchange.id } else { "" };
-    let create = exchange.coordinator.create(NewTask {
+    let (caller, started) = (request.caller, Instant::now());
+    let key = idempotency_key(request)?;
+    let mut cancellation = request.cancellation();
+    let held_id = if takes == Takes::Nothing { request.id } else { "" };
+    let create = request.coordinator.create(NewTask {
         owner: &caller.owner,
         tool,
-        call: exchange.call(),
+        call: request.call(),
         arguments,
         idempotency_key: key.as_deref(),
-        retention: if takes == Takes::Task { asked_retention(exchange)? } else { None },
+        retention: if takes == Takes::Task { asked_retention(request)? } else { None },
         origin: caller.listing_scope().map(|scope| (scope, caller.request_name(held_id))),
-        priority: priority(exchange)?,
+        priority: priority(request)?,
         answers,
         retry_of: None,
     });
@@ -185,18 +185,18 @@ async fn run(
     match takes {
         Takes::Task => Ok(Object::new().with_object("task", &results::task(caller, &view)).to_json()),
         Takes::Nothing => {
-            Box::pin(held::call(exchange, view.task.id, tool.has_output_schema, started, cancellation, cancels)).await
+            Box::pin(held::call(request, view.task.id, tool.has_output_schema, started, cancellation, cancels)).await
         }
         Takes::TaskIfSlow => {
             let (id, is_auto) = (view.task.id, tool.options.mode() == Mode::Auto);
-            let wait = async { if is_auto { await_inline(exchange, view, started).await } else { Ok(view) } };
+            let wait = async { if is_auto { await_inline(request, view, started).await } else { Ok(view) } };
             view = tokio::select! {
                 biased;
-                () = cancellation.requested(), if cancels => return Box::pin(held::abandon(exchange, id)).await,
+                () = cancellation.requested(), if cancels => return Box::pin(held::abandon(request, id)).await,
                 view = wait => view?,
             };
             if is_auto && view.task.end().is_some() {
-                return results::outcome_json(caller, &exchange.coordinator.detail(&view)?);
+                return results::outcome_json(caller, &request.coordinator.detail(&view)?);
             }
             Ok(results::own_modern("task", results::task(caller, &view)))
         }
@@ -204,11 +204,11 @@ async fn run(
 }
 
 /// The task once it has stopped working, or when `inline_wait` is over.
-async fn await_inline(exchange: &Exchange<'_>, created: TaskView, started: Instant) -> Result<TaskView, Refusal> {
-    let (coordinator, id) = (exchange.coordinator, created.task.id);
-    let (watch, until) = (coordinator.watch(vec![id]), started + exchange.settings().inline_wait);
+async fn await_inline(request: &Request<'_>, created: TaskView, started: Instant) -> Result<TaskView, Refusal> {
+    let (coordinator, id) = (request.coordinator, created.task.id);
+    let (watch, until) = (coordinator.watch(vec![id]), started + request.settings().inline_wait);
     loop {
-        let view = coordinator.peek(&exchange.caller.owner, id)?.ok_or(Refusal::UnknownTask)?;
+        let view = coordinator.peek(&request.caller.owner, id)?.ok_or(Refusal::UnknownTask)?;
         if view.status() != Status::Working || tokio::time::timeout_at(until, watch.changed()).await.is_err() {
             return Ok(view);
         }

@@ -7,9 +7,9 @@ use taskraft_wire::Object;
 
 use crate::caller::{Caller, Version};
 use crate::error::{Error, Reply, excerpt};
-use crate::exchange::Exchange;
-use crate::helpers::Helper;
+use crate::fallback_tools::FallbackTool;
 use crate::modern::rounds;
+use crate::request::Request;
 use crate::{direct, results, tool_call, uri_template};
 
 /// Workers come and go, so a list is not cached for long.
@@ -35,35 +35,35 @@ pub(crate) fn capabilities() -> Object<'static> {
 }
 
 /// The methods that all dialects have. `None` for any other.
-pub(crate) async fn handle(exchange: &Exchange<'_>) -> Option<Reply> {
+pub(crate) async fn handle(request: &Request<'_>) -> Option<Reply> {
     // Boxed, so that a poll does not pay for the size of these futures.
-    Some(match exchange.method {
-        "tools/call" => Box::pin(tool_call::handle(exchange)).await,
-        "tools/list" => list(exchange, Kind::Tool, "tools").await,
-        "prompts/list" => list(exchange, Kind::Prompt, "prompts").await,
-        "resources/list" => list(exchange, Kind::Resource, "resources").await,
-        "resources/templates/list" => list(exchange, Kind::ResourceTemplate, "resourceTemplates").await,
-        "prompts/get" => Box::pin(get_prompt(exchange)).await,
-        "resources/read" => Box::pin(read_resource(exchange)).await,
-        "completion/complete" => Box::pin(complete(exchange)).await,
+    Some(match request.method {
+        "tools/call" => Box::pin(tool_call::handle(request)).await,
+        "tools/list" => list(request, Kind::Tool, "tools").await,
+        "prompts/list" => list(request, Kind::Prompt, "prompts").await,
+        "resources/list" => list(request, Kind::Resource, "resources").await,
+        "resources/templates/list" => list(request, Kind::ResourceTemplate, "resourceTemplates").await,
+        "prompts/get" => Box::pin(get_prompt(request)).await,
+        "resources/read" => Box::pin(read_resource(request)).await,
+        "completion/complete" => Box::pin(complete(request)).await,
         _ => return None,
     })
 }
 
 /// The content of the request's cursor, which is valid for its own method alone.
-pub(crate) async fn open_cursor(exchange: &Exchange<'_>, scope: &str) -> Result<Option<Vec<u8>>, Error> {
-    if exchange.params.raw("cursor").is_none() {
+pub(crate) async fn open_cursor(request: &Request<'_>, scope: &str) -> Result<Option<Vec<u8>>, Error> {
+    if request.params.raw("cursor").is_none() {
         return Ok(None);
     }
-    let (sealer, purpose) = (exchange.coordinator.sealer().await?, [exchange.method, scope].concat());
+    let (sealer, purpose) = (request.coordinator.sealer().await?, [request.method, scope].concat());
     let content =
-        exchange.params.string("cursor").and_then(|cursor| sealer.open(&exchange.caller.owner, &purpose, &cursor));
+        request.params.string("cursor").and_then(|cursor| sealer.open(&request.caller.owner, &purpose, &cursor));
     content.map(Some).ok_or_else(|| Error::invalid_params("Invalid cursor"))
 }
 
 /// One page of a list, with the cursor to what follows `last`, if anything does.
 pub(crate) async fn page(
-    exchange: &Exchange<'_>,
+    request: &Request<'_>,
     member: &'static str,
     items: &[String],
     scope: &str,
@@ -73,22 +73,22 @@ pub(crate) async fn page(
     let Some(last) = last else { return Ok(page) };
     Ok(page.with(
         "nextCursor",
-        exchange.coordinator.sealer().await?.seal(&exchange.caller.owner, &[exchange.method, scope].concat(), last),
+        request.coordinator.sealer().await?.seal(&request.caller.owner, &[request.method, scope].concat(), last),
     ))
 }
 
-async fn list(exchange: &Exchange<'_>, kind: Kind, member: &'static str) -> Reply {
-    let (caller, size) = (exchange.caller, exchange.settings().max_page_items);
-    let after = open_cursor(exchange, "").await?.map(|name| String::from_utf8_lossy(&name).into_owned());
-    let mut listed = exchange.coordinator.list(&exchange.caller.owner.tenant, kind, after.as_deref(), size + 1).await?;
+async fn list(request: &Request<'_>, kind: Kind, member: &'static str) -> Reply {
+    let (caller, size) = (request.caller, request.settings().max_page_items);
+    let after = open_cursor(request, "").await?.map(|name| String::from_utf8_lossy(&name).into_owned());
+    let mut listed = request.coordinator.list(&request.caller.owner.tenant, kind, after.as_deref(), size + 1).await?;
     let has_more = listed.drain(size.min(listed.len())..).count() > 0;
     let mut items: Vec<String> = listed.iter().map(|listed| definition(caller, listed)).collect();
     // On the first page, as some hosts read no other.
-    if kind == Kind::Tool && after.is_none() && exchange.settings().helper_tools && !caller.has_tasks_extension() {
-        items.extend(Helper::ALL.map(|helper| helper.definition(exchange)));
+    if kind == Kind::Tool && after.is_none() && request.settings().helper_tools && !caller.has_tasks_extension() {
+        items.extend(FallbackTool::ALL.map(|helper| helper.definition(request)));
     }
     let last = listed.last().filter(|_| has_more).map(|last| last.name.as_bytes());
-    let page = page(exchange, member, &items, "", last).await?;
+    let page = page(request, member, &items, "", last).await?;
     Ok(results::own(
         caller,
         if caller.is_modern() { page.with("ttlMs", LIST_TTL_MS).with("cacheScope", "private") } else { page },
@@ -135,19 +135,19 @@ fn legacy_schema(schema: Object<'_>) -> Option<String> {
     Some(schema.clone().with_object("properties", &properties).to_json())
 }
 
-async fn prompt(exchange: &Exchange<'_>, name: &str) -> Result<Listed, Error> {
-    Ok(exchange
+async fn prompt(request: &Request<'_>, name: &str) -> Result<Listed, Error> {
+    Ok(request
         .coordinator
-        .listed(&exchange.caller.owner.tenant, Kind::Prompt, name)
+        .listed(&request.caller.owner.tenant, Kind::Prompt, name)
         .await?
         .ok_or_else(|| Refusal::Unlisted("prompt", excerpt(name).to_owned()))?)
 }
 
-async fn get_prompt(exchange: &Exchange<'_>) -> Reply {
-    let listed = prompt(exchange, &exchange.required_string("name")?).await?;
+async fn get_prompt(request: &Request<'_>) -> Reply {
+    let listed = prompt(request, &request.required_string("name")?).await?;
     let (definition, given) = (
         Object::from_bytes(&listed.definition).unwrap_or_default(),
-        exchange.params.object("arguments").unwrap_or_default(),
+        request.params.object("arguments").unwrap_or_default(),
     );
     let declared: Vec<Object<'_>> = definition.get("arguments").unwrap_or_default();
     let mut required = declared
@@ -157,50 +157,50 @@ async fn get_prompt(exchange: &Exchange<'_>) -> Reply {
     if let Some(name) = required.find(|name| given.raw(name).is_none()) {
         return Err(Error::invalid_params(format!("The prompt {} needs the argument {name}", listed.name)));
     }
-    direct::reply(exchange, &listed, DirectCall::default(), rounds::open(exchange, Some(&listed)).await?).await
+    direct::reply(request, &listed, DirectCall::default(), rounds::open(request, Some(&listed)).await?).await
 }
 
-async fn read_resource(exchange: &Exchange<'_>) -> Reply {
-    let uri = exchange.required_string("uri")?;
-    let found = exchange
+async fn read_resource(request: &Request<'_>) -> Reply {
+    let uri = request.required_string("uri")?;
+    let found = request
         .coordinator
-        .listed(&exchange.caller.owner.tenant, Kind::Resource, &uri)
+        .listed(&request.caller.owner.tenant, Kind::Resource, &uri)
         .await?
         .map(|listed| (listed, Default::default()))
         .or_else(|| {
-            let templates = exchange
+            let templates = request
                 .coordinator
-                .list_here(&exchange.caller.owner.tenant, Kind::ResourceTemplate, None, usize::MAX)
+                .list_here(&request.caller.owner.tenant, Kind::ResourceTemplate, None, usize::MAX)
                 .into_iter();
             let matching = templates
                 .filter_map(|listed| uri_template::variables(&listed.name, &uri).map(|variables| (listed, variables)));
             matching.max_by_key(|(listed, _)| uri_template::literal_length(&listed.name))
         });
     let Some((listed, variables)) = found else {
-        let code = if exchange.caller.is_modern() { codes::INVALID_PARAMS } else { LEGACY_RESOURCE_NOT_FOUND };
+        let code = if request.caller.is_modern() { codes::INVALID_PARAMS } else { LEGACY_RESOURCE_NOT_FOUND };
         return Err(Error::new(code, "Resource not found").with_data(&Object::new().with("uri", uri)));
     };
     direct::reply(
-        exchange,
+        request,
         &listed,
         DirectCall { variables, ..DirectCall::default() },
-        rounds::open(exchange, Some(&listed)).await?,
+        rounds::open(request, Some(&listed)).await?,
     )
     .await
 }
 
-async fn complete(exchange: &Exchange<'_>) -> Reply {
-    let reference = exchange.params.object("ref").unwrap_or_default();
+async fn complete(request: &Request<'_>) -> Reply {
+    let reference = request.params.object("ref").unwrap_or_default();
     let listed = match (reference.string("type").as_deref(), reference.string("name"), reference.string("uri")) {
-        (Some("ref/prompt"), Some(name), _) => prompt(exchange, &name).await?,
+        (Some("ref/prompt"), Some(name), _) => prompt(request, &name).await?,
         (Some("ref/resource"), _, Some(uri)) => {
-            match exchange.coordinator.listed(&exchange.caller.owner.tenant, Kind::ResourceTemplate, &uri).await? {
+            match request.coordinator.listed(&request.caller.owner.tenant, Kind::ResourceTemplate, &uri).await? {
                 Some(template) => template,
-                None => (exchange.coordinator.listed(&exchange.caller.owner.tenant, Kind::Resource, &uri).await?)
+                None => (request.coordinator.listed(&request.caller.owner.tenant, Kind::Resource, &uri).await?)
                     .ok_or_else(|| Refusal::Unlisted("resource template", excerpt(&uri).to_owned()))?,
             }
         }
         _ => return Err(Error::invalid_params("Invalid params: \"ref\" must name a prompt or a resource template")),
     };
-    direct::reply(exchange, &listed, DirectCall::default(), Default::default()).await
+    direct::reply(request, &listed, DirectCall::default(), Default::default()).await
 }

@@ -14,7 +14,7 @@ use taskraft_wire::{Object, headers, names};
 
 use crate::caller::Version;
 use crate::error::{Error, Reply, excerpt};
-use crate::exchange::Exchange;
+use crate::request::Request;
 use crate::{listings, results};
 
 const DISCOVERY_TTL_MS: u64 = 60_000;
@@ -32,14 +32,14 @@ pub(crate) fn discover() -> String {
     results::own_modern("complete", result)
 }
 
-pub(crate) async fn handle(exchange: &Exchange<'_>) -> Reply {
-    let (coordinator, owner) = (exchange.coordinator, &exchange.caller.owner);
-    let task_id = || require_tasks(exchange).and_then(|()| exchange.task_id());
-    let result = match exchange.method {
-        "tasks/get" => detailed_task(exchange, &coordinator.get(owner, task_id()?).await?)?,
+pub(crate) async fn handle(request: &Request<'_>) -> Reply {
+    let (coordinator, owner) = (request.coordinator, &request.caller.owner);
+    let task_id = || require_tasks(request).and_then(|()| request.task_id());
+    let result = match request.method {
+        "tasks/get" => detailed_task(request, &coordinator.get(owner, task_id()?).await?)?,
         "tasks/update" => {
             let id = task_id()?;
-            let answers = input_responses(exchange.params)?;
+            let answers = input_responses(request.params)?;
             let answers =
                 answers.ok_or_else(|| Error::invalid_params("Invalid params: \"inputResponses\" is missing"))?;
             Box::pin(coordinator.answer(owner, id, answers)).await?;
@@ -49,10 +49,10 @@ pub(crate) async fn handle(exchange: &Exchange<'_>) -> Reply {
             Box::pin(coordinator.cancel(owner, task_id()?)).await?;
             return Ok(acknowledgement());
         }
-        "subscriptions/listen" => return Box::pin(listen::handle(exchange)).await,
+        "subscriptions/listen" => return Box::pin(listen::handle(request)).await,
         other => {
             let unknown = || Err(Error::unknown_method(other).with_status(StatusCode::NOT_FOUND));
-            return Box::pin(listings::handle(exchange)).await.unwrap_or_else(unknown);
+            return Box::pin(listings::handle(request)).await.unwrap_or_else(unknown);
         }
     };
     Ok(results::own_modern("complete", result))
@@ -62,17 +62,17 @@ fn acknowledgement() -> String {
     r#"{"resultType":"complete"}"#.to_owned()
 }
 
-fn require_tasks(exchange: &Exchange<'_>) -> Result<(), Error> {
-    if exchange.caller.has_tasks_extension() {
+fn require_tasks(request: &Request<'_>) -> Result<(), Error> {
+    if request.caller.has_tasks_extension() {
         return Ok(());
     }
     Err(Error::missing_capabilities(&Object::new().with_object("extensions", &tasks_extension())))
 }
 
 /// A task with its result, error or questions.
-fn detailed_task(exchange: &Exchange<'_>, view: &TaskView) -> Result<Object<'static>, Error> {
-    let (caller, task) = (exchange.caller, results::task(exchange.caller, view));
-    Ok(match exchange.coordinator.detail(view)? {
+fn detailed_task(request: &Request<'_>, view: &TaskView) -> Result<Object<'static>, Error> {
+    let (caller, task) = (request.caller, results::task(request.caller, view));
+    Ok(match request.coordinator.detail(view)? {
         Detail::Working | Detail::Cancelled => task,
         Detail::Completed(result) => task.with_object("result", &results::passed_on(caller, &result)),
         Detail::Failed(failure) => task.with_raw("error", Error::from(failure).rpc.to_json()),

@@ -11,17 +11,17 @@ use taskraft_wire::{Object, headers};
 use crate::Settings;
 use crate::caller::Caller;
 use crate::error::Error;
-use crate::helpers::Helper;
+use crate::fallback_tools::FallbackTool;
 use crate::listener::Server;
-use crate::outlet::Outlet;
+use crate::responder::Responder;
 
 /// One request in progress.
-pub(crate) struct Exchange<'a> {
+pub(crate) struct Request<'a> {
     pub(crate) server: &'a Server,
     pub(crate) coordinator: &'a Arc<Coordinator>,
     pub(crate) caller: &'a Caller,
     pub(crate) headers: &'a HeaderMap,
-    pub(crate) outlet: &'a Outlet,
+    pub(crate) responder: &'a Responder,
     /// The JSON of the request's id.
     pub(crate) id: &'a str,
     pub(crate) method: &'a str,
@@ -43,7 +43,7 @@ fn not_a_string(key: &str) -> Error {
     Error::invalid_params(format!("Invalid params: \"{key}\" must be a string"))
 }
 
-impl Exchange<'_> {
+impl Request<'_> {
     pub(crate) fn settings(&self) -> &Settings {
         &self.server.settings
     }
@@ -66,8 +66,8 @@ impl Exchange<'_> {
             "tasks/update" | "tasks/cancel" if is_live(self.task_id().ok()) => Ok(()),
             "tools/call" => {
                 let task = || TaskId::parse(self.params.object("arguments")?.string("taskId")?.trim());
-                match self.params.string("name").and_then(|name| Helper::named(self, &name)) {
-                    Some(Helper::Answer | Helper::Cancel) if is_live(task()) => Ok(()),
+                match self.params.string("name").and_then(|name| FallbackTool::named(self, &name)) {
+                    Some(FallbackTool::Answer | FallbackTool::Cancel) if is_live(task()) => Ok(()),
                     None if !self.continues_a_call() => coordinator.admit_work(owner).await,
                     _ => coordinator.admit_poll(owner, None).await,
                 }
@@ -112,7 +112,7 @@ impl Exchange<'_> {
         let mailbox =
             |session: [u8; 16]| self.coordinator.mailbox(&self.caller.owner, &cancel_address(&session, self.id));
         Cancellation {
-            hang_up: self.caller.is_modern().then_some(self.outlet),
+            hang_up: self.caller.is_modern().then_some(self.responder),
             notice: self.caller.session.map(mailbox),
         }
     }
@@ -120,14 +120,14 @@ impl Exchange<'_> {
 
 /// In 2026 a client cancels by hanging up. In 2025 that cancels nothing, and it sends a notification.
 pub(crate) struct Cancellation<'a> {
-    hang_up: Option<&'a Outlet>,
+    hang_up: Option<&'a Responder>,
     notice: Option<Mailbox>,
 }
 
 impl Cancellation<'_> {
     pub(crate) async fn requested(&mut self) {
         match (self.hang_up, &mut self.notice) {
-            (Some(outlet), _) => outlet.gone().await,
+            (Some(responder), _) => responder.gone().await,
             (None, Some(notice)) => drop(notice.receive().await),
             (None, None) => std::future::pending().await,
         }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, Full, StreamBody};
 use hyper::body::Frame;
@@ -26,12 +26,12 @@ const QUEUED_EVENTS: usize = 32;
 pub(crate) type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>;
 
 /// What a handler ends with. An empty body sends nothing.
-pub(crate) struct Final {
+pub(crate) struct Response {
     pub(crate) status: StatusCode,
     pub(crate) body: String,
 }
 
-pub(crate) struct Outlet {
+pub(crate) struct Responder {
     shared: Arc<Shared>,
     accepts: Accepts,
 }
@@ -82,7 +82,7 @@ pub(crate) struct Accepts {
     pub(crate) stream: bool,
 }
 
-impl Outlet {
+impl Responder {
     pub(crate) fn can_stream(&self) -> bool {
         self.accepts.stream
     }
@@ -137,13 +137,13 @@ impl Outlet {
 /// A handler is never dropped halfway. If its client hangs up, it is told, and runs on by itself: whether that
 /// cancels anything depends on the dialect.
 struct Running {
-    handler: Option<BoxFuture<'static, Final>>,
+    handler: Option<BoxFuture<'static, Response>>,
     shared: Arc<Shared>,
 }
 
 enum Next {
     Event(Bytes),
-    End(Final),
+    End(Response),
 }
 
 impl Running {
@@ -187,14 +187,16 @@ impl AsRef<[u8]> for Counted {
     }
 }
 
-pub(crate) fn plain(end: Final) -> Response<Body> {
+pub(crate) fn plain(end: Response) -> http::Response<Body> {
     counted(end, None)
 }
 
-fn counted(end: Final, claim: Option<Permit>) -> Response<Body> {
+fn counted(end: Response, claim: Option<Permit>) -> http::Response<Body> {
     let has_body = !end.body.is_empty();
-    let mut response =
-        Response::new(Either::Left(Full::new(Bytes::from_owner(Counted { body: end.body.into(), _claim: claim }))));
+    let mut response = http::Response::new(Either::Left(Full::new(Bytes::from_owner(Counted {
+        body: end.body.into(),
+        _claim: claim,
+    }))));
     *response.status_mut() = end.status;
     if has_body {
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -202,7 +204,11 @@ fn counted(end: Final, claim: Option<Permit>) -> Response<Body> {
     response
 }
 
-fn streamed(first: Next, running: Running, count: impl Fn(usize) -> Option<Permit> + Send + 'static) -> Response<Body> {
+fn streamed(
+    first: Next,
+    running: Running,
+    count: impl Fn(usize) -> Option<Permit> + Send + 'static,
+) -> http::Response<Body> {
     let events = futures::stream::unfold((Some(first), running), async |(first, mut running)| {
         let next = match first {
             Some(first) => Ok(Some(first)),
@@ -224,7 +230,7 @@ fn streamed(first: Next, running: Running, count: impl Fn(usize) -> Option<Permi
     });
     let frames =
         events.map(move |body| Ok(Frame::data(Bytes::from_owner(Counted { _claim: count(body.len()), body }))));
-    let mut response = Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
+    let mut response = http::Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
@@ -236,18 +242,18 @@ fn streamed(first: Next, running: Running, count: impl Fn(usize) -> Option<Permi
 pub(crate) async fn respond(
     accepts: Accepts,
     count: impl Fn(usize) -> Option<Permit> + Send + 'static,
-    handler: impl FnOnce(Outlet) -> BoxFuture<'static, Final>,
-) -> Response<Body> {
+    handler: impl FnOnce(Responder) -> BoxFuture<'static, Response>,
+) -> http::Response<Body> {
     let shared = Arc::<Shared>::default();
-    let outlet = Outlet { shared: shared.clone(), accepts };
-    let mut running = Running { handler: Some(handler(outlet)), shared: shared.clone() };
+    let responder = Responder { shared: shared.clone(), accepts };
+    let mut running = Running { handler: Some(handler(responder)), shared: shared.clone() };
     let mut response = match running.next().await {
         Some(Next::End(end)) if end.status != StatusCode::OK || accepts.json && !shared.has_events() => {
             let claim = count(end.body.len());
             counted(end, claim)
         }
         Some(first) => streamed(first, running, count),
-        None => plain(Final { status: StatusCode::INTERNAL_SERVER_ERROR, body: String::new() }),
+        None => plain(Response { status: StatusCode::INTERNAL_SERVER_ERROR, body: String::new() }),
     };
     response.headers_mut().extend(std::mem::take(&mut shared.unsent.lock().headers));
     response

@@ -18,9 +18,9 @@ use taskraft_wire::{Message, Object, headers, names, response};
 
 use crate::caller::{Caller, Version};
 use crate::error::{Error, Reply, excerpt};
-use crate::exchange::Exchange;
 use crate::listener::Server;
-use crate::outlet::{Final, Outlet};
+use crate::request::Request;
+use crate::responder::{Responder, Response};
 use crate::{legacy, modern};
 
 const MAX_BATCH: usize = 32;
@@ -61,12 +61,12 @@ fn request_seconds(method: &str, is_ok: bool) -> &'static Histogram {
     })
 }
 
-pub(crate) fn finish(id: &str, reply: Reply) -> Final {
+pub(crate) fn finish(id: &str, reply: Reply) -> Response {
     match reply {
         // The response will go out on another stream, or to nobody.
-        Ok(result) if result.is_empty() => Final { status: StatusCode::OK, body: result },
-        Ok(result) => Final { status: StatusCode::OK, body: response(id, Ok(&result)) },
-        Err(error) => Final { status: error.status, body: response(id, Err(&error.rpc)) },
+        Ok(result) if result.is_empty() => Response { status: StatusCode::OK, body: result },
+        Ok(result) => Response { status: StatusCode::OK, body: response(id, Ok(&result)) },
+        Err(error) => Response { status: error.status, body: response(id, Err(&error.rpc)) },
     }
 }
 
@@ -74,8 +74,8 @@ fn bad_request(code: i64, message: impl Into<String>) -> Error {
     Error::new(code, message).with_status(StatusCode::BAD_REQUEST)
 }
 
-fn accepted() -> Final {
-    Final { status: StatusCode::ACCEPTED, body: String::new() }
+fn accepted() -> Response {
+    Response { status: StatusCode::ACCEPTED, body: String::new() }
 }
 
 /// The body's messages, and whether they came as a batch.
@@ -100,7 +100,7 @@ fn split(body: &[u8], max_depth: usize) -> Result<(Vec<&str>, bool), Error> {
 }
 
 /// Ends a request, and any stream that it holds open, when its token is revoked or expires.
-async fn while_valid(server: &Server, identity: &Identity, request: impl Future<Output = Final>) -> Final {
+async fn while_valid(server: &Server, identity: &Identity, request: impl Future<Output = Response>) -> Response {
     let Some(coordinator) = server.coordinator.get().filter(|_| !identity.is_anonymous()) else { return request.await };
     tokio::select! {
         biased;
@@ -114,18 +114,24 @@ pub(crate) async fn post(
     identity: Identity,
     headers: HeaderMap,
     body: Bytes,
-    outlet: Outlet,
-) -> Final {
-    let messages = std::pin::pin!(messages(&server, &identity, &headers, &body, &outlet));
+    responder: Responder,
+) -> Response {
+    let messages = std::pin::pin!(messages(&server, &identity, &headers, &body, &responder));
     while_valid(&server, &identity, messages).await
 }
 
-async fn messages(server: &Server, identity: &Identity, headers: &HeaderMap, body: &[u8], outlet: &Outlet) -> Final {
+async fn messages(
+    server: &Server,
+    identity: &Identity,
+    headers: &HeaderMap,
+    body: &[u8],
+    responder: &Responder,
+) -> Response {
     let (messages, is_batched) = match split(body, server.settings.limits.max_json_depth) {
         Ok(split) => split,
         Err(error) => return finish("null", Err(error)),
     };
-    let post = Post { server, owner: &identity.owner, headers, outlet, is_batched };
+    let post = Post { server, owner: &identity.owner, headers, responder, is_batched };
     if !is_batched {
         return post.message(messages[0]).await;
     }
@@ -140,7 +146,7 @@ async fn messages(server: &Server, identity: &Identity, headers: &HeaderMap, bod
     if responses.is_empty() {
         accepted()
     } else {
-        Final { status: StatusCode::OK, body: format!("[{}]", responses.join(",")) }
+        Response { status: StatusCode::OK, body: format!("[{}]", responses.join(",")) }
     }
 }
 
@@ -150,12 +156,13 @@ pub(crate) fn has_standalone_stream(request: &HeaderMap) -> bool {
     !is_modern && (request.contains_key(headers::SESSION_ID) || request.contains_key(headers::LAST_EVENT_ID))
 }
 
-pub(crate) async fn get(server: Arc<Server>, identity: Identity, headers: HeaderMap, outlet: Outlet) -> Final {
-    let post = Post { server: &server, owner: &identity.owner, headers: &headers, outlet: &outlet, is_batched: false };
+pub(crate) async fn get(server: Arc<Server>, identity: Identity, headers: HeaderMap, responder: Responder) -> Response {
+    let post =
+        Post { server: &server, owner: &identity.owner, headers: &headers, responder: &responder, is_batched: false };
     let stream = async {
         let (caller, empty) = (post.legacy_caller().await?, Object::new());
         let params = Params { json: "{}", members: &empty, meta: &empty, traceparent: None };
-        legacy::stream(post.exchange(&caller, "null", "", params).await?).await
+        legacy::stream(post.new_request(&caller, "null", "", params).await?).await
     };
     while_valid(&server, &identity, async { stream.await.unwrap_or_else(|error| finish("null", Err(error))) }).await
 }
@@ -164,7 +171,7 @@ struct Post<'a> {
     server: &'a Server,
     owner: &'a Owner,
     headers: &'a HeaderMap,
-    outlet: &'a Outlet,
+    responder: &'a Responder,
     is_batched: bool,
 }
 
@@ -234,25 +241,25 @@ impl<'a> Post<'a> {
         }
     }
 
-    async fn exchange<'e>(
+    async fn new_request<'e>(
         &self,
         caller: &'e Caller,
         id: &'e str,
         method: &'e str,
         params: Params<'e>,
-    ) -> Result<Exchange<'e>, Error>
+    ) -> Result<Request<'e>, Error>
     where
         'a: 'e,
     {
-        let Self { server, headers, outlet, is_batched, .. } = *self;
+        let Self { server, headers, responder, is_batched, .. } = *self;
         let Params { json: params_json, members: params, meta, traceparent } = params;
         let coordinator = server.coordinator.wait().await?;
-        let exchange = Exchange {
+        let request = Request {
             server,
             coordinator,
             caller,
             headers,
-            outlet,
+            responder,
             id,
             method,
             params_json,
@@ -261,11 +268,11 @@ impl<'a> Post<'a> {
             traceparent,
             is_batched,
         };
-        exchange.take_turn().await?;
-        Ok(exchange)
+        request.take_turn().await?;
+        Ok(request)
     }
 
-    async fn message(&self, text: &str) -> Final {
+    async fn message(&self, text: &str) -> Response {
         let taken = match Message::parse(text) {
             Err((id, rpc)) => return finish(id, Err(Error { status: StatusCode::BAD_REQUEST, rpc })),
             Ok(Message::Request { id, method, params }) => {
@@ -325,13 +332,14 @@ impl<'a> Post<'a> {
         match modern_caller(self.owner, self.headers, method, &params, &meta)? {
             // It must not wait for the cluster: a client that gets no answer drops to 2025, without tasks.
             Some(_) if method == "server/discover" => Ok(modern::discover()),
-            Some(caller) => modern::handle(&self.exchange(&caller, id, method, parts).await?).await,
+            Some(caller) => modern::handle(&self.new_request(&caller, id, method, parts).await?).await,
             None if method == "initialize" && !self.is_batched => {
                 let sealer = self.server.coordinator.wait().await?.sealer().await?;
-                legacy::initialize(&sealer, self.owner, &params, self.outlet)
+                legacy::initialize(&sealer, self.owner, &params, self.responder)
             }
             None => {
-                Box::pin(legacy::handle(&self.exchange(&self.legacy_caller().await?, id, method, parts).await?)).await
+                Box::pin(legacy::handle(&self.new_request(&self.legacy_caller().await?, id, method, parts).await?))
+                    .await
             }
         }
     }
