@@ -1,8 +1,12 @@
+//! The errors that a client gets, and how the coordinator's refusals and workers' failures map to them.
+
 use http::StatusCode;
 use taskraft_coordinator::Refusal;
 use taskraft_proto::codes;
 use taskraft_proto::worker::Failure;
-use taskraft_wire::{Object, RpcError, names};
+use taskraft_wire::{Object, RpcError};
+
+const MAX_EXCERPT_BYTES: usize = 200;
 
 /// A JSON-RPC error, and the HTTP status that goes with it unless a stream is already open.
 #[derive(Debug)]
@@ -11,34 +15,26 @@ pub(crate) struct Error {
     pub(crate) rpc: RpcError,
 }
 
-/// A result's JSON.
-pub(crate) type Reply = Result<String, Error>;
-
 impl Error {
     pub(crate) fn new(code: i64, message: impl Into<String>) -> Self {
         Self { status: StatusCode::OK, rpc: RpcError::new(code, message) }
+    }
+
+    /// An error with the HTTP status 400.
+    pub(crate) fn bad_request(code: i64, message: impl Into<String>) -> Self {
+        Self::new(code, message).with_status(StatusCode::BAD_REQUEST)
     }
 
     pub(crate) fn invalid_params(message: impl Into<String>) -> Self {
         Self::new(codes::INVALID_PARAMS, message)
     }
 
-    pub(crate) fn unknown_method(method: &str) -> Self {
-        Self::new(codes::METHOD_NOT_FOUND, format!("Method not found: {}", excerpt(method)))
-    }
-
-    pub(crate) fn header_mismatch(why: String) -> Self {
-        Self::new(names::HEADER_MISMATCH, format!("Header mismatch: {why}")).with_status(StatusCode::BAD_REQUEST)
-    }
-
-    pub(crate) fn missing_capabilities(required: &Object<'_>) -> Self {
-        Self::new(names::MISSING_CAPABILITY, format!("Missing required client capability: {}", required.to_json()))
-            .with_data(&Object::new().with_object("requiredCapabilities", required))
-            .with_status(StatusCode::BAD_REQUEST)
-    }
-
-    pub(crate) fn cancelled() -> Self {
+    pub(crate) fn task_cancelled() -> Self {
         Self::new(codes::CANCELLED, "The task was cancelled")
+    }
+
+    pub(crate) fn request_cancelled() -> Self {
+        Self::new(codes::CANCELLED, "The request was cancelled")
     }
 
     pub(crate) fn with_status(self, status: StatusCode) -> Self {
@@ -50,9 +46,9 @@ impl Error {
     }
 }
 
-/// As much of a client's text as an error needs to repeat.
+/// Shortens a client's text to as much as an error message needs to repeat.
 pub(crate) fn excerpt(text: &str) -> &str {
-    &text[..text.floor_char_boundary(200)]
+    &text[..text.floor_char_boundary(MAX_EXCERPT_BYTES)]
 }
 
 impl From<Refusal> for Error {

@@ -1,42 +1,31 @@
-//! MCP over Streamable HTTP, in every dialect, over one task service.
+//! MCP over Streamable HTTP, in every protocol version, on top of the coordinator.
 //!
-//! A request goes `listener` → `endpoint` (HTTP) → `router` (JSON-RPC, and who is calling) → `modern`
-//! (2026-07-28) or `legacy` (2025). Both share `tool_call`, `held`, `direct` and `listings`.
-//! No node keeps a client's state: what must last between requests is sealed and handed to the client.
+//! The crate has six layers. Each imports only from those below it.
+//!
+//! | Layer | Job |
+//! |---|---|
+//! | `http` | Checks the path, origin, token and media types, reads the body, and writes the response |
+//! | `router` | Parses JSON-RPC, identifies the caller, and looks the method up in the one table of methods |
+//! | `methods` | Has a handler for each method |
+//! | `flows` | Runs the steps that handlers share: holding a request open, calling a worker, asking the client |
+//! | `dialect` | Knows what differs between protocol versions, as plain functions |
+//! | `request` | Describes a request in progress, its caller, and the way back to the client |
+//!
+//! To add a method, write its handler in `methods` and give it a row in `router/table.rs`.
+//!
+//! No node keeps state for a client. Whatever must last between requests is sealed and handed to the client, so each
+//! request can land on any node.
 
-#[path = "http/auth.rs"]
-mod access;
-#[path = "request/caller.rs"]
-mod caller;
-#[path = "flows/direct.rs"]
-mod direct;
-#[path = "http/endpoint.rs"]
-mod endpoint;
+mod dialect;
 mod error;
-#[path = "flows/fallback_tools.rs"]
-mod fallback_tools;
-#[path = "flows/held/mod.rs"]
-mod held;
-mod legacy;
-#[path = "http/listener.rs"]
-mod listener;
-#[path = "methods/catalog.rs"]
-mod listings;
-mod modern;
-#[path = "http/cors.rs"]
-mod origin;
+mod flows;
+mod http;
+mod methods;
 mod request;
-#[path = "request/responder.rs"]
-mod responder;
-#[path = "dialect/results.rs"]
-mod results;
 mod router;
+mod server;
 mod settings;
-#[path = "methods/call_tool.rs"]
-mod tool_call;
-#[path = "methods/uri_template.rs"]
-mod uri_template;
 
-pub use listener::serve;
+pub use crate::http::serve;
 pub use router::inspect;
 pub use settings::{ProtectedResource, ResultWait, Settings};

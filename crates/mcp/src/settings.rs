@@ -2,16 +2,17 @@ use std::time::Duration;
 
 use taskraft_coordinator::Limits;
 
+/// The settings of the MCP endpoint.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// How long a call to an `auto` tool waits for its result before it gets a task.
+    /// How long a call to an `auto` tool waits for its result before the client gets a task.
     pub inline_wait: Duration,
-    /// How long a call is held for a client that cannot take a task.
+    /// How long a call is held open for a client that does not support tasks.
     pub blocking_wait: Duration,
-    /// Whether such clients get `wait_for_task`, `answer_task` and `cancel_task`.
+    /// Whether such clients get the fallback tools: `wait_for_task`, `answer_task` and `cancel_task`.
     pub helper_tools: bool,
     pub result_wait: ResultWait,
-    /// Besides loopback origins. `*` allows any.
+    /// The web origins that may call, besides loopback origins. `*` allows any.
     pub allowed_origins: Vec<String>,
     pub max_connections: usize,
     pub max_page_items: usize,
@@ -33,7 +34,7 @@ pub struct ProtectedResource {
 /// How long the 2025 method `tasks/result` blocks.
 #[derive(Clone, Copy, Debug)]
 pub enum ResultWait {
-    /// As the specification says.
+    /// It blocks until the task ends, as the specification says.
     UntilEnd,
     AtMost(Duration),
     /// It answers "not ready" unless the task has ended or has a question.

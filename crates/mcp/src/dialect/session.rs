@@ -1,4 +1,5 @@
-//! A session is all in its id: a random name, the version agreed and the client's capabilities, sealed.
+//! The sessions of 2025. No node stores a session: its token holds a random id, the agreed version and the client's
+//! capabilities, sealed.
 
 use http::{HeaderValue, StatusCode};
 use prost::Message;
@@ -8,38 +9,55 @@ use taskraft_proto::codes;
 use taskraft_proto::storage::Session;
 use taskraft_wire::Object;
 
-use crate::caller::{Caller, Version};
 use crate::error::Error;
+use crate::request::{Caller, SessionId, Version};
 
 const PURPOSE: &str = "session";
-/// Keeps the id within what proxies allow a header.
+/// This keeps the token within the size that proxies allow for a header.
 const MAX_CAPABILITY_BYTES: usize = 1536;
+/// Each member of a JSON object has two quotes, a colon and a comma.
+const MEMBER_OVERHEAD_BYTES: usize = 4;
 
-pub(super) fn seal(sealer: &Sealer, owner: &Owner, version: Version, capabilities: &Object<'_>) -> String {
-    // If they do not all fit, the smallest stay, and those are the ones that decide what a client is asked.
-    let mut declared: Vec<_> = capabilities.iter().collect();
-    declared.sort_by_key(|(name, json)| name.len() + json.len());
-    let mut bytes = 0;
-    let fitting = declared.into_iter().take_while(|(name, json)| {
-        bytes += name.len() + json.len() + 4;
-        bytes <= MAX_CAPABILITY_BYTES
-    });
+/// Makes the token of a new session.
+pub(crate) fn seal(sealer: &Sealer, owner: &Owner, version: Version, capabilities: &Object<'_>) -> String {
     let session = Session {
-        id: rand::random::<[u8; 16]>().to_vec().into(),
+        id: rand::random::<SessionId>().to_vec().into(),
         protocol_version: version.name().to_owned(),
-        client_capabilities: fitting.collect::<Object<'_>>().to_json(),
+        client_capabilities: truncate(capabilities).to_json(),
     };
     sealer.seal(owner, PURPOSE, &session.encode_to_vec())
 }
 
-/// 404 tells a client to shake hands again.
+/// Keeps as many capabilities as fit, smallest first. The small ones decide which questions a client is asked.
+fn truncate<'a>(capabilities: &'a Object<'_>) -> Object<'a> {
+    let mut members: Vec<_> = capabilities.iter().collect();
+    members.sort_by_key(|(name, json)| name.len() + json.len());
+    let mut kept = Vec::new();
+    let mut bytes = 0;
+    for (name, json) in members {
+        bytes += name.len() + json.len() + MEMBER_OVERHEAD_BYTES;
+        if bytes > MAX_CAPABILITY_BYTES {
+            break;
+        }
+        kept.push((name, json));
+    }
+    Object::from_iter(kept)
+}
+
+/// The caller that a token stands for. The status 404 tells a client with a bad token to initialize again.
 pub(crate) fn open(sealer: &Sealer, owner: Owner, token: &HeaderValue) -> Result<Caller, Error> {
-    let open = || {
-        let session = Session::decode(&*sealer.open(&owner, PURPOSE, token.to_str().ok()?)?).ok()?;
-        let (version, id) = (Version::parse(&session.protocol_version)?, session.id[..].try_into().ok()?);
-        Some(Caller { owner, version, capabilities: session.client_capabilities, session: Some(id) })
-    };
-    open().ok_or_else(|| {
+    unseal(sealer, owner, token).ok_or_else(|| {
         Error::new(codes::INVALID_REQUEST, "Unknown session. Initialize again").with_status(StatusCode::NOT_FOUND)
+    })
+}
+
+fn unseal(sealer: &Sealer, owner: Owner, token: &HeaderValue) -> Option<Caller> {
+    let bytes = sealer.open(&owner, PURPOSE, token.to_str().ok()?)?;
+    let session = Session::decode(&*bytes).ok()?;
+    Some(Caller {
+        owner,
+        version: Version::parse(&session.protocol_version)?,
+        session: Some(session.id[..].try_into().ok()?),
+        capabilities: session.client_capabilities,
     })
 }

@@ -1,5 +1,10 @@
-//! Requests that take several round trips. What the earlier ones gathered travels in `requestState`, sealed and
-//! bound to its owner and its request.
+//! Gets input from a 2026 client.
+//!
+//! The node replies `input_required`, with the questions and a `requestState`. The client then repeats its request, on
+//! any node, with that state and its answers. The state holds what the earlier rounds gathered. It is sealed, and is
+//! valid only for its owner and for the same method, name and arguments.
+
+use std::collections::HashSet;
 
 use bytes::Bytes;
 use prost::Message;
@@ -9,78 +14,93 @@ use taskraft_coordinator::json::fingerprint;
 use taskraft_core::TaskId;
 use taskraft_proto::storage::RequestState;
 use taskraft_proto::worker::{Answer, Question};
-use taskraft_wire::Object;
 
-use crate::error::{Error, Reply};
-use crate::request::Request;
-use crate::results;
+use crate::dialect::input;
+use crate::error::Error;
+use crate::request::{Reply, Request};
 
+/// What a request has gathered so far.
 #[derive(Default)]
 pub(crate) struct Round {
-    /// The task of a held call, which has the earlier answers itself.
+    /// The task of a held call. The task itself stores the earlier answers.
     pub(crate) task: Option<TaskId>,
     pub(crate) answers: Vec<Answer>,
-    /// The worker's own.
-    pub(crate) state: Option<Bytes>,
+    /// What the worker of a direct call wants to get back in the next round.
+    pub(crate) worker_state: Option<Bytes>,
 }
 
 impl Round {
-    /// As in a task, the first answer to a key stands.
-    pub(crate) fn add(&mut self, answers: Vec<Answer>) {
-        let mut known: std::collections::HashSet<_> = self.answers.iter().map(|answer| answer.key.clone()).collect();
-        self.answers.extend(answers.into_iter().filter(|answer| known.insert(answer.key.clone())));
+    /// As in a task, the first answer to a key is final.
+    pub(crate) fn add_answers(&mut self, answers: Vec<Answer>) {
+        let mut answered: HashSet<_> = self.answers.iter().map(|answer| answer.key.clone()).collect();
+        for answer in answers {
+            if answered.insert(answer.key.clone()) {
+                self.answers.push(answer);
+            }
+        }
     }
 }
 
-/// A worker's state is bound to its listing too, or a tenant's worker could read or forge a shared one's by taking its name.
-fn purpose(request: &Request<'_>, listed: Option<&Listed>) -> String {
-    let name = ["name", "uri"].into_iter().find_map(|member| request.params.string(member)).unwrap_or_default();
-    let arguments = serde_json::from_str(request.params.raw("arguments").unwrap_or("{}")).unwrap_or(RawValue::NULL);
-    let holder = listed.map_or("task".to_owned(), |listed| format!("{} {}", listed.is_shared(), listed.name));
-    format!("{} {} {holder}", request.method, fingerprint(&name, arguments))
-}
-
 /// What this request brings from earlier rounds, with its new answers. A 2025 request brings nothing.
-pub(crate) async fn open(request: &Request<'_>, listed: Option<&Listed>) -> Result<Round, Error> {
+/// `listed` is the tool, prompt or resource that the request is for, unless it is for a fallback tool.
+pub(crate) async fn resume(request: &Request<'_>, listed: Option<&Listed>) -> Result<Round, Error> {
     let mut round = Round::default();
     if !request.caller.is_modern() {
         return Ok(round);
     }
-    let mut answers = super::input_responses(request.params)?.unwrap_or_default();
-    if request.params.raw("requestState").is_some() {
-        let (sealer, token) = (request.coordinator.sealer().await?, request.required_string("requestState")?);
-        let state = [listed, None]
-            .into_iter()
-            .find_map(|listed| sealer.open(&request.caller.owner, &purpose(request, listed), &token))
-            .and_then(|bytes| RequestState::decode(&*bytes).ok());
-        let state = state.filter(|state| state.expires_at > request.coordinator.group().now().0);
-        let state = state.ok_or_else(|| {
-            Error::invalid_params("Invalid requestState: it was changed, has expired, or is for another request")
-        })?;
+    let mut answers = input::responses(request.params)?.unwrap_or_default();
+    if input::has_request_state(request.params) {
+        let state = open_state(request, listed).await?;
         answers.retain(|answer| state.asked.contains(&answer.key));
-        round = Round { task: TaskId::from_bytes(&state.task_id), answers: state.answers, state: state.state };
+        round = Round { task: TaskId::from_bytes(&state.task_id), answers: state.answers, worker_state: state.state };
     }
-    round.add(answers);
+    round.add_answers(answers);
     Ok(round)
 }
 
+async fn open_state(request: &Request<'_>, listed: Option<&Listed>) -> Result<RequestState, Error> {
+    let sealer = request.coordinator.sealer().await?;
+    let token = request.required_string("requestState")?;
+    let open = |listed| sealer.open(&request.caller.owner, &purpose(request, listed), &token);
+    // The state of a direct call is bound to its listing, and that of a held task is not.
+    open(listed)
+        .or_else(|| open(None))
+        .and_then(|bytes| RequestState::decode(&*bytes).ok())
+        .filter(|state| state.expires_at > request.coordinator.group().now().0)
+        .ok_or_else(|| {
+            Error::invalid_params("Invalid requestState: it was changed, has expired, or is for another request")
+        })
+}
+
+/// The reply that ends this round and asks `questions`. `listed` is `None` if they come from a held task.
 pub(crate) async fn input_required<'a>(
     request: &Request<'_>,
     listed: Option<&Listed>,
     questions: impl IntoIterator<Item = &'a Question>,
     round: &Round,
-) -> Reply {
-    let (coordinator, requests) = (request.coordinator, results::requests(questions));
+) -> Result<Reply, Error> {
+    let coordinator = request.coordinator;
+    let requests = input::requests(questions);
     let state = RequestState {
         expires_at: coordinator.group().now().plus_ms(coordinator.settings().input_timeout.as_millis() as u64).0,
         task_id: round.task.map(Into::into).unwrap_or_default(),
         asked: requests.iter().map(|(key, _)| key.to_owned()).collect(),
         answers: round.answers.clone(),
-        state: round.state.clone(),
+        state: round.worker_state.clone(),
     };
-    let token =
-        coordinator.sealer().await?.seal(&request.caller.owner, &purpose(request, listed), &state.encode_to_vec());
-    let result =
-        if requests.is_empty() { Object::new() } else { Object::new().with_object("inputRequests", &requests) };
-    Ok(results::own_modern("input_required", result.with("requestState", token)))
+    let sealer = coordinator.sealer().await?;
+    let token = sealer.seal(&request.caller.owner, &purpose(request, listed), &state.encode_to_vec());
+    Ok(input::required(&requests, &token).into())
+}
+
+/// What a state is sealed for. That includes whether its listing is shared. Otherwise a tenant's worker could take the
+/// name of a shared tool, and read or forge that tool's state.
+fn purpose(request: &Request<'_>, listed: Option<&Listed>) -> String {
+    let name = request.params.string("name").or_else(|| request.params.string("uri")).unwrap_or_default();
+    let arguments = serde_json::from_str(request.params.raw("arguments").unwrap_or("{}")).unwrap_or(RawValue::NULL);
+    let holder = match listed {
+        Some(listed) => format!("{} {}", listed.is_shared(), listed.name),
+        None => "task".to_owned(),
+    };
+    format!("{} {} {holder}", request.method, fingerprint(&name, arguments))
 }

@@ -1,213 +1,175 @@
-//! The HTTP side of `/mcp`: path, origin, method, media types and the body's size.
+//! Checks an HTTP request, in this order: path, origin, token, HTTP method, media types and size.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::{Buf, Bytes};
 use http::header::{self, HeaderMap, HeaderValue};
-use http::{Method, Request, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Incoming;
+use http::{Method, StatusCode};
+use hyper::body::{Body as _, Incoming};
+use taskraft_coordinator::{Identity, Permit, Refusal};
 use taskraft_core::TenantId;
 use taskraft_proto::codes;
-use taskraft_wire::{RpcError, response};
 
-use crate::error::excerpt;
-use crate::listener::Server;
-use crate::responder::{self, Accepts, Body, Response};
-use crate::{access, origin, router};
-use taskraft_coordinator::{Identity, Permit, Refusal};
+use super::body::{self, READ_TIMEOUT, ReadError};
+use super::media::{self, Accepts};
+use super::respond::{self, HttpResponse};
+use super::{auth, cors};
+use crate::dialect::detect;
+use crate::error::{Error, excerpt};
+use crate::request::{NO_ID, Response};
+use crate::router;
+use crate::server::Server;
 
-/// Room beside the arguments, for `_meta`, answers and sealed state.
+/// How much a body may hold besides its arguments, for `_meta`, answers and sealed state.
 const ENVELOPE_BYTES: usize = 4 << 20;
-/// About what a request in progress takes besides its body.
+/// Roughly the memory that a request in progress takes besides its body.
 const REQUEST_OVERHEAD_BYTES: usize = 8 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
-fn refuse(status: StatusCode, code: i64, message: String) -> http::Response<Body> {
-    responder::plain(Response { status, body: response("null", Err(&RpcError::new(code, message))) })
-}
-
-fn invalid(status: StatusCode, message: impl Into<String>) -> http::Response<Body> {
-    refuse(status, codes::INVALID_REQUEST, message.into())
-}
-
-pub(crate) async fn handle(server: &Arc<Server>, request: Request<Incoming>) -> http::Response<Body> {
-    if let Some(body) = access::metadata(server, request.uri().path()) {
+pub(super) async fn handle(server: &Arc<Server>, request: http::Request<Incoming>) -> HttpResponse {
+    if let Some(resource) = &server.settings.protected_resource
+        && request.uri().path().starts_with(auth::METADATA_PATH)
+    {
         let mut response = if request.method() == Method::OPTIONS {
             preflight(request.headers())
         } else {
-            responder::plain(Response { status: StatusCode::OK, body })
+            respond::plain(Response::ok(auth::metadata(resource)))
         };
-        response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*"));
+        cors::allow_any_origin(response.headers_mut());
         return response;
     }
     if !matches!(request.uri().path(), "/mcp" | "/mcp/") {
         return invalid(StatusCode::NOT_FOUND, "Not found. The MCP endpoint is /mcp");
     }
-    let Some(origin) = request.headers().get(header::ORIGIN).cloned() else { return route(server, request).await };
-    let text = String::from_utf8_lossy(origin.as_bytes());
-    if !origin::is_allowed(&text, &server.settings.allowed_origins) {
-        let message = format!("The origin {} is not allowed. Add it to the setting allowed_origins", excerpt(&text));
+    let Some(origin) = request.headers().get(header::ORIGIN).cloned() else { return handle_mcp(server, request).await };
+    let name = String::from_utf8_lossy(origin.as_bytes());
+    if !cors::is_allowed(&name, &server.settings.allowed_origins) {
+        let message = format!("The origin {} is not allowed. Add it to the setting allowed_origins", excerpt(&name));
         return invalid(StatusCode::FORBIDDEN, message);
     }
-    let mut response = route(server, request).await;
-    let headers = response.headers_mut();
-    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-    headers.insert(
-        header::ACCESS_CONTROL_EXPOSE_HEADERS,
-        HeaderValue::from_static("mcp-session-id, retry-after, taskraft-task-id, www-authenticate"),
-    );
-    headers.insert(header::VARY, HeaderValue::from_static("origin"));
+    let mut response = handle_mcp(server, request).await;
+    cors::allow_origin(response.headers_mut(), origin);
     response
 }
 
-fn refused(refusal: Refusal) -> http::Response<Body> {
-    responder::plain(router::finish("null", Err(refusal.into())))
-}
-
-async fn route(server: &Arc<Server>, request: Request<Incoming>) -> http::Response<Body> {
+async fn handle_mcp(server: &Arc<Server>, request: http::Request<Incoming>) -> HttpResponse {
     let (parts, body) = request.into_parts();
     if parts.method == Method::OPTIONS {
         return preflight(&parts.headers);
     }
-    let (accepts, had_token) = (accepts(&parts.headers), parts.headers.contains_key(header::AUTHORIZATION));
-    // Before the body is read, so that a stranger cannot make the node hold anything.
-    let mut response = match (access::identify(server, &parts.headers).await, parts.method) {
-        (Err(refusal), _) => refused(refusal),
-        (Ok(identity), Method::POST) => post(server, identity, parts.headers, body, accepts).await,
-        (Ok(identity), Method::GET) if accepts.stream && router::has_standalone_stream(&parts.headers) => {
-            responder::respond(accepts, counter(server, identity.owner.tenant.clone()), |responder| {
+    let accepts = Accepts::parse(&parts.headers);
+    let token = auth::Token::of(&parts.headers);
+    // The token is checked before the body is read, so that a stranger cannot make the node buffer anything.
+    let mut response = match auth::identify(server, &parts.headers).await {
+        Err(refusal) => refuse(refusal.into()),
+        Ok(identity) if parts.method == Method::POST => post(server, identity, parts.headers, body, accepts).await,
+        Ok(identity) if parts.method == Method::GET && accepts.stream && detect::may_open_stream(&parts.headers) => {
+            respond::run(accepts, byte_counter(server, identity.owner.tenant.clone()), |responder| {
                 Box::pin(router::get(server.clone(), identity, parts.headers, responder))
             })
             .await
         }
-        _ => {
+        Ok(_) => {
             let mut response = invalid(StatusCode::METHOD_NOT_ALLOWED, "Send MCP messages to this endpoint with POST");
             response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, POST, OPTIONS"));
             response
         }
     };
-    access::advise(server, had_token, &mut response);
-    response
-}
-
-fn counter(server: &Arc<Server>, tenant: TenantId) -> impl Fn(usize) -> Option<Permit> + Send + use<> {
-    let server = server.clone();
-    move |bytes| server.coordinator.get()?.count_bytes(&tenant, bytes)
-}
-
-fn claim(server: &Server, tenant: &TenantId, bytes: usize) -> Result<Option<Permit>, Refusal> {
-    server.coordinator.get().map(|coordinator| coordinator.claim_bytes(tenant, bytes)).transpose()
-}
-
-fn preflight(request: &HeaderMap) -> http::Response<Body> {
-    let mut response = responder::plain(Response { status: StatusCode::NO_CONTENT, body: String::new() });
-    let headers = response.headers_mut();
-    headers.insert(header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST, DELETE"));
-    headers.insert(header::ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("3600"));
-    // Tools name headers of their own, so no fixed list would do.
-    headers.extend(
-        request
-            .get(header::ACCESS_CONTROL_REQUEST_HEADERS)
-            .map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked.clone())),
-    );
-    response
-}
-
-fn accepts(headers: &HeaderMap) -> Accepts {
-    const KINDS: [&str; 5] = ["application/json", "application/*", "text/event-stream", "text/*", "*/*"];
-    let (mut allowed, mut has_ranges) = ([None; KINDS.len()], false);
-    let values = headers.get_all(header::ACCEPT).into_iter().filter_map(|value| value.to_str().ok());
-    for range in values.flat_map(|value| value.split(',')) {
-        has_ranges |= !range.trim().is_empty();
-        let (kind, parameters) = range.split_once(';').unwrap_or((range, ""));
-        if let Some(position) = KINDS.iter().position(|known| kind.trim().eq_ignore_ascii_case(known)) {
-            let is_zero = |part: &str| part.trim().strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0));
-            allowed[position].get_or_insert(!parameters.split(';').any(is_zero));
+    // A refusal gets the header that says what to do about it.
+    match response.status() {
+        StatusCode::UNAUTHORIZED => {
+            if let Some(challenge) = auth::challenge(server.settings.protected_resource.as_ref(), token) {
+                response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+            }
         }
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            response.headers_mut().insert(header::RETRY_AFTER, 1.into());
+        }
+        _ => {}
     }
-    // The most specific range that names the type decides.
-    let [json, application, stream, text, all] = allowed;
-    Accepts {
-        json: json.or(application).or(all).unwrap_or(!has_ranges),
-        stream: stream.or(text).or(all).unwrap_or(!has_ranges),
-    }
-}
-
-fn media_type(value: &str) -> &str {
-    value.split(';').next().unwrap_or_default().trim()
+    response
 }
 
 async fn post(
     server: &Arc<Server>,
     identity: Identity,
     headers: HeaderMap,
-    mut body: Incoming,
+    mut incoming: Incoming,
     accepts: Accepts,
-) -> http::Response<Body> {
+) -> HttpResponse {
     if !accepts.json && !accepts.stream {
         return invalid(StatusCode::NOT_ACCEPTABLE, "Accept must allow application/json or text/event-stream");
     }
-    let content_type = headers.get(header::CONTENT_TYPE).map(|value| media_type(value.to_str().unwrap_or_default()));
-    if content_type.is_some_and(|kind| !kind.eq_ignore_ascii_case("application/json")) {
+    if !media::is_json(&headers) {
         return invalid(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Content-Type must be application/json");
     }
     let argument_limit = server.settings.limits.max_argument_bytes;
     let limit = argument_limit + ENVELOPE_BYTES;
-    let (tenant, announced) = (identity.owner.tenant.clone(), hyper::body::Body::size_hint(&body).exact());
-    let room = match claim(
-        server,
-        &tenant,
-        announced.map_or(limit, |bytes| (bytes as usize).min(limit)) + REQUEST_OVERHEAD_BYTES,
-    ) {
-        Ok(room) => room,
+    let content_length = incoming.size_hint().exact();
+    let expected_bytes = content_length.map_or(limit, |bytes| (bytes as usize).min(limit));
+    let mut permit = match reserve_bytes(server, &identity.owner.tenant, expected_bytes + REQUEST_OVERHEAD_BYTES) {
+        Ok(permit) => permit,
         Err(busy) => {
-            discard(body).await;
-            return refused(busy);
+            body::discard(incoming).await;
+            return refuse(busy.into());
         }
     };
-    let read = tokio::time::timeout(BODY_TIMEOUT, read_whole(&mut body, limit)).await;
-    match read {
-        Ok(Ok(read)) => {
-            let (count, server) = (counter(server, tenant), server.clone());
-            // A body of unknown length had room for the largest.
-            let room = if announced.is_some() {
-                room
-            } else {
-                drop(room);
-                count(read.len() + REQUEST_OVERHEAD_BYTES)
-            };
-            let handle =
-                async move |responder| (router::post(server, identity, headers, read, responder).await, room).0;
-            responder::respond(accepts, count, |responder| Box::pin(handle(responder))).await
-        }
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            discard(body).await;
+    let body = match body::read(&mut incoming, limit).await {
+        Ok(body) => body,
+        Err(ReadError::TooLarge) => {
+            body::discard(incoming).await;
             let message = format!(
                 "The request is over the limit max_argument_bytes = {argument_limit}, with {ENVELOPE_BYTES} bytes more for its other parts"
             );
-            refuse(StatusCode::PAYLOAD_TOO_LARGE, codes::OVER_LIMIT, message)
+            return refuse(Error::new(codes::OVER_LIMIT, message).with_status(StatusCode::PAYLOAD_TOO_LARGE));
         }
-        Ok(Err(error)) => invalid(StatusCode::BAD_REQUEST, format!("The request's body cannot be read: {error}")),
-        Err(_) => {
-            invalid(StatusCode::REQUEST_TIMEOUT, format!("The request's body did not arrive within {BODY_TIMEOUT:?}"))
+        Err(ReadError::Broken(error)) => {
+            return invalid(StatusCode::BAD_REQUEST, format!("The request's body cannot be read: {error}"));
         }
+        Err(ReadError::TimedOut) => {
+            let message = format!("The request's body did not arrive within {READ_TIMEOUT:?}");
+            return invalid(StatusCode::REQUEST_TIMEOUT, message);
+        }
+    };
+    let count_bytes = byte_counter(server, identity.owner.tenant.clone());
+    // A body of unknown length reserved the whole limit. From here on it counts at its real size.
+    if content_length.is_none() {
+        drop(permit);
+        permit = count_bytes(body.len() + REQUEST_OVERHEAD_BYTES);
+    }
+    let server = server.clone();
+    respond::run(accepts, count_bytes, |responder| {
+        Box::pin(async move {
+            let response = router::post(server, identity, headers, body, responder).await;
+            drop(permit);
+            response
+        })
+    })
+    .await
+}
+
+/// Reserves memory for a request's body. Nothing is counted while the node is still waiting for its cluster.
+fn reserve_bytes(server: &Server, tenant: &TenantId, bytes: usize) -> Result<Option<Permit>, Refusal> {
+    server.coordinator.get().map(|coordinator| coordinator.claim_bytes(tenant, bytes)).transpose()
+}
+
+/// Returns a function that counts bytes which are already in memory against the tenant's limit.
+fn byte_counter(server: &Arc<Server>, tenant: TenantId) -> impl Fn(usize) -> Option<Permit> + Send + use<> {
+    let server = server.clone();
+    move |bytes| {
+        let coordinator = server.coordinator.get()?;
+        coordinator.count_bytes(&tenant, bytes)
     }
 }
 
-/// Most bodies come in one piece with their headers, and then nothing is waited for or copied.
-async fn read_whole(body: &mut Incoming, limit: usize) -> Result<Bytes, Box<dyn std::error::Error + Send + Sync>> {
-    let mut body = Limited::new(body, limit);
-    let first = body.frame().await.transpose()?.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
-    if hyper::body::Body::is_end_stream(&body) {
-        return Ok(first);
-    }
-    let mut whole = first.chain(body.collect().await?.aggregate());
-    Ok(whole.copy_to_bytes(whole.remaining()))
+fn preflight(request_headers: &HeaderMap) -> HttpResponse {
+    let mut response = respond::plain(Response::empty(StatusCode::NO_CONTENT));
+    cors::answer_preflight(request_headers, response.headers_mut());
+    response
 }
 
-/// A client that is cut off while it sends sees a reset, and not the reason.
-async fn discard(mut body: Incoming) {
-    let _ = tokio::time::timeout(Duration::from_secs(2), async { while let Some(Ok(_)) = body.frame().await {} }).await;
+fn refuse(error: Error) -> HttpResponse {
+    respond::plain(Response::error(NO_ID, error))
+}
+
+fn invalid(status: StatusCode, message: impl Into<String>) -> HttpResponse {
+    refuse(Error::new(codes::INVALID_REQUEST, message).with_status(status))
 }

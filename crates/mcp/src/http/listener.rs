@@ -1,7 +1,12 @@
+//! Accepts connections, and closes them gracefully when the node shuts down.
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderValue;
+use http::header::CONNECTION;
+use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -11,23 +16,19 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Settings, endpoint};
+use super::endpoint;
+use crate::server::Server;
+use crate::settings::Settings;
 
-/// For a connection that sends no request. Longer than load balancers keep an idle one.
+/// How long a connection may go without a request. Load balancers close an idle connection sooner than this.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(620);
-const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// What all requests share.
-pub(crate) struct Server {
-    pub(crate) coordinator: CoordinatorHandle,
-    pub(crate) settings: Settings,
-    leaving: CancellationToken,
-    /// Held requests wind up when it is cancelled.
-    pub(crate) closing: CancellationToken,
-}
+/// How long a shutdown waits for open requests.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serves until `closing` is cancelled, and then until open requests have finished.
-/// From `leaving` on, each response closes its connection, so that no client is about to use one when that comes.
+///
+/// Cancel `leaving` a little earlier. From then on each response closes its connection, so no client is about to reuse
+/// a connection when the node stops.
 pub async fn serve(
     mut accepted: mpsc::Receiver<impl AsyncRead + AsyncWrite + Unpin + Send + 'static>,
     coordinator: CoordinatorHandle,
@@ -35,28 +36,36 @@ pub async fn serve(
     leaving: CancellationToken,
     closing: CancellationToken,
 ) {
-    let room = Arc::new(Semaphore::new(settings.max_connections));
-    let server = Arc::new(Server { coordinator, settings, leaving, closing: closing.clone() });
-    let mut http = Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    let permits = Arc::new(Semaphore::new(settings.max_connections));
+    let server = Arc::new(Server { coordinator, settings, leaving, closing });
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     let connections = GracefulShutdown::new();
-    while let Some((permit, Some(stream))) =
-        closing.run_until_cancelled(async { (room.clone().acquire_owned().await, accepted.recv().await) }).await
-    {
+    loop {
+        let next = async {
+            let permit = permits.clone().acquire_owned().await;
+            Some((permit, accepted.recv().await?))
+        };
+        let Some((permit, stream)) = server.closing.run_until_cancelled(next).await.flatten() else { break };
         let server = server.clone();
-        let service = service_fn(move |request: http::Request<_>| {
-            let (server, version) = (server.clone(), request.version());
+        let service = service_fn(move |request: http::Request<Incoming>| {
+            let server = server.clone();
             async move {
+                let version = request.version();
                 let mut response = endpoint::handle(&server, request).await;
                 if version == http::Version::HTTP_11 && server.leaving.is_cancelled() {
-                    response.headers_mut().insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
                 }
                 Ok::<_, Infallible>(response)
             }
         });
-        let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service).into_owned());
-        tokio::spawn(async move { drop((connection.await, permit)) });
+        let connection = connections.watch(builder.serve_connection(TokioIo::new(stream), service).into_owned());
+        tokio::spawn(async move {
+            // A broken connection concerns only its client.
+            let _ = connection.await;
+            drop(permit);
+        });
     }
     drop(accepted);
-    let _ = tokio::time::timeout(FINISH_TIMEOUT, connections.shutdown()).await;
+    let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, connections.shutdown()).await;
 }

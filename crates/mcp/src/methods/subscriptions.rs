@@ -1,9 +1,9 @@
-//! `subscriptions/listen`.
+//! `subscriptions/listen`, with which a 2026 client hears of changes to tasks and lists.
 //!
-//! Nothing is queued for a client. Each notification is made from the state when the client is ready for it,
-//! so a slow one skips to the latest, and costs a set of ids.
+//! Nothing is queued for a client. Each notification is made from the current state when the client is ready for it.
+//! So a slow client skips to the latest state, and costs only a set of ids.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,80 +13,93 @@ use taskraft_core::{Task, TaskId};
 use taskraft_proto::codes;
 use taskraft_wire::{Object, names, notification};
 
-use super::{detailed_task, require_tasks};
-use crate::error::{Error, Reply};
-use crate::request::Request;
-use crate::{listings, results};
+use crate::dialect::listings::{WATCHED_LISTS, WatchedList};
+use crate::dialect::{capabilities, results, tasks};
+use crate::error::Error;
+use crate::request::{Reply, Request};
 
-/// A node that is out of touch for this long hears of no change, so its listeners should go elsewhere.
-const OUT_OF_TOUCH: Duration = Duration::from_secs(10);
+/// A node that has been without a quorum for this long hears of no change, so it ends its subscriptions. The clients
+/// can then subscribe on another node.
+const MAX_STALENESS: Duration = Duration::from_secs(10);
 
-fn task_ids(request: &Request<'_>, filter: &Object<'_>) -> Result<Option<Vec<TaskId>>, Error> {
-    if filter.raw("taskIds").is_none() {
-        return Ok(None);
-    }
-    require_tasks(request)?;
-    let ids: Vec<String> = filter
-        .get("taskIds")
-        .ok_or_else(|| Error::invalid_params("Invalid params: \"taskIds\" must be a list of strings"))?;
-    let limit = request.settings().max_subscription_ids;
-    if ids.len() > limit {
-        return Err(Refusal::OverLimit(format!(
-            "{} task ids are over the limit max_subscription_ids = {limit}",
-            ids.len()
-        ))
-        .into());
-    }
-    let mut seen = std::collections::HashSet::new();
-    Ok(Some(ids.iter().filter_map(|id| TaskId::parse(id)).filter(|id| seen.insert(*id)).collect()))
-}
-
-pub(super) async fn handle(request: &Request<'_>) -> Reply {
-    let (coordinator, owner, responder) = (request.coordinator, &request.caller.owner, request.responder);
+pub(crate) async fn listen(request: &Request<'_>) -> Result<Reply, Error> {
+    let Request { coordinator, caller, responder, .. } = request;
+    let owner = &caller.owner;
     if !responder.can_stream() {
-        return Err(Error::new(codes::INVALID_REQUEST, "Accept must allow text/event-stream")
-            .with_status(StatusCode::NOT_ACCEPTABLE));
+        let error = Error::new(codes::INVALID_REQUEST, "Accept must allow text/event-stream");
+        return Err(error.with_status(StatusCode::NOT_ACCEPTABLE));
     }
     let filter = request.params.object("notifications").unwrap_or_default();
-    let lists: Vec<&str> =
-        listings::LISTS.iter().map(|(name, ..)| *name).filter(|name| filter.get(name) == Some(true)).collect();
-    let (_open, mut catalog) = (coordinator.claim_stream(&owner.tenant)?, coordinator.watch_catalog(&owner.tenant));
-    let mut agreed: Object<'_> = lists.iter().map(|name| (*name, "true")).collect();
-    let mut due = Vec::new();
-    if let Some(ids) = task_ids(request, &filter)? {
-        // Unknown ids, and other owners', are left out alike.
-        due = coordinator.get_many(owner, &ids).await?.iter().map(|view| view.task.id).collect();
-        agreed = agreed.with("taskIds", due.iter().map(TaskId::to_string).collect::<Vec<_>>());
-    }
-    let watch = coordinator.watch(due.clone());
-    let notify = async |method: &str, params: Object<'_>| {
-        responder.send(&notification(method, &params.with_meta(names::SUBSCRIPTION_ID, request.id).to_json())).await;
-    };
-    notify("notifications/subscriptions/acknowledged", Object::new().with_object("notifications", &agreed)).await;
+    let lists: Vec<&WatchedList> = WATCHED_LISTS.iter().filter(|list| filter.get(list.filter) == Some(true)).collect();
+    let _stream_permit = coordinator.claim_stream(&owner.tenant)?;
+    let mut catalog = coordinator.watch_catalog(&owner.tenant);
 
-    let mut told: HashMap<TaskId, Arc<Task>> = HashMap::new();
-    while coordinator.group().staleness().is_none_or(|behind| behind < OUT_OF_TOUCH) {
-        for id in due.drain(..) {
+    let mut accepted: Object<'_> = lists.iter().map(|list| (list.filter, "true")).collect();
+    // At first every task counts as changed, so that the client gets its current state.
+    let mut changed_tasks = Vec::new();
+    if let Some(ids) = requested_tasks(request, &filter)? {
+        // Unknown tasks and other owners' tasks are left out alike.
+        changed_tasks = coordinator.get_many(owner, &ids).await?.iter().map(|view| view.task.id).collect();
+        accepted = accepted.with("taskIds", changed_tasks.iter().map(TaskId::to_string).collect::<Vec<_>>());
+    }
+    let watch = coordinator.watch(changed_tasks.clone());
+    let acknowledgement = Object::new().with_object("notifications", &accepted);
+    notify(request, "notifications/subscriptions/acknowledged", acknowledgement).await;
+
+    let mut last_seen: HashMap<TaskId, Arc<Task>> = HashMap::new();
+    while coordinator.group().staleness().is_none_or(|staleness| staleness < MAX_STALENESS) {
+        for id in changed_tasks.drain(..) {
             responder.drained().await;
             let Some(view) = coordinator.peek(owner, id)? else { continue };
-            let is_news =
-                told.insert(id, view.task.clone()).is_none_or(|last| last.end().is_none() && last != view.task);
-            // It fails only for a task that has just expired.
-            if is_news && let Ok(task) = detailed_task(request, &view) {
-                notify("notifications/tasks", task).await;
+            let previous = last_seen.insert(id, view.task.clone());
+            let has_changed = previous.is_none_or(|previous| previous.end().is_none() && previous != view.task);
+            // Reading the detail fails only for a task that has just expired.
+            if has_changed && let Ok(detail) = coordinator.detail(&view) {
+                notify(request, "notifications/tasks", tasks::detailed(caller, &view, detail)).await;
             }
         }
         tokio::select! {
-            () = responder.gone() => break,
-            () = request.server.closing.cancelled() => break,
-            changed = watch.changed() => due = changed,
+            () = responder.disconnected() => break,
+            () = request.closing.cancelled() => break,
+            ids = watch.changed() => changed_tasks = ids,
             kinds = catalog.changed() => {
-                for (_, method) in listings::changed(kinds).filter(|(name, _)| lists.contains(name)) {
-                    notify(method, Object::new()).await;
+                for list in &lists {
+                    if list.includes_any(&kinds) {
+                        notify(request, list.notification, Object::new()).await;
+                    }
                 }
             }
-            () = tokio::time::sleep(OUT_OF_TOUCH / 2) => {}
+            () = tokio::time::sleep(MAX_STALENESS / 2) => {}
         }
     }
-    Ok(results::own_modern("complete", Object::new().with_meta(names::SUBSCRIPTION_ID, request.id)))
+    Ok(results::modern("complete", Object::new().with_meta(names::SUBSCRIPTION_ID, request.id)).into())
+}
+
+/// The well-formed ids in the filter's `taskIds`, each once, if the filter has that member.
+fn requested_tasks(request: &Request<'_>, filter: &Object<'_>) -> Result<Option<Vec<TaskId>>, Error> {
+    if filter.raw("taskIds").is_none() {
+        return Ok(None);
+    }
+    capabilities::require_tasks_extension(request.caller)?;
+    let given: Vec<String> = filter
+        .get("taskIds")
+        .ok_or_else(|| Error::invalid_params("Invalid params: \"taskIds\" must be a list of strings"))?;
+    let limit = request.settings.max_subscription_ids;
+    if given.len() > limit {
+        let message = format!("{} task ids are over the limit max_subscription_ids = {limit}", given.len());
+        return Err(Refusal::OverLimit(message).into());
+    }
+    let mut seen = HashSet::new();
+    let mut ids = Vec::new();
+    for id in given.iter().filter_map(|id| TaskId::parse(id)) {
+        if seen.insert(id) {
+            ids.push(id);
+        }
+    }
+    Ok(Some(ids))
+}
+
+async fn notify(request: &Request<'_>, method: &str, params: Object<'_>) {
+    let params = params.with_meta(names::SUBSCRIPTION_ID, request.id);
+    request.responder.send(&notification(method, &params.to_json())).await;
 }

@@ -1,58 +1,85 @@
-//! The task methods of 2025-11-25.
+//! The `tasks/` methods.
 
-use taskraft_coordinator::Status;
+use taskraft_coordinator::{Status, TaskView};
 use taskraft_core::TaskId;
 use taskraft_wire::Object;
 
-use crate::error::{Error, Reply};
-use crate::held::{self, Hold, Kind};
-use crate::request::Request;
-use crate::{ResultWait, listings, results};
+use crate::dialect::{input, results, tasks};
+use crate::error::Error;
+use crate::flows::held::{self, Hold, HoldKind};
+use crate::flows::pagination::Pages;
+use crate::request::{Reply, Request};
+use crate::settings::ResultWait;
 
-pub(super) async fn get(request: &Request<'_>) -> Reply {
-    let view = request.coordinator.get(&request.caller.owner, request.task_id()?).await?;
-    Ok(results::task(request.caller, &view).to_json())
+pub(crate) fn get(request: &Request<'_>, view: &TaskView) -> Result<Reply, Error> {
+    let caller = request.caller;
+    if !caller.is_modern() {
+        return Ok(tasks::summary(caller, view).into());
+    }
+    let task = tasks::detailed(caller, view, request.coordinator.detail(view)?);
+    Ok(results::modern("complete", task).into())
 }
 
-pub(super) async fn result(request: &Request<'_>) -> Reply {
+pub(crate) async fn update(request: &Request<'_>) -> Result<Reply, Error> {
+    let id = request.task_id()?;
+    let answers = input::responses(request.params)?
+        .ok_or_else(|| Error::invalid_params("Invalid params: \"inputResponses\" is missing"))?;
+    request.coordinator.answer(&request.caller.owner, id, answers).await?;
+    Ok(results::acknowledgement())
+}
+
+pub(crate) async fn cancel(request: &Request<'_>) -> Result<Reply, Error> {
+    let caller = request.caller;
+    let (view, did_cancel) = request.coordinator.cancel(&caller.owner, request.task_id()?).await?;
+    if caller.is_modern() {
+        return Ok(results::acknowledgement());
+    }
+    if !did_cancel {
+        let status = tasks::status_name(caller, &view);
+        return Err(Error::invalid_params(format!("Cannot cancel the task: it is already {status}")));
+    }
+    Ok(tasks::summary(caller, &view).into())
+}
+
+pub(crate) async fn result(request: &Request<'_>) -> Result<Reply, Error> {
     let cancellation = request.cancellation();
     let view = request.coordinator.get(&request.caller.owner, request.task_id()?).await?;
-    let wait = match request.settings().result_wait {
+    let wait = match request.settings.result_wait {
         ResultWait::AtMost(wait) => Some(wait),
-        ResultWait::Never if view.status() == Status::Working => return Err(held::not_ready(request, &view)),
-        // A question can reach the client only on this stream, so that case still blocks.
+        ResultWait::Never if view.status() == Status::Working => return Err(tasks::not_ready(request.caller, &view)),
+        // A question can reach the client only on this stream, so a task that has one blocks even with `Never`.
         ResultWait::Never | ResultWait::UntilEnd => None,
     };
-    let mut hold = Hold::new(request, view.task.id, Kind::Result, wait);
-    // The token of the call that made the task stays valid for its life, in that session.
-    if let (None, None, Some(_)) = (&hold.progress_token, view.task.end(), request.caller.session)
-        && let Some(call) = request.coordinator.call_from(&view, &request.caller.request_name(""))?
-    {
-        let token = |params: Object<'_>| Some(params.object("_meta")?.raw("progressToken")?.to_owned());
-        hold.progress_token = Object::from_bytes(&call.params).and_then(token);
+    let mut hold = Hold::new(request, view.task.id, HoldKind::Result, wait);
+    if hold.progress_token.is_none() && view.task.end().is_none() {
+        hold.progress_token = original_progress_token(request, &view)?;
     }
     held::run(request, &hold, cancellation).await
 }
 
-pub(super) async fn cancel(request: &Request<'_>) -> Reply {
-    let (view, did_it) = request.coordinator.cancel(&request.caller.owner, request.task_id()?).await?;
-    if !did_it {
-        let status = results::status_name(request.caller, &view);
-        return Err(Error::invalid_params(format!("Cannot cancel the task: it is already {status}")));
+/// The progress token of the call that created the task. Within that call's session, it is valid for the task's life.
+fn original_progress_token(request: &Request<'_>, view: &TaskView) -> Result<Option<String>, Error> {
+    if request.caller.session.is_none() {
+        return Ok(None);
     }
-    Ok(results::task(request.caller, &view).to_json())
+    let Some(call) = request.coordinator.call_from(view, &request.caller.session_name())? else { return Ok(None) };
+    let params = Object::from_bytes(&call.params).unwrap_or_default();
+    let meta = params.object("_meta").unwrap_or_default();
+    Ok(meta.raw("progressToken").map(str::to_owned))
 }
 
-pub(super) async fn list(request: &Request<'_>) -> Reply {
+pub(crate) async fn list(request: &Request<'_>) -> Result<Reply, Error> {
     let caller = request.caller;
-    let scope = format!("{:?}", caller.listing_scope());
-    let before = listings::open_cursor(request, &scope).await?.and_then(|id| TaskId::from_bytes(&id));
+    let cursor_scope = format!("{:?}", caller.listing_scope());
+    let pages = Pages::within(request, &cursor_scope);
+    let before = pages.position().await?.and_then(|id| TaskId::from_bytes(&id));
     let (views, last) = match caller.listing_scope() {
         Some(scope) => {
-            request.coordinator.list_tasks(&caller.owner, scope, before, request.settings().max_page_items).await?
+            request.coordinator.list_tasks(&caller.owner, scope, before, request.settings.max_page_items).await?
         }
         None => (Vec::new(), None),
     };
-    let tasks: Vec<String> = views.iter().map(|view| results::task(caller, view).to_json()).collect();
-    Ok(listings::page(request, "tasks", &tasks, &scope, last.as_ref().map(|id| &id.as_bytes()[..])).await?.to_json())
+    let items: Vec<String> = views.iter().map(|view| tasks::summary(caller, view).to_json()).collect();
+    let next = last.as_ref().map(|id| &id.as_bytes()[..]);
+    Ok(pages.page("tasks", &items, next).await?.into())
 }

@@ -3,79 +3,133 @@
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
+use regex::Regex;
 
-/// The template's literal text and its expressions, in turn.
-fn parts(template: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
-    template
-        .split('}')
-        .map(|part| part.split_once('{').map_or((part, None), |(literal, expression)| (literal, Some(expression))))
+/// Some literal text, and the `{expression}` that follows it.
+struct Part<'a> {
+    literal: &'a str,
+    expression: Option<&'a str>,
+}
+
+fn parts(template: &str) -> impl Iterator<Item = Part<'_>> {
+    template.split('}').map(|part| match part.split_once('{') {
+        Some((literal, expression)) => Part { literal, expression: Some(expression) },
+        None => Part { literal: part, expression: None },
+    })
 }
 
 /// Of two templates that match, the one with more literal text is the more specific.
-pub(crate) fn literal_length(template: &str) -> usize {
-    parts(template).map(|(literal, _)| literal.len()).sum()
+pub(super) fn literal_length(template: &str) -> usize {
+    parts(template).map(|part| part.literal.len()).sum()
 }
 
 /// The values of the template's variables, if it can expand to `uri`.
-pub(crate) fn variables(template: &str, uri: &str) -> Option<HashMap<String, String>> {
-    uri.strip_prefix(parts(template).next()?.0)?;
-    let (mut pattern, mut names, mut query_names) = ("^".to_owned(), Vec::new(), Vec::new());
-    for (literal, expression) in parts(template) {
-        pattern += &regex::escape(literal);
-        let Some(expression) = expression else { continue };
-        let (operator, list) =
-            expression.split_at(usize::from(expression.starts_with(['+', '#', '/', '.', ';', '?', '&'])));
-        for (position, variable) in list.split(',').enumerate() {
-            let name = variable.trim_end_matches('*').split(':').next()?;
-            let value = if variable.ends_with('*') || matches!(operator, "+" | "#") { "(.+?)" } else { "([^/?#]+?)" };
-            let piece = match operator {
-                "?" | "&" => {
-                    query_names.push(name);
-                    pattern += if position == 0 { "(?:[?&][^#]*)?" } else { "" };
-                    continue;
-                }
+pub(super) fn variables(template: &str, uri: &str) -> Option<HashMap<String, String>> {
+    // Most templates differ from the URI in their first literal, and then no regular expression is compiled.
+    if !uri.starts_with(parts(template).next()?.literal) {
+        return None;
+    }
+    let pattern = Pattern::new(template);
+    let captures = Regex::new(&pattern.regex).ok()?.captures(uri)?;
+    let values = captures.iter().skip(1);
+    let in_path = pattern.captured.iter().zip(values).filter_map(|(name, value)| Some((*name, value?.as_str())));
+    let query = uri.split('#').next()?.split_once('?').map_or("", |(_, query)| query);
+    let in_query =
+        query.split('&').filter_map(|pair| pair.split_once('=')).filter(|(name, _)| pattern.in_query.contains(name));
+    let decode = |value: &str| percent_decode_str(value).decode_utf8_lossy().into_owned();
+    Some(in_path.chain(in_query).map(|(name, value)| (name.to_owned(), decode(value))).collect())
+}
+
+/// A template as a regular expression.
+struct Pattern<'a> {
+    regex: String,
+    /// The variable of each capture group, in order.
+    captured: Vec<&'a str>,
+    /// The variables of the query. They may come in any order, so they have no capture groups.
+    in_query: Vec<&'a str>,
+}
+
+impl<'a> Pattern<'a> {
+    fn new(template: &'a str) -> Self {
+        let mut pattern = Self { regex: "^".to_owned(), captured: Vec::new(), in_query: Vec::new() };
+        for part in parts(template) {
+            pattern.regex += &regex::escape(part.literal);
+            if let Some(expression) = part.expression {
+                pattern.push_expression(expression);
+            }
+        }
+        pattern.regex += "$";
+        pattern
+    }
+
+    fn push_expression(&mut self, expression: &'a str) {
+        let has_operator = expression.starts_with(['+', '#', '/', '.', ';', '?', '&']);
+        let (operator, variables) = expression.split_at(usize::from(has_operator));
+        if matches!(operator, "?" | "&") {
+            self.regex += "(?:[?&][^#]*)?";
+            self.in_query.extend(variables.split(',').map(without_modifier));
+            return;
+        }
+        for (position, variable) in variables.split(',').enumerate() {
+            let name = without_modifier(variable);
+            let may_span_segments = variable.ends_with('*') || matches!(operator, "+" | "#");
+            let value = if may_span_segments { "(.+?)" } else { "([^/?#]+?)" };
+            self.regex += &match operator {
                 ";" => format!("(?:;{}={value})?", regex::escape(name)),
                 "/" | "." => format!("(?:{}{value})?", regex::escape(operator)),
                 _ if position > 0 => format!(",{value}"),
                 "#" => format!("(?:#{value})?"),
                 _ => value.to_owned(),
             };
-            pattern += &piece;
-            names.push(name);
+            self.captured.push(name);
         }
     }
-    let captures = regex::Regex::new(&(pattern + "$")).ok()?.captures(uri)?;
-    let in_path =
-        names.into_iter().zip(captures.iter().skip(1)).filter_map(|(name, value)| Some((name, value?.as_str())));
-    let query = uri.split('#').next()?.split_once('?').map_or("", |(_, query)| query);
-    let in_query =
-        query.split('&').filter_map(|pair| pair.split_once('=')).filter(|(name, _)| query_names.contains(name));
-    Some(
-        in_path
-            .chain(in_query)
-            .map(|(name, value)| (name.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned()))
-            .collect(),
-    )
+}
+
+/// The name in `name*` or `name:3`.
+fn without_modifier(variable: &str) -> &str {
+    variable.trim_end_matches('*').split(':').next().unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn matched(template: &str, uri: &str) -> Option<String> {
+        let mut found: Vec<_> =
+            variables(template, uri)?.into_iter().map(|(name, value)| format!("{name}={value}")).collect();
+        found.sort();
+        Some(found.join(" "))
+    }
+
     #[test]
     fn each_kind_of_expression_matches_its_expansions() {
-        let matched = |template, uri| {
-            let mut found: Vec<_> =
-                variables(template, uri)?.into_iter().map(|(name, value)| format!("{name}={value}")).collect();
-            found.sort();
-            Some(found.join(" "))
-        };
         assert_eq!(matched("t://{id}/data", "t://a%20b/data").unwrap(), "id=a b");
         assert_eq!(matched("file:///{+path}", "file:///a/b.txt").unwrap(), "path=a/b.txt");
         assert_eq!(matched("file:///{path*}", "file:///a/b").unwrap(), "path=a/b");
         assert_eq!(matched("t://{name}{.ext}{?q,n}", "t://x.md?n=2&other=1").unwrap(), "ext=md n=2 name=x");
         assert_eq!(matched("t://r{/a,b}", "t://r/1").unwrap(), "a=1");
+        assert_eq!(matched("t://{x,y:2}", "t://1,2").unwrap(), "x=1 y=2");
+        assert_eq!(matched("t://r{;x,y}", "t://r;y=2").unwrap(), "y=2");
+        assert_eq!(matched("t://r{#part}", "t://r#a/b").unwrap(), "part=a/b");
+    }
+
+    #[test]
+    fn literal_text_must_match_exactly_and_a_plain_variable_stays_within_its_segment() {
         assert_eq!(matched("t://{id}/data", "t://a/b/data"), None);
         assert_eq!(matched("t://a.b/{id}", "t://aXb/1"), None);
+        assert_eq!(matched("t://{id}.md", "t://aXmd"), None);
+        assert_eq!(matched("t://{id}/data", "t://a/data/more"), None);
+    }
+
+    #[test]
+    fn query_variables_are_optional_and_come_in_any_order() {
+        assert_eq!(matched("t://r{?a,b}", "t://r").unwrap(), "");
+        assert_eq!(matched("t://r{?a}{&b}", "t://r?b=2&a=1").unwrap(), "a=1 b=2");
+    }
+
+    #[test]
+    fn only_literal_text_makes_a_template_more_specific() {
+        assert!(literal_length("t://docs/{a}") > literal_length("t://{folder}/{a_long_name}"));
     }
 }

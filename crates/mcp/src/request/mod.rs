@@ -1,103 +1,79 @@
+//! One JSON-RPC request in progress: who sent it, what it says, and the way back to the client.
+//!
+//! The router builds a [`Request`] and passes it to a handler. The handler ends with a [`Reply`] or an error, and may
+//! send notifications through the [`Responder`] before that. This layer knows no particular method.
+
+mod caller;
+mod cancellation;
+mod responder;
+mod response;
+mod version;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use taskraft_coordinator::{Coordinator, Mailbox, Refusal};
+use taskraft_coordinator::{Coordinator, Refusal};
 use taskraft_core::TaskId;
 use taskraft_proto::worker::Call;
 use taskraft_wire::{Object, headers};
+use tokio_util::sync::CancellationToken;
 
-use crate::Settings;
-use crate::caller::Caller;
+pub(crate) use caller::{Caller, SessionId};
+pub(crate) use cancellation::{Cancellation, cancel_address};
+pub(crate) use responder::{Outbox, Responder};
+pub(crate) use response::{NO_ID, Reply, Response};
+pub(crate) use version::Version;
+
 use crate::error::Error;
-use crate::fallback_tools::FallbackTool;
-use crate::listener::Server;
-use crate::responder::Responder;
+use crate::settings::Settings;
 
-/// One request in progress.
 pub(crate) struct Request<'a> {
-    pub(crate) server: &'a Server,
     pub(crate) coordinator: &'a Arc<Coordinator>,
+    pub(crate) settings: &'a Settings,
+    /// A request that stays open must end when this is cancelled, because the node is shutting down.
+    pub(crate) closing: &'a CancellationToken,
     pub(crate) caller: &'a Caller,
     pub(crate) headers: &'a HeaderMap,
     pub(crate) responder: &'a Responder,
-    /// The JSON of the request's id.
+    /// The request's id, as JSON.
     pub(crate) id: &'a str,
     pub(crate) method: &'a str,
+    /// The params exactly as the client wrote them.
     pub(crate) params_json: &'a str,
     pub(crate) params: &'a Object<'a>,
+    /// The `_meta` of the params.
     pub(crate) meta: &'a Object<'a>,
-    /// Of the span that the request's work continues.
+    /// Names the span that a worker continues.
     pub(crate) traceparent: Option<&'a str>,
-    /// Only a response to a request of its own can be taken up on another stream.
+    /// A request in a batch shares its stream with the others, so it cannot be resumed on another stream.
     pub(crate) is_batched: bool,
 }
 
-/// Where a session's `notifications/cancelled` for a request is sent.
-pub(crate) fn cancel_address(session: &[u8], request_id: &str) -> Vec<u8> {
-    [b"cancel", session, request_id.as_bytes()].concat()
-}
-
-fn not_a_string(key: &str) -> Error {
-    Error::invalid_params(format!("Invalid params: \"{key}\" must be a string"))
-}
-
 impl Request<'_> {
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.server.settings
-    }
-
-    /// It may only answer a held task, so it counts as new work once that is known not to be so.
-    pub(crate) fn continues_a_call(&self) -> bool {
-        self.params.raw("requestState").is_some()
-    }
-
-    /// Charges the request to its tenant's budgets. Answers and cancels of live tasks are free, since they end work.
-    pub(crate) async fn take_turn(&self) -> Result<(), Refusal> {
-        let (owner, coordinator) = (&self.caller.owner, self.coordinator);
-        if owner.tenant.is_anonymous() {
-            return Ok(());
-        }
-        let is_live = |id: Option<TaskId>| {
-            id.and_then(|id| coordinator.peek(owner, id).ok()?).is_some_and(|view| view.task.end().is_none())
-        };
-        match self.method {
-            "tasks/update" | "tasks/cancel" if is_live(self.task_id().ok()) => Ok(()),
-            "tools/call" => {
-                let task = || TaskId::parse(self.params.object("arguments")?.string("taskId")?.trim());
-                match self.params.string("name").and_then(|name| FallbackTool::named(self, &name)) {
-                    Some(FallbackTool::Answer | FallbackTool::Cancel) if is_live(task()) => Ok(()),
-                    None if !self.continues_a_call() => coordinator.admit_work(owner).await,
-                    _ => coordinator.admit_poll(owner, None).await,
-                }
-            }
-            "prompts/get" | "resources/read" | "completion/complete" => coordinator.admit_work(owner).await,
-            _ => coordinator.admit_poll(owner, self.task_id().ok()).await,
-        }
-    }
-
     pub(crate) fn required_string(&self, key: &str) -> Result<String, Error> {
         self.params.string(key).ok_or_else(|| not_a_string(key))
     }
 
-    /// An id that cannot be ours is as unknown as any other.
+    /// The task that the params name. A malformed id gets the same error as an unknown one.
     pub(crate) fn task_id(&self) -> Result<TaskId, Error> {
         let id = self.params.text("taskId").ok_or_else(|| not_a_string("taskId"))?;
         Ok(TaskId::parse(&id).ok_or(Refusal::UnknownTask)?)
     }
 
+    /// The progress token, as JSON.
     pub(crate) fn progress_token(&self) -> Option<String> {
         self.meta.raw("progressToken").map(str::to_owned)
     }
 
-    /// If the client says that this request may have been served before: how long ago it first sent it.
+    /// How long ago the client first sent this request, if it says that this is a repeat.
     pub(crate) fn repeated_after(&self) -> Option<Duration> {
         self.headers.get(headers::REPEAT)?.to_str().ok()?.parse().ok().map(Duration::from_millis)
     }
 
-    /// The request, as a worker gets it.
-    pub(crate) fn call(&self) -> Call {
+    /// The request in the form that a worker gets.
+    pub(crate) fn to_call(&self) -> Call {
         Call {
             params: Bytes::copy_from_slice(self.params_json.as_bytes()),
             client_capabilities: Bytes::copy_from_slice(self.caller.capabilities.as_bytes()),
@@ -107,29 +83,16 @@ impl Request<'_> {
         }
     }
 
-    /// Starts listening for this request to be cancelled.
+    /// Starts listening for the client to cancel this request.
     pub(crate) fn cancellation(&self) -> Cancellation<'_> {
-        let mailbox =
-            |session: [u8; 16]| self.coordinator.mailbox(&self.caller.owner, &cancel_address(&session, self.id));
-        Cancellation {
-            hang_up: self.caller.is_modern().then_some(self.responder),
-            notice: self.caller.session.map(mailbox),
+        if self.caller.is_modern() {
+            return Cancellation::OnDisconnect(self.responder);
         }
+        let Some(session) = &self.caller.session else { return Cancellation::Never };
+        Cancellation::OnNotification(self.coordinator.mailbox(&self.caller.owner, &cancel_address(session, self.id)))
     }
 }
 
-/// In 2026 a client cancels by hanging up. In 2025 that cancels nothing, and it sends a notification.
-pub(crate) struct Cancellation<'a> {
-    hang_up: Option<&'a Responder>,
-    notice: Option<Mailbox>,
-}
-
-impl Cancellation<'_> {
-    pub(crate) async fn requested(&mut self) {
-        match (self.hang_up, &mut self.notice) {
-            (Some(responder), _) => responder.gone().await,
-            (None, Some(notice)) => drop(notice.receive().await),
-            (None, None) => std::future::pending().await,
-        }
-    }
+fn not_a_string(key: &str) -> Error {
+    Error::invalid_params(format!("Invalid params: \"{key}\" must be a string"))
 }

@@ -1,0 +1,41 @@
+//! What the server says about itself, in `server/discover` (2026) and `initialize` (2025).
+
+use taskraft_wire::Object;
+
+use super::{capabilities, results};
+use crate::request::Version;
+
+const DISCOVERY_TTL_MS: u64 = 60_000;
+/// Hosts call a tool as a task only if all of `requests.tools.call` is present.
+const LEGACY_TASKS_CAPABILITY: &str = r#"{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}"#;
+
+fn common_capabilities() -> Object<'static> {
+    let lists = ["tools", "prompts", "resources"].map(|list| (list, r#"{"listChanged":true}"#));
+    Object::from_iter(lists).with_raw("completions", "{}")
+}
+
+pub(crate) fn discover_result() -> Object<'static> {
+    let capabilities = common_capabilities().with_object("extensions", &capabilities::tasks_extension());
+    let result = Object::new()
+        .with("supportedVersions", Version::NEWEST_FIRST.map(Version::name))
+        .with_object("capabilities", &capabilities)
+        .with("ttlMs", DISCOVERY_TTL_MS)
+        .with("cacheScope", "public");
+    results::modern("complete", result)
+}
+
+/// The version of a new session: the one requested if it has sessions, and otherwise the newest that does.
+pub(crate) fn negotiate(requested: &str) -> Version {
+    Version::parse(requested).filter(|version| !version.is_modern()).unwrap_or(Version::November2025)
+}
+
+pub(crate) fn initialize_result(version: Version) -> Object<'static> {
+    let mut capabilities = common_capabilities();
+    if version == Version::November2025 {
+        capabilities = capabilities.with_raw("tasks", LEGACY_TASKS_CAPABILITY);
+    }
+    Object::new()
+        .with("protocolVersion", version.name())
+        .with_object("capabilities", &capabilities)
+        .with_raw("serverInfo", results::SERVER_INFO.as_str())
+}

@@ -1,0 +1,103 @@
+//! How tools, prompts and resources are listed in each dialect, and how changes to the lists are announced.
+
+use taskraft_proto::worker::{Listing, listing::Kind, tool_options::Mode};
+use taskraft_wire::Object;
+
+use super::results;
+use crate::request::{Caller, Version};
+
+/// Workers come and go, so a client should not cache a list for long.
+const LIST_TTL_MS: u64 = 5000;
+
+/// A list whose changes a client can hear of.
+pub(crate) struct WatchedList {
+    /// The member of a `subscriptions/listen` filter that asks for the notification.
+    pub(crate) filter: &'static str,
+    pub(crate) notification: &'static str,
+    kinds: &'static [Kind],
+}
+
+pub(crate) const WATCHED_LISTS: &[WatchedList] = &[
+    WatchedList { filter: "toolsListChanged", notification: "notifications/tools/list_changed", kinds: &[Kind::Tool] },
+    WatchedList {
+        filter: "promptsListChanged",
+        notification: "notifications/prompts/list_changed",
+        kinds: &[Kind::Prompt],
+    },
+    WatchedList {
+        filter: "resourcesListChanged",
+        notification: "notifications/resources/list_changed",
+        kinds: &[Kind::Resource, Kind::ResourceTemplate],
+    },
+];
+
+impl WatchedList {
+    pub(crate) fn includes_any(&self, kinds: &[Kind]) -> bool {
+        self.kinds.iter().any(|kind| kinds.contains(kind))
+    }
+}
+
+/// Completes one page of a list. In 2026 it says how long it may be cached.
+pub(crate) fn list_result<'a>(caller: &Caller, mut page: Object<'a>) -> Object<'a> {
+    if caller.is_modern() {
+        page = page.with("ttlMs", LIST_TTL_MS).with("cacheScope", "private");
+    }
+    results::from_node(caller, page)
+}
+
+/// Completes the result of `resources/read`. In 2026 it is not to be cached, unless the worker says otherwise.
+pub(crate) fn read_result<'a>(caller: &Caller, result: &'a [u8]) -> Object<'a> {
+    let result = results::from_worker(caller, result);
+    if !caller.is_modern() {
+        return result;
+    }
+    let ttl_ms = result.get::<u64>("ttlMs").unwrap_or(0);
+    let scope = result.string("cacheScope");
+    result.with("ttlMs", ttl_ms).with("cacheScope", scope.as_deref().unwrap_or("private"))
+}
+
+/// The JSON of one item of a list.
+pub(crate) fn definition(caller: &Caller, listing: &Listing) -> String {
+    let mut definition = Object::from_bytes(&listing.definition).unwrap_or_default();
+    if listing.kind() != Kind::Tool {
+        return definition.to_json();
+    }
+    // The node decides whether a tool runs as a task, so what a bridged server says about that does not apply.
+    definition.remove("execution");
+    if caller.is_modern() {
+        return definition.to_json();
+    }
+    let input_schema = definition.object("inputSchema").and_then(legacy_schema);
+    definition = definition.with_raw("inputSchema", input_schema.unwrap_or_else(|| r#"{"type":"object"}"#.to_owned()));
+    definition = match definition.object("outputSchema").and_then(legacy_schema) {
+        Some(schema) => definition.with_raw("outputSchema", schema),
+        None => definition.without("outputSchema"),
+    };
+    if caller.version == Version::November2025 {
+        let support = match &listing.options {
+            Some(options) if options.mode() == Mode::Direct => "forbidden",
+            Some(options) if options.require_tasks => "required",
+            _ => "optional",
+        };
+        definition = definition.with_object("execution", &Object::new().with("taskSupport", support));
+    }
+    definition.to_json()
+}
+
+/// Rewrites a schema for a 2025 client, or returns `None` if it cannot be done.
+///
+/// Such a client accepts only a schema of the type `object` whose properties are JSON objects, and it rejects the whole
+/// list if one schema is different.
+fn legacy_schema(schema: Object<'_>) -> Option<String> {
+    if schema.text("type")? != "object" {
+        return None;
+    }
+    let as_object = |json| match json {
+        "true" => "{}",
+        "false" => r#"{"not":{}}"#,
+        json => json,
+    };
+    let Some(properties) = schema.object("properties") else { return Some(schema.to_json()) };
+    let properties: Object<'_> = properties.iter().map(|(name, json)| (name, as_object(json))).collect();
+    Some(schema.clone().with_object("properties", &properties).to_json())
+}

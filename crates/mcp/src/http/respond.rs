@@ -1,0 +1,176 @@
+//! Runs a handler, and turns what it sends into an HTTP response.
+//!
+//! The response is plain JSON, unless the handler sends an event before it ends or the client accepts only a stream.
+//! The handler has no task of its own: polling the response polls the handler.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, StatusCode};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Either, Full, StreamBody};
+use hyper::body::Frame;
+use taskraft_coordinator::Permit;
+use taskraft_wire::encode_event;
+
+use super::media::Accepts;
+use crate::request::{Outbox, Responder, Response};
+
+/// This is well under the 60 s after which nginx, by default, gives up on a quiet stream.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
+/// An event that clients ignore.
+const EMPTY_COMMENT: &[u8] = b":\n\n";
+
+pub(super) type HttpResponse = http::Response<Either<Full<Bytes>, UnsyncBoxBody<Bytes, Infallible>>>;
+
+/// Runs a handler until it ends or sends its first event, which decides the kind of response.
+/// `count_bytes` charges each part of the response to the tenant until the client has taken it.
+pub(super) async fn run(
+    accepts: Accepts,
+    count_bytes: impl Fn(usize) -> Option<Permit> + Send + 'static,
+    handler: impl FnOnce(Responder) -> BoxFuture<'static, Response>,
+) -> HttpResponse {
+    let outbox = Arc::<Outbox>::default();
+    let responder = Responder::new(outbox.clone(), accepts.stream);
+    let mut running = RunningHandler { future: Some(handler(responder)), outbox: outbox.clone() };
+    let mut response = match running.next().await {
+        Some(Output::End(end)) if end.status != StatusCode::OK || (accepts.json && !outbox.has_events()) => {
+            let permit = count_bytes(end.body.as_ref().map_or(0, String::len));
+            json_response(end, permit)
+        }
+        Some(first) => stream_response(first, running, count_bytes),
+        None => plain(Response::empty(StatusCode::INTERNAL_SERVER_ERROR)),
+    };
+    response.headers_mut().extend(outbox.take_headers());
+    response
+}
+
+/// A response that needs no handler, and is charged to no tenant.
+pub(super) fn plain(response: Response) -> HttpResponse {
+    json_response(response, None)
+}
+
+fn json_response(Response { status, body }: Response, permit: Option<Permit>) -> HttpResponse {
+    let has_body = body.is_some();
+    let body = with_permit(body.unwrap_or_default().into(), permit);
+    let mut response = http::Response::new(Either::Left(Full::new(body)));
+    *response.status_mut() = status;
+    if has_body {
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    }
+    response
+}
+
+fn stream_response(
+    first: Output,
+    running: RunningHandler,
+    count_bytes: impl Fn(usize) -> Option<Permit> + Send + 'static,
+) -> HttpResponse {
+    let chunks = futures::stream::unfold((Some(first), running), async |(first, mut running)| {
+        let output = match first {
+            Some(first) => first,
+            None => match tokio::time::timeout(KEEP_ALIVE_INTERVAL, running.next()).await {
+                Ok(output) => output?,
+                Err(_) => Output::Event(Bytes::from_static(EMPTY_COMMENT)),
+            },
+        };
+        let chunk = match output {
+            Output::Event(event) => event,
+            Output::End(end) => last_chunk(&running.outbox, end),
+        };
+        Some((chunk, (None, running)))
+    });
+    let frames = chunks.map(move |chunk| {
+        let permit = count_bytes(chunk.len());
+        Ok(Frame::data(with_permit(chunk, permit)))
+    });
+    let mut response = http::Response::new(Either::Right(StreamBody::new(frames).boxed_unsync()));
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response
+}
+
+/// The events that the handler sent just before it ended, followed by its response.
+fn last_chunk(outbox: &Outbox, end: Response) -> Bytes {
+    let mut chunk: Vec<u8> = std::iter::from_fn(|| outbox.take_event()).flatten().collect();
+    match end.body {
+        Some(body) => chunk.extend_from_slice(encode_event(&body).as_bytes()),
+        None => chunk.extend_from_slice(EMPTY_COMMENT),
+    }
+    chunk.into()
+}
+
+/// Ties `permit` to the bytes, so that it is released when they have been written.
+fn with_permit(bytes: Bytes, permit: Option<Permit>) -> Bytes {
+    struct Counted {
+        bytes: Bytes,
+        _permit: Option<Permit>,
+    }
+
+    impl AsRef<[u8]> for Counted {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+
+    Bytes::from_owner(Counted { bytes, _permit: permit })
+}
+
+/// A handler is never dropped halfway. If its client disconnects, it is told so and moves to a task of its own, because
+/// whether a disconnect cancels anything depends on the protocol version.
+struct RunningHandler {
+    /// `None` once the handler has ended.
+    future: Option<BoxFuture<'static, Response>>,
+    outbox: Arc<Outbox>,
+}
+
+enum Output {
+    Event(Bytes),
+    End(Response),
+}
+
+impl RunningHandler {
+    /// Returns `None` once the handler has ended and all its events have been taken.
+    async fn next(&mut self) -> Option<Output> {
+        let Some(future) = &mut self.future else { return self.outbox.take_event().map(Output::Event) };
+        // Only the handler sends events, and it runs only here, so the outbox need not wake this future.
+        let output = std::future::poll_fn(|context| {
+            if !self.outbox.has_events()
+                && let Poll::Ready(end) = future.as_mut().poll(context)
+            {
+                return Poll::Ready(Output::End(end));
+            }
+            // Taking from an empty outbox would wake the handler for nothing, again and again.
+            if self.outbox.has_events()
+                && let Some(event) = self.outbox.take_event()
+            {
+                return Poll::Ready(Output::Event(event));
+            }
+            Poll::Pending
+        })
+        .await;
+        if matches!(output, Output::End(_)) {
+            self.future = None;
+        }
+        Some(output)
+    }
+}
+
+impl Drop for RunningHandler {
+    fn drop(&mut self) {
+        if let Some(future) = self.future.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            self.outbox.disconnect();
+            runtime.spawn(future);
+        }
+    }
+}
