@@ -118,3 +118,74 @@ pub(super) fn missing_for(caller: &Caller, question: &Question) -> Option<Capabi
         _ => Some(Capability { name: "experimental", json: "{}" }),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use Version::{July2026, June2025, November2025};
+
+    use super::*;
+
+    const TASKS: &str = r#"{"extensions":{"io.modelcontextprotocol/tasks":{}}}"#;
+    const FORM: &str = r#"{"method":"elicitation/create","params":{}}"#;
+    const URL: &str = r#"{"method":"elicitation/create","params":{"mode":"url"}}"#;
+    const SAMPLING: &str = r#"{"method":"sampling/createMessage"}"#;
+    const SAMPLING_WITH_TOOLS: &str = r#"{"method":"sampling/createMessage","params":{"tools":[]}}"#;
+    const ROOTS: &str = r#"{"method":"roots/list"}"#;
+    const QUESTIONS: [&str; 6] = [FORM, URL, SAMPLING, SAMPLING_WITH_TOOLS, ROOTS, r#"{"method":"other"}"#];
+
+    fn question(request: &'static str) -> Question {
+        Question { key: "k".to_owned(), request: request.into() }
+    }
+
+    fn answerable(capabilities: &str) -> Vec<&'static str> {
+        let caller = Caller::example(July2026, capabilities);
+        QUESTIONS.into_iter().filter(|request| can_answer(&caller, &question(request))).collect()
+    }
+
+    #[test]
+    fn a_client_can_answer_only_what_it_has_declared() {
+        assert!(answerable(r#"{"experimental":{},"roots":null}"#).is_empty());
+        assert_eq!(answerable(r#"{"roots":{},"sampling":{}}"#), [SAMPLING, ROOTS]);
+        assert_eq!(answerable(r#"{"sampling":{"tools":{}}}"#), [SAMPLING, SAMPLING_WITH_TOOLS]);
+    }
+
+    #[test]
+    fn elicitation_without_a_mode_stands_for_forms_alone() {
+        assert_eq!(answerable(r#"{"elicitation":{}}"#), [FORM]);
+        assert_eq!(answerable(r#"{"elicitation":{"url":{}}}"#), [URL]);
+        assert_eq!(answerable(r#"{"elicitation":{"form":{},"url":{}}}"#), [FORM, URL]);
+    }
+
+    #[test]
+    fn the_error_names_each_missing_capability_once_and_is_a_400_only_in_2026() {
+        for (version, status) in [(July2026, 400), (November2025, 200)] {
+            let questions = [ROOTS, FORM, FORM].map(question);
+            let error = require_for_questions(&Caller::example(version, "{}"), &questions).unwrap_err();
+            assert_eq!(error.status, status);
+            assert_eq!(error.rpc.data.unwrap(), r#"{"requiredCapabilities":{"elicitation":{"form":{}},"roots":{}}}"#);
+        }
+    }
+
+    #[test]
+    fn tasks_are_declared_in_2026_and_requested_in_november_2025() {
+        let support = |version, capabilities, params| {
+            TaskSupport::of(&Caller::example(version, capabilities), &Object::parse(params).unwrap())
+        };
+        assert_eq!(support(July2026, TASKS, "{}"), TaskSupport::Optional);
+        assert_eq!(support(July2026, "{}", r#"{"task":{}}"#), TaskSupport::Unsupported);
+        assert_eq!(support(November2025, "{}", r#"{"task":{}}"#), TaskSupport::Requested);
+        assert_eq!(support(November2025, TASKS, r#"{"task":null}"#), TaskSupport::Unsupported);
+        assert_eq!(support(June2025, "{}", r#"{"task":{}}"#), TaskSupport::Unsupported);
+    }
+
+    #[test]
+    fn a_tool_that_requires_tasks_refuses_each_dialect_in_its_own_terms() {
+        let options = ToolOptions { require_tasks: true, ..ToolOptions::default() };
+        let code = |version, support| {
+            require_for_tool(&Caller::example(version, "{}"), support, "t", &options).err().map(|error| error.rpc.code)
+        };
+        assert_eq!(code(July2026, TaskSupport::Unsupported), Some(names::MISSING_CAPABILITY));
+        assert_eq!(code(November2025, TaskSupport::Unsupported), Some(codes::METHOD_NOT_FOUND));
+        assert_eq!(code(November2025, TaskSupport::Requested), None);
+    }
+}

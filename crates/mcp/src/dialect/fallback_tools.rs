@@ -108,3 +108,18 @@ fn is_answer(json: &str) -> bool {
             || response.raw("roots").is_some()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_value_or_a_form_without_its_action_is_no_answer() {
+        for json in [r#"{"action":"accept","content":{}}"#, r#"{"action":"decline"}"#, r#"{"roots":[]}"#] {
+            assert!(is_answer(json), "{json}");
+        }
+        for json in [r#""yes""#, r#"{"name":"Ada"}"#, r#"{"action":"yes"}"#] {
+            assert!(!is_answer(json), "{json}");
+        }
+    }
+}

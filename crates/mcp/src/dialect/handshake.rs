@@ -39,3 +39,31 @@ pub(crate) fn initialize_result(version: Version) -> Object<'static> {
         .with_object("capabilities", &capabilities)
         .with_raw("serverInfo", results::SERVER_INFO.as_str())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_gets_the_requested_version_or_else_the_newest_of_2025() {
+        assert_eq!(negotiate("2025-03-26"), Version::March2025);
+        assert_eq!(negotiate("2025-06-18"), Version::June2025);
+        for requested in ["2025-11-25", "2026-07-28", "2024-11-05"] {
+            assert_eq!(negotiate(requested), Version::November2025);
+        }
+    }
+
+    #[test]
+    fn tasks_are_advertised_as_an_extension_in_2026_and_as_a_capability_in_november_2025() {
+        let extra_capabilities = |result: Object<'_>| {
+            let all = result.object("capabilities").unwrap();
+            all.without("tools").without("prompts").without("resources").without("completions").to_json()
+        };
+        assert_eq!(extra_capabilities(discover_result()), r#"{"extensions":{"io.modelcontextprotocol/tasks":{}}}"#);
+        assert_eq!(
+            extra_capabilities(initialize_result(Version::November2025)),
+            r#"{"tasks":{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}}"#
+        );
+        assert_eq!(extra_capabilities(initialize_result(Version::June2025)), "{}");
+    }
+}

@@ -38,3 +38,17 @@ pub(crate) fn responses(params: &Object<'_>) -> Result<Option<Vec<Answer>>, Erro
 pub(super) fn answer(key: &str, response: &str) -> Answer {
     Answer { key: key.to_owned(), response: Bytes::copy_from_slice(response.as_bytes()), is_error: false }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn responses_must_be_an_object_of_objects() {
+        let parsed = |params| responses(&Object::parse(params).unwrap());
+        assert_eq!(parsed("{}").unwrap(), None);
+        assert_eq!(parsed(r#"{"inputResponses":{"k":{"a": 1}}}"#).unwrap(), Some(vec![answer("k", r#"{"a": 1}"#)]));
+        assert!(parsed(r#"{"inputResponses":[]}"#).is_err());
+        assert!(parsed(r#"{"inputResponses":{"k":{},"l":null}}"#).is_err());
+    }
+}

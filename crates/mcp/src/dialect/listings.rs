@@ -101,3 +101,51 @@ fn legacy_schema(schema: Object<'_>) -> Option<String> {
     let properties: Object<'_> = properties.iter().map(|(name, json)| (name, as_object(json))).collect();
     Some(schema.clone().with_object("properties", &properties).to_json())
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::worker::ToolOptions;
+
+    use super::*;
+
+    fn tool(version: Version, json: &'static str, options: ToolOptions) -> String {
+        let listing = Listing { definition: json.into(), options: Some(options), ..Listing::default() };
+        definition(&Caller::example(version, "{}"), &listing)
+    }
+
+    #[test]
+    fn schemas_are_rewritten_only_for_2025() {
+        let json =
+            r#"{"inputSchema":{"type":"object","properties":{"a":true,"b":false}},"outputSchema":{"type":"array"}}"#;
+        assert_eq!(tool(Version::July2026, json, ToolOptions::default()), json);
+        assert_eq!(
+            tool(Version::June2025, json, ToolOptions::default()),
+            r#"{"inputSchema":{"type":"object","properties":{"a":{},"b":{"not":{}}}}}"#
+        );
+    }
+
+    #[test]
+    fn only_november_2025_says_whether_a_tool_runs_as_a_task() {
+        let json = r#"{"execution":{"taskSupport":"forbidden"}}"#;
+        assert_eq!(tool(Version::July2026, json, ToolOptions::default()), "{}");
+        for (options, support) in [
+            (ToolOptions::default(), "optional"),
+            (ToolOptions { require_tasks: true, ..ToolOptions::default() }, "required"),
+            (ToolOptions { mode: Mode::Direct.into(), ..ToolOptions::default() }, "forbidden"),
+        ] {
+            assert_eq!(
+                tool(Version::November2025, json, options),
+                format!(r#"{{"inputSchema":{{"type":"object"}},"execution":{{"taskSupport":"{support}"}}}}"#)
+            );
+        }
+    }
+
+    #[test]
+    fn a_2026_resource_is_not_cached_unless_its_worker_says_so() {
+        let read = |version, result: &str| read_result(&Caller::example(version, "{}"), result.as_bytes()).to_json();
+        let cached = r#"{"ttlMs":9,"cacheScope":"public","resultType":"complete"}"#;
+        assert_eq!(read(Version::July2026, "{}"), r#"{"resultType":"complete","ttlMs":0,"cacheScope":"private"}"#);
+        assert_eq!(read(Version::July2026, cached), cached);
+        assert_eq!(read(Version::November2025, cached), "{}");
+    }
+}

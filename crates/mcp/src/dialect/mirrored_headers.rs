@@ -42,3 +42,34 @@ fn check(headers: &HeaderMap, name: &HeaderName, expected: &str, agrees: impl Fn
     };
     Err(errors::header_mismatch(&format!("{name} {problem}; it must be \"{}\"", excerpt(expected))))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_mismatch_says_what_is_wrong_with_the_header() {
+        let checked = |values: &[&str]| {
+            let headers = values.iter().map(|value| (headers::METHOD, value.parse().unwrap())).collect();
+            check_method_and_name(&headers, "ping", &Object::new()).map_err(|error| error.rpc.message)
+        };
+        let mismatch = |problem| Err(format!("Header mismatch: mcp-method {problem}; it must be \"ping\""));
+        assert_eq!(checked(&["ping"]), Ok(()));
+        assert_eq!(checked(&[]), mismatch("is missing"));
+        assert_eq!(checked(&["=?base64?!?="]), mismatch("is malformed"));
+        assert_eq!(checked(&["ping", "ping"]), mismatch("is given twice"));
+        assert_eq!(checked(&["pong"]), mismatch("differs from the body"));
+    }
+
+    #[test]
+    fn a_mirrored_number_is_compared_by_value_and_needs_its_argument() {
+        let schema = json!({"properties": {"n": {"x-mcp-header": "n"}}});
+        let headers = HeaderMap::from_iter([(HeaderName::from_static("mcp-param-n"), headers::encode("1.0"))]);
+        assert!(check_arguments(&headers, &schema, r#"{"n":1}"#).is_ok());
+        assert!(check_arguments(&headers, &schema, r#"{"n":"1"}"#).is_err());
+        assert!(check_arguments(&headers, &schema, "{}").is_err());
+        assert!(check_arguments(&HeaderMap::new(), &schema, "{}").is_ok());
+    }
+}

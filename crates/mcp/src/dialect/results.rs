@@ -76,3 +76,33 @@ pub(crate) fn from_task<'a>(caller: &Caller, detail: &'a Detail) -> Result<Objec
         Detail::Cancelled | Detail::Working | Detail::InputRequired(_) => Err(Error::task_cancelled()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::request::Version;
+
+    fn adapted(version: Version, result: &str) -> String {
+        from_worker(&Caller::example(version, "{}"), result.as_bytes()).to_json()
+    }
+
+    #[test]
+    fn a_result_keeps_its_members_except_those_of_the_other_dialect() {
+        assert_eq!(adapted(Version::July2026, r#"{"n":1.10}"#), r#"{"n":1.10,"resultType":"complete"}"#);
+        let modern = r#"{"n":1.10,"resultType":"complete","ttlMs":0,"cacheScope":"public",
+            "_meta":{"io.modelcontextprotocol/serverInfo":{}}}"#;
+        assert_eq!(adapted(Version::November2025, modern), r#"{"n":1.10}"#);
+    }
+
+    #[test]
+    fn a_2025_client_gets_structured_content_that_is_not_an_object_as_text_once() {
+        let legacy = |result| adapted(Version::June2025, result);
+        assert_eq!(legacy(r#"{"structuredContent":{"a":1}}"#), r#"{"structuredContent":{"a":1}}"#);
+        assert_eq!(legacy(r#"{"structuredContent":[1]}"#), r#"{"content":[{"type":"text","text":"[1]"}]}"#);
+        assert_eq!(
+            legacy(r#"{"content":[{"text":"[ 1 ]"}],"structuredContent":[1]}"#),
+            r#"{"content":[{"text":"[ 1 ]"}]}"#
+        );
+        assert_eq!(legacy(r#"{"content":[],"structuredContent":null}"#), r#"{"content":[]}"#);
+    }
+}

@@ -61,3 +61,22 @@ fn unseal(sealer: &Sealer, owner: Owner, token: &HeaderValue) -> Option<Caller> 
         capabilities: session.client_capabilities,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_gives_its_owner_back_the_version_and_the_capabilities_that_fit() {
+        let sealer = Sealer::new([1; 32]);
+        let capabilities = Object::new().with("experimental", "x".repeat(2000)).with_raw("roots", "{}");
+        let token = seal(&sealer, &Owner::ANONYMOUS, Version::June2025, &capabilities).parse().unwrap();
+
+        let caller = open(&sealer, Owner::ANONYMOUS, &token).unwrap();
+        assert_eq!(caller.version, Version::June2025);
+        assert_eq!(caller.capabilities, r#"{"roots":{}}"#);
+
+        let other = Owner { subject: "other".to_owned(), ..Owner::ANONYMOUS };
+        assert_eq!(open(&sealer, other, &token).unwrap_err().status, StatusCode::NOT_FOUND);
+    }
+}

@@ -93,3 +93,126 @@ fn quote_unescaped(value: impl Display) -> String {
     let _ = write!(json, "\"{value}\"");
     json
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::{Value, json};
+    use taskraft_core::{ListingKey, Owner, Phase, Task, TaskSpec, TenantId};
+    use taskraft_proto::worker::{Failure, Progress};
+
+    use super::*;
+    use crate::request::Version::{July2026, November2025};
+
+    const ID: &str = "t010000000000000000000000000000000000000000000001";
+
+    fn view(phase: Phase, message: &str) -> TaskView {
+        let tool = ListingKey::tool(&TenantId::ANONYMOUS, false, "tool");
+        let task = Task {
+            id: TaskId::parse(ID).unwrap(),
+            spec: Arc::new(TaskSpec { owner: Owner::ANONYMOUS, tool, policy: Default::default() }),
+            created_at: LogTime(1000),
+            updated_at: LogTime(2500),
+            remember_until: LogTime(0),
+            phase,
+            fence: Default::default(),
+            attempts: 0,
+            workers_lost: 0,
+            progress: None,
+            note: Default::default(),
+            questions: Vec::new(),
+            input_bytes: 0,
+            has_checkpoint: false,
+            checkpoint_is_retry_safe: false,
+            idle_suspensions: 0,
+            priority: 0,
+            payload_bytes: 0,
+            checkpoint_bytes: 0,
+            idempotency: None,
+            origin: None,
+            history: Default::default(),
+            retry_of: None,
+        };
+        TaskView { task: Arc::new(task), message: message.to_owned(), ttl_ms: 60, poll_interval_ms: 5, stale: false }
+    }
+
+    fn ended(end: End, message: &str) -> TaskView {
+        view(Phase::Ended { end, at: LogTime(2500), expired: false }, message)
+    }
+
+    fn parsed(object: Object<'_>) -> Value {
+        serde_json::from_str(&object.to_json()).unwrap()
+    }
+
+    #[test]
+    fn each_dialect_has_its_own_names_for_the_lifetime_and_the_poll_interval() {
+        let shape = |version| parsed(summary(&Caller::example(version, "{}"), &view(Phase::Suspended, "Running")));
+        assert_eq!(
+            shape(July2026),
+            json!({
+                "taskId": ID, "status": "working", "statusMessage": "Running",
+                "createdAt": "1970-01-01T00:00:01.000Z", "lastUpdatedAt": "1970-01-01T00:00:02.500Z",
+                "ttlMs": 60, "pollIntervalMs": 5,
+            })
+        );
+        assert_eq!(
+            shape(November2025),
+            json!({
+                "taskId": ID, "status": "working", "statusMessage": "Running",
+                "createdAt": "1970-01-01T00:00:01.000Z", "lastUpdatedAt": "1970-01-01T00:00:02.500Z",
+                "ttl": 60, "pollInterval": 5,
+            })
+        );
+    }
+
+    #[test]
+    fn a_result_that_is_an_error_fails_its_task_only_in_2025() {
+        for (view, modern, legacy) in [
+            (ended(End::Completed, ""), "completed", "completed"),
+            (ended(End::Completed, "No such file"), "completed", "failed"),
+            (ended(End::Failed, "Timed out"), "failed", "failed"),
+            (ended(End::Cancelled, ""), "cancelled", "cancelled"),
+        ] {
+            assert_eq!(status_name(&Caller::example(July2026, "{}"), &view), modern);
+            assert_eq!(status_name(&Caller::example(November2025, "{}"), &view), legacy);
+        }
+    }
+
+    #[test]
+    fn progress_and_staleness_are_in_meta() {
+        let mut view = view(Phase::Suspended, "");
+        view.stale = true;
+        Arc::make_mut(&mut view.task).progress =
+            Some(Box::new(Progress { progress: 1.0, total: Some(2.5), message: String::new() }));
+        assert_eq!(
+            summary(&Caller::example(July2026, "{}"), &view).raw("_meta").unwrap(),
+            r#"{"taskraft/progress":{"progress":1,"total":2.5},"taskraft/stale":true}"#
+        );
+    }
+
+    #[test]
+    fn a_2026_task_carries_its_result_or_its_error() {
+        let caller = Caller::example(July2026, "{}");
+        let result = Detail::Completed(r#"{"content":[]}"#.into());
+        let task = parsed(detailed(&caller, &ended(End::Completed, ""), result));
+        assert_eq!(task["result"], json!({"content": [], "resultType": "complete"}));
+        assert_eq!(task.get("statusMessage"), None);
+
+        let task = parsed(detailed(&caller, &ended(End::Failed, "Lost"), Detail::Failed(Failure::new(7, "Lost"))));
+        assert_eq!(task["error"], json!({"code": 7, "message": "Lost"}));
+    }
+
+    #[test]
+    fn a_question_that_the_client_cannot_answer_is_not_a_request() {
+        let questions = vec![
+            Question { key: "a".to_owned(), request: r#"{"method":"roots/list"}"#.into() },
+            Question { key: "b".to_owned(), request: r#"{"method":"elicitation/create"}"#.into() },
+        ];
+        let caller = Caller::example(July2026, r#"{"roots":{}}"#);
+        let task = parsed(detailed(&caller, &view(Phase::Suspended, "Waiting"), Detail::InputRequired(questions)));
+        assert_eq!(task["inputRequests"], json!({"a": {"method": "roots/list"}}));
+        assert_eq!(task["_meta"][names::INPUT_REQUESTS], json!({"b": {"method": "elicitation/create"}}));
+        assert_eq!(task["statusMessage"], "Waiting. This client did not declare the capability \"elicitation\"");
+    }
+}

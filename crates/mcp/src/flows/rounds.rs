@@ -104,3 +104,17 @@ fn purpose(request: &Request<'_>, listed: Option<&Listed>) -> String {
     };
     format!("{} {} {holder}", request.method, fingerprint(&name, arguments))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_answer_to_a_key_is_final() {
+        let answer = |key: &str, json: &'static str| Answer { key: key.into(), response: json.into(), is_error: false };
+        let mut round = Round::default();
+        round.add_answers(vec![answer("a", "1"), answer("a", "2")]);
+        round.add_answers(vec![answer("a", "3"), answer("b", "4")]);
+        assert_eq!(round.answers, [answer("a", "1"), answer("b", "4")]);
+    }
+}

@@ -60,3 +60,23 @@ fn discovery_parameters(resource: &ProtectedResource) -> Option<String> {
         if resource.scopes.is_empty() { String::new() } else { format!(", scope=\"{}\"", resource.scopes.join(" ")) };
     Some(format!(", resource_metadata=\"{metadata_url}\"{scope}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_challenge_says_whether_the_token_was_bad_and_where_to_get_one() {
+        assert_eq!(challenge(None, Token::Missing).unwrap(), r#"Bearer realm="taskraft""#);
+        let resource = ProtectedResource {
+            url: "https://tasks.example/mcp/".to_owned(),
+            issuer: "https://id.example".to_owned(),
+            scopes: vec!["read".to_owned(), "write".to_owned()],
+        };
+        assert_eq!(
+            challenge(Some(&resource), Token::Given).unwrap(),
+            "Bearer realm=\"taskraft\", error=\"invalid_token\", \
+             resource_metadata=\"https://tasks.example/.well-known/oauth-protected-resource/mcp\", scope=\"read write\""
+        );
+    }
+}

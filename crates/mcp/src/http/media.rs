@@ -42,3 +42,48 @@ pub(super) fn is_json(headers: &HeaderMap) -> bool {
     let media_type = content_type.to_str().unwrap_or_default().split(';').next().unwrap_or_default();
     media_type.trim().eq_ignore_ascii_case("application/json")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BOTH: Accepts = Accepts { json: true, stream: true };
+    const JSON: Accepts = Accepts { json: true, stream: false };
+    const STREAM: Accepts = Accepts { json: false, stream: true };
+    const NEITHER: Accepts = Accepts { json: false, stream: false };
+
+    fn accepts(values: &[&str]) -> Accepts {
+        Accepts::parse(&values.iter().map(|value| (ACCEPT, value.parse().unwrap())).collect())
+    }
+
+    #[test]
+    fn a_client_that_gives_no_range_accepts_everything() {
+        assert_eq!(accepts(&[]), BOTH);
+        assert_eq!(accepts(&[""]), BOTH);
+    }
+
+    #[test]
+    fn a_client_accepts_only_what_its_ranges_cover() {
+        assert_eq!(accepts(&["application/json, text/event-stream"]), BOTH);
+        assert_eq!(accepts(&["application/json", "text/event-stream"]), BOTH);
+        assert_eq!(accepts(&["*/*"]), BOTH);
+        assert_eq!(accepts(&["Application/*;q=0.5"]), JSON);
+        assert_eq!(accepts(&["text/*"]), STREAM);
+        assert_eq!(accepts(&["text/html"]), NEITHER);
+    }
+
+    #[test]
+    fn the_most_specific_range_decides_and_a_quality_of_zero_refuses() {
+        assert_eq!(accepts(&["*/*;q=0"]), NEITHER);
+        assert_eq!(accepts(&["*/*, text/event-stream; q=0.0"]), JSON);
+        assert_eq!(accepts(&["*/*;q=0, text/*;q=0, text/event-stream"]), STREAM);
+    }
+
+    #[test]
+    fn a_body_is_json_unless_its_content_type_says_otherwise() {
+        let content_type = |value: &str| HeaderMap::from_iter([(CONTENT_TYPE, value.parse().unwrap())]);
+        assert!(is_json(&HeaderMap::new()));
+        assert!(is_json(&content_type("Application/JSON; charset=utf-8")));
+        assert!(!is_json(&content_type("text/plain")));
+    }
+}

@@ -174,3 +174,66 @@ impl Drop for RunningHandler {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BOTH: Accepts = Accepts { json: true, stream: true };
+    const STREAM: Accepts = Accepts { json: false, stream: true };
+
+    async fn start<F>(accepts: Accepts, handler: impl FnOnce(Responder) -> F) -> HttpResponse
+    where
+        F: Future<Output = Response> + Send + 'static,
+    {
+        run(accepts, |_| None, |responder| Box::pin(handler(responder))).await
+    }
+
+    async fn body(response: HttpResponse) -> Bytes {
+        response.into_body().collect().await.unwrap().to_bytes()
+    }
+
+    #[tokio::test]
+    async fn a_handler_that_sends_no_event_gets_plain_json_if_the_client_accepts_it() {
+        let response = start(BOTH, |_| async { Response::ok("1".to_owned()) }).await;
+        assert_eq!(response.headers()[CONTENT_TYPE], "application/json");
+        assert_eq!(body(response).await, "1");
+
+        let response = start(STREAM, |_| async { Response::ok("1".to_owned()) }).await;
+        assert_eq!(response.headers()[CONTENT_TYPE], "text/event-stream");
+        assert_eq!(body(response).await, encode_event("1"));
+    }
+
+    #[tokio::test]
+    async fn an_error_keeps_its_status_even_if_the_client_accepts_only_a_stream() {
+        let response = start(STREAM, |_| async { Response::empty(StatusCode::NOT_FOUND) }).await;
+        assert_eq!(response.status(), StatusCode::NOT_FOUND);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quiet_stream_gets_keep_alives_until_its_response() {
+        let response = start(BOTH, |responder| async move {
+            responder.send("1").await;
+            tokio::time::sleep(Duration::from_secs(25)).await;
+            responder.send("2").await;
+            Response::ok("3".to_owned())
+        })
+        .await;
+        let expected = format!("{}:\n\n:\n\n{}{}", encode_event("1"), encode_event("2"), encode_event("3"));
+        assert_eq!(body(response).await, expected);
+    }
+
+    #[tokio::test]
+    async fn a_handler_is_told_of_a_disconnect_and_runs_to_its_end() {
+        let (ended, has_ended) = tokio::sync::oneshot::channel();
+        let response = start(BOTH, |responder| async move {
+            responder.open_stream(None).await;
+            responder.disconnected().await;
+            ended.send(()).unwrap();
+            Response::empty(StatusCode::OK)
+        })
+        .await;
+        drop(response);
+        has_ended.await.unwrap();
+    }
+}

@@ -40,3 +40,39 @@ pub(super) fn retention(params: &Object<'_>) -> Result<Option<Duration>, Error> 
     let ttl_ms = task.get::<f64>("ttl").filter(|ms| *ms >= 0.0).ok_or_else(invalid)?;
     Ok(Some(Duration::from_millis(ttl_ms as u64)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idempotency_key_is_a_string_of_1_to_1024_bytes() {
+        let meta = |key: &str| Object::new().with(names::IDEMPOTENCY_KEY, key);
+        let longest = "k".repeat(1024);
+        assert_eq!(idempotency_key(&Object::new()).unwrap(), None);
+        assert_eq!(idempotency_key(&meta(&longest)).unwrap(), Some(longest));
+        assert!(idempotency_key(&meta("")).is_err());
+        assert!(idempotency_key(&meta(&"k".repeat(1025))).is_err());
+        assert!(idempotency_key(&Object::new().with(names::IDEMPOTENCY_KEY, 1)).is_err());
+    }
+
+    #[test]
+    fn a_priority_is_a_32_bit_whole_number() {
+        let parsed = |json| priority(&Object::new().with_raw(names::PRIORITY, json)).ok();
+        assert_eq!(parsed("null"), Some(0));
+        assert_eq!(parsed("-3"), Some(-3));
+        for json in ["1.5", "\"1\"", "2147483648"] {
+            assert_eq!(parsed(json), None, "{json}");
+        }
+    }
+
+    #[test]
+    fn a_retention_is_a_number_of_milliseconds_that_is_not_negative() {
+        let parsed = |json| retention(&Object::new().with_raw("task", json));
+        assert_eq!(parsed("{}").unwrap(), None);
+        assert_eq!(parsed(r#"{"ttl":1500.5}"#).unwrap(), Some(Duration::from_millis(1500)));
+        for json in ["true", r#"{"ttl":-1}"#, r#"{"ttl":"1"}"#] {
+            assert!(parsed(json).is_err(), "{json}");
+        }
+    }
+}

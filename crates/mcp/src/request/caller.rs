@@ -38,4 +38,35 @@ impl Caller {
     pub(crate) fn session_name(&self) -> String {
         self.request_name("")
     }
+
+    #[cfg(test)]
+    pub(crate) fn example(version: Version, capabilities: &str) -> Self {
+        Self { owner: Owner::ANONYMOUS, version, capabilities: capabilities.to_owned(), session: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use taskraft_core::TenantId;
+
+    use super::*;
+
+    #[test]
+    fn tasks_are_listed_by_owner_or_without_authentication_by_session() {
+        let mut caller = Caller::example(Version::November2025, "{}");
+        assert_eq!(caller.listing_scope(), None);
+        caller.session = Some([7; 16]);
+        assert_eq!(caller.listing_scope(), Some(&[7; 16][..]));
+        caller.owner.tenant = TenantId::from_name("acme");
+        assert_eq!(caller.listing_scope(), Some(&[][..]));
+    }
+
+    #[test]
+    fn a_request_name_is_the_session_followed_by_the_id() {
+        let mut caller = Caller::example(Version::November2025, "{}");
+        assert_eq!(caller.request_name("12"), "");
+        caller.session = Some(255_u128.to_be_bytes());
+        assert_eq!(caller.session_name(), "000000000000000000000000000000ff");
+        assert_eq!(caller.request_name("12"), "000000000000000000000000000000ff12");
+    }
 }

@@ -136,3 +136,33 @@ impl Responder {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_send_waits_until_the_client_has_taken_the_last_event_or_has_gone() {
+        let outbox = Arc::<Outbox>::default();
+        let responder = Responder::new(outbox.clone(), true);
+        assert!(responder.send("1").now_or_never().is_some());
+        assert!(responder.send("2").now_or_never().is_none());
+        assert_eq!(outbox.take_event().unwrap(), encode_event("1"));
+        assert!(responder.send("3").now_or_never().is_some());
+        outbox.disconnect();
+        assert!(responder.send("4").now_or_never().is_some());
+        assert!(!outbox.has_events());
+    }
+
+    #[test]
+    fn messages_that_cannot_wait_are_dropped_once_the_queue_is_full() {
+        let outbox = Arc::<Outbox>::default();
+        let responder = Responder::new(outbox.clone(), true);
+        for _ in 0..100 {
+            responder.try_send("{}");
+        }
+        assert_eq!(std::iter::from_fn(|| outbox.take_event()).count(), MAX_QUEUED_EVENTS);
+    }
+}

@@ -72,3 +72,54 @@ impl Charge {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use taskraft_core::LogTime;
+
+    use super::*;
+
+    fn live() -> TaskId {
+        TaskId::new(LogTime(1), 1)
+    }
+
+    fn ended() -> TaskId {
+        TaskId::new(LogTime(1), 2)
+    }
+
+    fn cost(charge: Charge, params: &str) -> Cost {
+        let fallback_tool = |name: &str| FallbackTool::ALL.into_iter().find(|tool| tool.default_name() == name);
+        charge.cost(&Object::parse(params).unwrap(), |id| id == live(), fallback_tool)
+    }
+
+    #[test]
+    fn a_poll_names_its_task_if_it_has_one() {
+        assert_eq!(cost(Charge::Poll, &format!(r#"{{"taskId":"{}"}}"#, live())), Cost::Poll(Some(live())));
+        assert_eq!(cost(Charge::Poll, r#"{"taskId":"x"}"#), Cost::Poll(None));
+        assert_eq!(cost(Charge::Poll, "{}"), Cost::Poll(None));
+    }
+
+    #[test]
+    fn an_answer_or_a_cancel_is_free_only_while_its_task_is_live() {
+        let cost_for = |id| cost(Charge::FreeWhileLive, &format!(r#"{{"taskId":"{id}"}}"#));
+        assert_eq!(cost_for(live()), Cost::Free);
+        assert_eq!(cost_for(ended()), Cost::Poll(Some(ended())));
+    }
+
+    #[test]
+    fn a_tool_call_is_new_work_unless_it_continues_an_earlier_one() {
+        assert_eq!(cost(Charge::ByTool, r#"{"name":"echo"}"#), Cost::NewWork);
+        assert_eq!(cost(Charge::ByTool, "{}"), Cost::NewWork);
+        assert_eq!(cost(Charge::ByTool, r#"{"name":"echo","requestState":"x"}"#), Cost::Poll(None));
+    }
+
+    #[test]
+    fn a_fallback_tool_costs_as_much_as_the_method_that_it_stands_in_for() {
+        let call = |name, id| cost(Charge::ByTool, &format!(r#"{{"name":"{name}","arguments":{{"taskId":" {id}"}}}}"#));
+        assert_eq!(call("wait_for_task", live()), Cost::Poll(None));
+        for name in ["answer_task", "cancel_task"] {
+            assert_eq!(call(name, live()), Cost::Free);
+            assert_eq!(call(name, ended()), Cost::Poll(None));
+        }
+    }
+}

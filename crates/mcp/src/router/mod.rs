@@ -234,3 +234,29 @@ fn batch_response(responses: Vec<Response>) -> Response {
         Response::ok(format!("[{}]", bodies.join(",")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_gets_one_array_with_a_response_for_each_request() {
+        let accepted = || Response::empty(StatusCode::ACCEPTED);
+        let refused = Response { status: StatusCode::BAD_REQUEST, body: Some("2".to_owned()) };
+        assert_eq!(
+            batch_response(vec![Response::ok("1".to_owned()), accepted(), refused]),
+            Response::ok("[1,2]".to_owned())
+        );
+        assert_eq!(batch_response(vec![accepted(), accepted()]), accepted());
+    }
+
+    /// Every POST allocates this future and copies it once, so a handler's state must stay in a box of its own.
+    #[test]
+    fn the_future_of_a_post_stays_small() {
+        fn size_of_future<A, B, C, D, E, F: Future>(_: fn(A, B, C, D, E) -> F) -> usize {
+            size_of::<F>()
+        }
+        let size = size_of_future(post);
+        assert!(size <= 2560, "{size} bytes");
+    }
+}

@@ -60,3 +60,53 @@ pub(super) fn check_id_sizes(id: &str, meta: &Object<'_>) -> Result<(), Error> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal_code(bytes: &[u8]) -> i64 {
+        let error = body(bytes, 4).unwrap_err();
+        assert_eq!(error.status, StatusCode::BAD_REQUEST);
+        error.rpc.code
+    }
+
+    #[test]
+    fn an_array_is_a_batch_and_anything_else_is_one_message() {
+        assert_eq!(body(b"{}", 4).unwrap(), Body::Single("{}"));
+        assert_eq!(body("\u{feff}{}".as_bytes(), 4).unwrap(), Body::Single("{}"));
+        assert_eq!(body(b" [{}]", 4).unwrap(), Body::Batch(vec!["{}"]));
+        assert_eq!(body(br#"[{"id": 1.0}, 7]"#, 4).unwrap(), Body::Batch(vec![r#"{"id": 1.0}"#, "7"]));
+    }
+
+    #[test]
+    fn a_batch_has_1_to_32_messages() {
+        let batch = |size| format!("[{}]", vec!["{}"; size].join(","));
+        assert_eq!(body(batch(32).as_bytes(), 4).unwrap(), Body::Batch(vec!["{}"; 32]));
+        assert_eq!(refusal_code(batch(0).as_bytes()), codes::INVALID_REQUEST);
+        assert_eq!(refusal_code(batch(33).as_bytes()), codes::INVALID_REQUEST);
+    }
+
+    #[test]
+    fn a_body_that_is_malformed_or_too_deep_is_refused_whole() {
+        assert_eq!(refusal_code(b"\xff"), codes::PARSE_ERROR);
+        assert_eq!(refusal_code(b"[{},"), codes::PARSE_ERROR);
+        assert_eq!(refusal_code(b"[[[[[[]]]]]]"), codes::OVER_LIMIT);
+    }
+
+    #[test]
+    fn params_may_not_repeat_a_key() {
+        assert!(params(r#"{"name":"a","uri":"a"}"#).is_ok());
+        assert_eq!(params(r#"{"name":"a","name":"b"}"#).unwrap_err().rpc.code, codes::INVALID_PARAMS);
+    }
+
+    #[test]
+    fn an_id_or_a_progress_token_may_have_512_bytes() {
+        let longest = "1".repeat(512);
+        let too_long = "1".repeat(513);
+        let meta = |token: &str| Object::new().with_raw("progressToken", token.to_owned());
+        assert!(check_id_sizes(&longest, &meta(&longest)).is_ok());
+        assert!(check_id_sizes(&too_long, &Object::new()).is_err());
+        assert!(check_id_sizes("1", &meta(&too_long)).is_err());
+    }
+}

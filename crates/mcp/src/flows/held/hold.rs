@@ -68,3 +68,19 @@ impl Hold {
         serde_json::from_slice(&sealer.open(owner, PURPOSE, event_id)?).ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_id_keeps_its_released_format() {
+        let sealer = Sealer::new([1; 32]);
+        let owner = Owner::ANONYMOUS;
+        for kind in [r#"{"Call":{"has_output_schema":true,"cancels":false}}"#, r#""Wait""#, r#""Result""#] {
+            let json = format!(r#"{{"task":"t","kind":{kind},"request_id":"1","progress_token":null,"until_ms":5}}"#);
+            let hold = Hold::from_event_id(&sealer, &owner, &sealer.seal(&owner, "resume", json.as_bytes())).unwrap();
+            assert_eq!(sealer.open(&owner, "resume", &hold.to_event_id(&sealer, &owner)).unwrap(), json.as_bytes());
+        }
+    }
+}

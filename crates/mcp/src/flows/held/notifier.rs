@@ -126,3 +126,31 @@ fn next_number(last: Option<&SentProgress>, reported: f64, message: &str, trigge
     // MCP requires the number to rise with every notification, even if the tool's own has not.
     Some((last.number + 1e-6).max(last.number.next_up()).min(f64::MAX))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sent(number: f64) -> SentProgress {
+        SentProgress { number, message: "Running".to_owned() }
+    }
+
+    #[test]
+    fn progress_is_sent_as_reported_when_it_is_the_first_or_has_risen() {
+        assert_eq!(next_number(None, 0.0, "Running", Trigger::Change), Some(0.0));
+        assert_eq!(next_number(Some(&sent(1.0)), 2.0, "Running", Trigger::Change), Some(2.0));
+    }
+
+    #[test]
+    fn progress_that_has_not_risen_is_sent_only_with_a_new_message_or_a_heartbeat() {
+        assert_eq!(next_number(Some(&sent(1.0)), 1.0, "Running", Trigger::Change), None);
+        assert_eq!(next_number(Some(&sent(1.0)), 0.0, "Queued", Trigger::Change), Some(1.000001));
+        assert_eq!(next_number(Some(&sent(1.0)), 1.0, "Running", Trigger::Heartbeat), Some(1.000001));
+    }
+
+    #[test]
+    fn a_large_number_still_rises_and_stays_finite() {
+        assert!(next_number(Some(&sent(1e20)), 0.0, "", Trigger::Heartbeat).unwrap() > 1e20);
+        assert_eq!(next_number(Some(&sent(f64::MAX)), 0.0, "", Trigger::Heartbeat), Some(f64::MAX));
+    }
+}
