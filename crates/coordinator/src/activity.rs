@@ -56,7 +56,7 @@ pub(crate) async fn run(coordinator: Arc<Coordinator>) {
             tasks: Some(coordinator.group.replica().read(crate::admin::task_counts)),
             p50_ms: quantile(0.5),
             p99_ms: quantile(0.99),
-            pressure: coordinator.shares.pressure(),
+            pressure: coordinator.cluster_load.pressure(),
         };
         let mut samples = coordinator.activity.lock();
         if samples.len() >= KEPT {

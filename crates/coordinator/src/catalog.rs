@@ -150,7 +150,7 @@ impl Coordinator {
         if let Some(listed) = self.listed_here(tenant, kind, name) {
             return Ok(Some(listed));
         }
-        self.catch_up().await?;
+        self.state.catch_up().await?;
         Ok(self.listed_here(tenant, kind, name))
     }
 
@@ -177,7 +177,7 @@ impl Coordinator {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<Listed>, Refusal> {
-        self.catch_up_or_settle().await?;
+        self.state.catch_up_or_go_stale().await?;
         Ok(self.list_here(tenant, kind, after, limit))
     }
 

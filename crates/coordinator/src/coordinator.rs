@@ -1,8 +1,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use taskraft_core::TenantId;
+use taskraft_core::{Owner, TaskId, TenantId};
 use taskraft_proto::MAX_MESSAGE_BYTES;
+use taskraft_proto::admin::Role;
 use taskraft_proto::admin::admin_service_server::AdminServiceServer;
 use taskraft_proto::peer::relay_service_server::RelayServiceServer;
 use taskraft_proto::worker::worker_service_server::WorkerServiceServer;
@@ -13,24 +14,17 @@ use tonic::service::Routes;
 
 use crate::activity::{self, Samples};
 use crate::admin::Admin;
-use crate::backpressure::shares::{self, Shares};
-use crate::backpressure::{Meters, Room};
+use crate::admission::{Capacity, ClusterLoad, LoadReporter, NodeLimits, Permit, RateAllocator, RateLimiter};
+use crate::auth::{Authenticator, Identity, Issuer, SealKey, Sealer};
 use crate::catalog::ToolCache;
 use crate::dispatch::Dispatcher;
-use crate::identity::Issuer;
 use crate::leases::{self, Renewals};
+use crate::log::{QUORUM_TIMEOUT, StateReader};
 use crate::mailbox::Mailboxes;
 use crate::relay::Relay;
 use crate::signals::Signals;
 use crate::worker_service::Workers;
-use crate::{Quotas, Refusal, Settings, sweep};
-
-/// How long a read waits for a quorum before it settles for what this node knows.
-const STALE_AFTER: Duration = Duration::from_secs(3);
-/// How long a request waits for a quorum before it fails.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(20);
-/// A node that is cut off for this long serves no task data, as the right to see it may have ended.
-const CUT_OFF_AFTER: Duration = Duration::from_secs(60);
+use crate::{Refusal, Settings, Status, sweep};
 
 /// The task service of one node.
 pub struct Coordinator {
@@ -41,11 +35,13 @@ pub struct Coordinator {
     pub(crate) renewals: Renewals,
     pub(crate) mailboxes: Mailboxes,
     pub(crate) closing: CancellationToken,
-    pub(crate) admin_digest: Option<blake3::Hash>,
-    pub(crate) issuer: Option<Arc<Issuer>>,
-    pub(crate) meters: Meters,
-    pub(crate) shares: Shares,
-    pub(crate) room: Arc<Room>,
+    pub(crate) state: StateReader,
+    pub auth: Arc<Authenticator>,
+    pub seal_key: SealKey,
+    pub limits: Arc<NodeLimits>,
+    pub rates: Arc<RateLimiter>,
+    pub(crate) allocator: Arc<RateAllocator>,
+    pub(crate) cluster_load: Arc<ClusterLoad>,
     pub(crate) activity: Samples,
     /// Each backup pins the files of a whole state.
     pub(crate) backups: Arc<Semaphore>,
@@ -67,7 +63,7 @@ impl CoordinatorHandle {
     pub async fn wait(&self) -> Result<&Arc<Coordinator>, Refusal> {
         if self.get().is_none() {
             let mut started = self.started.subscribe();
-            let _ = tokio::time::timeout(GIVE_UP_AFTER, started.wait_for(|()| self.get().is_some())).await;
+            let _ = tokio::time::timeout(QUORUM_TIMEOUT, started.wait_for(|()| self.get().is_some())).await;
         }
         self.get().ok_or(Refusal::NoQuorum)
     }
@@ -96,15 +92,29 @@ impl CoordinatorHandle {
     pub async fn start(&self, node: &Node, settings: Settings) -> Result<Arc<Coordinator>, StartError> {
         let signals = Arc::new(Signals::new());
         let group = node.join(signals.clone(), Dispatcher::new(settings.default_quotas)).await?;
+        let state = StateReader {
+            replica: group.replica().clone(),
+            position: Arc::new(group.clone()),
+            allows_stale: settings.stale_reads,
+        };
+        let issuer = settings.oauth.clone().map(|oauth| Arc::new(Issuer::new(oauth)));
+        let quotas = settings.default_quotas;
+        let cluster_load = Arc::<ClusterLoad>::default();
         let coordinator = Arc::new(Coordinator {
             group: group.clone(),
-            admin_digest: settings.admin_token.as_ref().map(|token| blake3::hash(token.as_bytes())),
-            issuer: settings.oauth.clone().map(|oauth| Arc::new(Issuer::new(oauth))),
-            meters: Meters::default(),
-            shares: Shares::default(),
             activity: Samples::default(),
             backups: Arc::new(Semaphore::new(2)),
-            room: Room::new(&settings),
+            auth: Arc::new(Authenticator::new(state.clone(), settings.admin_token.as_deref(), issuer.clone())),
+            seal_key: SealKey(state.clone()),
+            limits: NodeLimits::new(Capacity {
+                streams: settings.max_streams,
+                buffered_bytes: settings.max_buffered_bytes,
+                pending_creates: settings.max_pending_creates,
+            }),
+            rates: Arc::new(RateLimiter::new(state.clone(), quotas, settings.max_held_polls, cluster_load.clone())),
+            allocator: Arc::new(RateAllocator::new(state.clone(), quotas, cluster_load.clone())),
+            cluster_load,
+            state,
             settings,
             signals,
             tools: ToolCache::default(),
@@ -115,22 +125,25 @@ impl CoordinatorHandle {
         let supervisor = group.supervisor();
         supervisor.spawn("leases", leases::run(coordinator.clone()));
         supervisor.spawn("activity", activity::run(coordinator.clone()));
-        supervisor.spawn("load_reports", shares::run(coordinator.clone()));
-        if let Some(issuer) = coordinator.issuer.clone() {
-            supervisor.spawn("issuer_keys", async move { issuer.keep_fresh().await });
+        let reporter = LoadReporter {
+            node: group.ids().node,
+            members: group.members().clone(),
+            leadership: group.leadership().clone(),
+            proposer: group.proposer().clone(),
+            limits: coordinator.limits.clone(),
+            rates: coordinator.rates.clone(),
+            allocator: coordinator.allocator.clone(),
+            cluster_load: coordinator.cluster_load.clone(),
+        };
+        supervisor.spawn("load_reports", reporter.run());
+        if let Some(issuer) = issuer {
+            supervisor.spawn("issuer_keys", issuer.refresh_periodically());
         }
         supervisor.spawn("sweep", sweep::run(group.clone()));
         self.coordinator.get_or_init(|| coordinator.clone());
         self.started.send_replace(());
         Ok(coordinator)
     }
-}
-
-/// How current a read is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Freshness {
-    Current,
-    Stale,
 }
 
 impl Coordinator {
@@ -140,10 +153,6 @@ impl Coordinator {
 
     pub fn settings(&self) -> &Settings {
         &self.settings
-    }
-
-    pub(crate) fn quotas(&self, tenant: &TenantId) -> Quotas {
-        self.group.replica().read(|state| self.settings.default_quotas.of(state, tenant))
     }
 
     /// Sends the workers to other nodes, once their direct calls through this one have ended.
@@ -168,7 +177,7 @@ impl Coordinator {
     /// Sets the gauges that are read from the state.
     pub fn record_metrics(&self) {
         self.group.record_metrics();
-        metrics::gauge!("taskraft_pressure").set(self.shares.pressure());
+        metrics::gauge!("taskraft_pressure").set(self.cluster_load.pressure());
         let now = self.group.now();
         self.group.replica().read(|state| {
             let tasks = state.counts();
@@ -194,23 +203,50 @@ impl Coordinator {
                 .set(overdue.map_or(0, |(due, _)| now.ms_since(due)) as f64 / 1000.0);
         });
     }
+}
 
-    pub(crate) fn is_cut_off(&self) -> bool {
-        self.group.staleness().is_none_or(|behind| behind >= CUT_OFF_AFTER)
+/// Delegates to the parts, for callers that hold the whole coordinator.
+impl Coordinator {
+    pub async fn authenticate(&self, authorization: Option<&[u8]>, role: Role) -> Result<Identity, Refusal> {
+        if role == Role::Tenant {
+            return self.auth.client(authorization).await;
+        }
+        Ok(Identity { owner: Owner::ANONYMOUS, credential: self.auth.authenticate(authorization, role).await? })
     }
 
-    /// Waits until this node shows every acknowledged write.
-    pub(crate) async fn catch_up(&self) -> Result<(), Refusal> {
-        self.group.read_barrier(GIVE_UP_AFTER).await.map_err(|_| Refusal::NoQuorum)
+    pub async fn lapsed(&self, identity: &Identity) -> Refusal {
+        self.auth.wait_until_invalid(&identity.credential).await
     }
 
-    /// Like [`Self::catch_up`], but gives up early if a stale answer is allowed.
-    pub(crate) async fn catch_up_or_settle(&self) -> Result<Freshness, Refusal> {
-        let Some(behind) = self.group.staleness().filter(|_| self.settings.stale_reads && !self.is_cut_off()) else {
-            return self.catch_up().await.map(|()| Freshness::Current);
-        };
-        // Once the quorum has been away that long, each poll need not wait for it all over again.
-        let patience = if behind > STALE_AFTER { Duration::from_millis(250) } else { STALE_AFTER };
-        Ok(if self.group.read_barrier(patience).await.is_ok() { Freshness::Current } else { Freshness::Stale })
+    pub async fn sealer(&self) -> Result<Sealer, Refusal> {
+        self.seal_key.sealer().await
+    }
+
+    pub fn claim_stream(&self, tenant: &TenantId) -> Result<Permit, Refusal> {
+        self.limits.acquire_stream(tenant)
+    }
+
+    pub fn claim_bytes(&self, tenant: &TenantId, bytes: usize) -> Result<Permit, Refusal> {
+        self.limits.acquire_bytes(tenant, bytes)
+    }
+
+    pub fn count_bytes(&self, tenant: &TenantId, bytes: usize) -> Option<Permit> {
+        Some(self.limits.count_bytes(tenant, bytes))
+    }
+
+    pub async fn admit_work(&self, owner: &Owner) -> Result<(), Refusal> {
+        self.rates.admit_work(&owner.tenant).await
+    }
+
+    pub async fn admit_poll(&self, owner: &Owner, task: Option<TaskId>) -> Result<(), Refusal> {
+        let Some((turn, _held)) = self.rates.charge_poll(&owner.tenant)? else { return Ok(()) };
+        metrics::counter!("taskraft_polls_held_total").increment(1);
+        let watch = self.watch(task.into_iter().collect());
+        let status = || task.and_then(|id| self.peek(owner, id).ok().flatten()).map(|view| view.status());
+        let before = status();
+        while tokio::time::timeout_at(turn, watch.changed()).await.is_ok()
+            && (status() == before || status() == Some(Status::Working))
+        {}
+        Ok(())
     }
 }

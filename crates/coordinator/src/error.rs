@@ -1,4 +1,3 @@
-use taskraft_core::TenantId;
 use taskraft_proto::codes;
 use taskraft_proto::worker::Failure;
 use taskraft_store::StoreError;
@@ -36,7 +35,7 @@ pub enum Refusal {
     #[error("{0}")]
     Forbidden(String),
     #[error("The token cannot be checked, as its issuer's keys cannot be fetched. Try again")]
-    IssuerAway,
+    IssuerUnreachable,
     #[error("The tenant is at its quota {quota} = {limit}. Try again in {} ms", retry_after.as_millis())]
     OverQuota { quota: &'static str, limit: u64, retry_after: std::time::Duration },
     #[error("The cluster takes no new tasks, as a node's free disk space is under min_free_bytes. Try again in 10 s")]
@@ -58,20 +57,9 @@ impl Refusal {
             Self::NoWorker(_) => codes::NO_WORKER,
             Self::NoToken | Self::BadToken(_) | Self::Forbidden(_) => codes::UNAUTHORIZED,
             Self::OverQuota { .. } | Self::Busy(_) | Self::DiskFull => codes::OVER_QUOTA,
-            Self::NoQuorum | Self::OutcomeUnknown | Self::IssuerAway => codes::UNAVAILABLE,
+            Self::NoQuorum | Self::OutcomeUnknown | Self::IssuerUnreachable => codes::UNAVAILABLE,
             Self::Internal(_) => codes::INTERNAL_ERROR,
         }
-    }
-
-    pub(crate) fn over_quota(
-        tenant: &TenantId,
-        quota: &'static str,
-        limit: u64,
-        retry_after: std::time::Duration,
-    ) -> Self {
-        let refusal = Self::OverQuota { quota, limit, retry_after };
-        crate::audit::refusal(tenant.name(), quota, &refusal.to_string());
-        refusal
     }
 
     /// Refuses `what` if it has more bytes than `setting` allows.

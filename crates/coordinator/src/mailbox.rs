@@ -13,7 +13,7 @@ use taskraft_raft::Lane;
 use tokio::sync::mpsc;
 
 use crate::Coordinator;
-use crate::tasks::owned_digest;
+use crate::auth::owner_digest;
 
 const POST_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -54,7 +54,7 @@ impl Drop for Mailbox {
 }
 
 fn address(owner: &Owner, name: &[u8]) -> Bytes {
-    Bytes::copy_from_slice(&owned_digest("mailbox", owner, name))
+    Bytes::copy_from_slice(&owner_digest("mailbox", owner, name))
 }
 
 impl Coordinator {

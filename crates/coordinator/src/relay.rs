@@ -50,7 +50,7 @@ impl RelayService for Relay {
 
     async fn report_load(&self, request: Request<LoadReport>) -> Result<Response<Allowance>, Status> {
         let (coordinator, report) = self.admit(request)?;
-        Ok(Response::new(coordinator.allowance(report)))
+        Ok(Response::new(coordinator.allocator.allocate(report)))
     }
 
     async fn post(&self, request: Request<Letter>) -> Result<Response<PostResponse>, Status> {

@@ -9,9 +9,10 @@ use taskraft_core::{End, MAX_INPUT_BYTES, Owner, TaskId};
 use taskraft_proto::storage::{Cancel, Create, Idempotency, Origin, Policy, Respond, command::Kind, outcome::Code};
 use taskraft_proto::worker::{Answer, Call, ToolOptions};
 
-use crate::backpressure::{Resource, delay_refusal};
-use crate::coordinator::Freshness;
-use crate::quotas::is_full;
+use crate::admission::is_full;
+use crate::admission::{delay_refusal, over_quota};
+use crate::auth::owner_digest;
+use crate::log::Freshness;
 use crate::{Coordinator, Refusal, TaskView, Tool, Watch, json};
 
 const FIRST_BACKOFF_MS: u64 = 500;
@@ -38,17 +39,8 @@ pub struct NewTask<'a> {
     pub retry_of: Option<TaskId>,
 }
 
-/// A short name for `value` that no other owner or purpose shares.
-pub(crate) fn owned_digest(purpose: &str, owner: &Owner, value: &[u8]) -> [u8; 32] {
-    let mut digest = blake3::Hasher::new();
-    for part in [purpose.as_bytes(), owner.tenant.name().as_bytes(), owner.subject.as_bytes(), value] {
-        digest.update(&(part.len() as u64).to_be_bytes()).update(part);
-    }
-    digest.finalize().into()
-}
-
 fn scope(owner: &Owner, name: &[u8]) -> Bytes {
-    Bytes::copy_from_slice(&owned_digest("scope", owner, name)[..16])
+    Bytes::copy_from_slice(&owner_digest("scope", owner, name)[..16])
 }
 
 fn too_much_input() -> Refusal {
@@ -78,10 +70,10 @@ impl Coordinator {
     /// Returns once the task is on a majority's disks.
     pub async fn create(&self, new: NewTask<'_>) -> Result<TaskView, Refusal> {
         let (name, tenant) = (&new.tool.listed.name, &new.owner.tenant);
-        let quotas = self.quotas(tenant);
+        let quotas = self.state.read(|state| self.settings.default_quotas.of(state, tenant));
         let refuse = async |quota, limit| {
             delay_refusal().await;
-            Refusal::over_quota(tenant, quota, limit, Duration::from_secs(1))
+            over_quota(tenant, quota, limit, Duration::from_secs(1))
         };
         let full_quota = || {
             let usage = self.group.replica().read(|state| state.tenancy().usage_of(tenant));
@@ -92,7 +84,7 @@ impl Coordinator {
             all.into_iter().find(|(_, used, limit)| is_full(*used, *limit))
         };
         let idempotency = new.idempotency_key.map(|key| Idempotency {
-            key: Bytes::copy_from_slice(&owned_digest("idempotency", new.owner, key.as_bytes())),
+            key: Bytes::copy_from_slice(&owner_digest("idempotency", new.owner, key.as_bytes())),
             fingerprint: Bytes::copy_from_slice(json::fingerprint(name, new.arguments).as_bytes()),
         });
         if self.group.any_is_short_of_disk() && !self.is_repeat(idempotency.as_ref()).await? {
@@ -102,12 +94,12 @@ impl Coordinator {
         }
         // The log decides, but need not hear of a hopeless create. One with a key may be a repeat, which takes no room.
         if new.idempotency_key.is_none() && full_quota().is_some() {
-            self.catch_up().await?;
+            self.state.catch_up().await?;
             if let Some((quota, _, limit)) = full_quota() {
                 return Err(refuse(quota, limit).await);
             }
         }
-        let pending = match self.room.claim(tenant, Resource::Creates, 1) {
+        let pending = match self.limits.acquire_create(tenant) {
             Ok(pending) => pending,
             Err(busy) => {
                 delay_refusal().await;
@@ -129,9 +121,9 @@ impl Coordinator {
             max_open: quotas.max_open,
             max_stored_bytes: quotas.max_stored_bytes,
         };
-        if self.is_cut_off() {
+        if self.state.is_cut_off() {
             // Its idea of log time may be far off, and nothing has been sent yet.
-            self.catch_up().await?;
+            self.state.catch_up().await?;
         }
         for _ in 0..3 {
             let minted = TaskId::new(self.group.now(), rand::random());
@@ -168,18 +160,18 @@ impl Coordinator {
     /// Whether a task has this key already, so that the create takes no room.
     async fn is_repeat(&self, idempotency: Option<&Idempotency>) -> Result<bool, Refusal> {
         let Some(idempotency) = idempotency else { return Ok(false) };
-        self.catch_up().await?;
+        self.state.catch_up().await?;
         Ok(self.group.replica().reader().has_key(&idempotency.key)?)
     }
 
     /// The task's latest state.
     pub async fn get(&self, owner: &Owner, id: TaskId) -> Result<TaskView, Refusal> {
         // An end never changes, so it needs nobody's word.
-        let known = self.peek(owner, id)?.filter(|_| !self.is_cut_off());
+        let known = self.peek(owner, id)?.filter(|_| !self.state.is_cut_off());
         let freshness = match known {
             Some(view) if view.task.end().is_some() => return Ok(view),
-            Some(_) => self.catch_up_or_settle().await?,
-            None => self.catch_up().await.map(|()| Freshness::Current)?,
+            Some(_) => self.state.catch_up_or_go_stale().await?,
+            None => self.state.catch_up().await.map(|()| Freshness::Current)?,
         };
         let view = self.peek(owner, id)?.ok_or(Refusal::UnknownTask)?;
         Ok(TaskView { stale: freshness == Freshness::Stale && view.task.end().is_none(), ..view })
@@ -187,7 +179,7 @@ impl Coordinator {
 
     /// The ones that exist among `ids`, after one barrier for all.
     pub async fn get_many(&self, owner: &Owner, ids: &[TaskId]) -> Result<Vec<TaskView>, Refusal> {
-        self.catch_up().await?;
+        self.state.catch_up().await?;
         ids.iter().filter_map(|id| self.peek(owner, *id).transpose()).collect()
     }
 
@@ -215,7 +207,7 @@ impl Coordinator {
 
     /// Like [`Self::get`], but never stale.
     async fn get_current(&self, owner: &Owner, id: TaskId) -> Result<TaskView, Refusal> {
-        self.catch_up().await?;
+        self.state.catch_up().await?;
         self.peek(owner, id)?.ok_or(Refusal::UnknownTask)
     }
 
@@ -231,7 +223,7 @@ impl Coordinator {
         by_operator: bool,
     ) -> Result<(TaskView, bool), Refusal> {
         // An unknown id or an ended task costs no write.
-        let view = match self.peek(owner, id)?.filter(|_| !self.is_cut_off()) {
+        let view = match self.peek(owner, id)?.filter(|_| !self.state.is_cut_off()) {
             Some(view) => view,
             None => self.get_current(owner, id).await?,
         };
@@ -256,7 +248,7 @@ impl Coordinator {
         before: Option<TaskId>,
         limit: usize,
     ) -> Result<(Vec<TaskView>, Option<TaskId>), Refusal> {
-        self.catch_up().await?;
+        self.state.catch_up().await?;
         let mut ids = self.group.replica().reader().scope(&scope(owner, origin), before, limit + 1)?;
         let has_more = ids.drain(limit.min(ids.len())..).count() > 0;
         let views = ids.iter().filter_map(|id| self.peek(owner, *id).transpose()).collect::<Result<_, _>>()?;
@@ -270,7 +262,7 @@ impl Coordinator {
         origin: &[u8],
         request_id: &str,
     ) -> Result<Option<TaskId>, Refusal> {
-        self.catch_up().await?;
+        self.state.catch_up().await?;
         let replica = self.group.replica();
         let ids = replica.reader().scope(&scope(owner, origin), None, REQUEST_SEARCH)?;
         Ok(replica.read(|state| {

@@ -7,8 +7,8 @@ use taskraft_core::Owner;
 use taskraft_core::{End, LogTime, Payload, Phase, State, Task, TaskId};
 use taskraft_proto::worker::{Call, Failure, Question};
 
-use crate::backpressure::advice;
-use crate::quotas::is_full;
+use crate::admission::is_full;
+use crate::admission::poll_advice;
 use crate::{Coordinator, Quotas, Refusal};
 
 #[derive(Clone)]
@@ -89,7 +89,13 @@ impl Coordinator {
             Some(TaskView {
                 message: describe(&task, state, quotas, now),
                 ttl_ms: task.ttl_ms(state.now()),
-                poll_interval_ms: advice::interval_ms(id, age_ms, usage.open, quotas.poll_rate, self.shares.pressure()),
+                poll_interval_ms: poll_advice::interval_ms(
+                    id,
+                    age_ms,
+                    usage.open,
+                    quotas.poll_rate,
+                    self.cluster_load.pressure(),
+                ),
                 stale: false,
                 task,
             })
@@ -97,7 +103,7 @@ impl Coordinator {
         let ended = |task: Arc<Task>| TaskView {
             message: task.note.to_string(),
             ttl_ms: task.ttl_ms(task.updated_at),
-            poll_interval_ms: advice::interval_ms(id, 0, 0, 0, 0.0),
+            poll_interval_ms: poll_advice::interval_ms(id, 0, 0, 0, 0.0),
             stale: false,
             task,
         };

@@ -1,11 +1,14 @@
 //! Checks what workers send, since it is stored and later put into clients' replies as it is.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use prost::Message;
 use serde_json::value::RawValue;
-use taskraft_core::WorkerId;
+use taskraft_core::{Audience, ListingKey, State, WorkerId};
 use taskraft_proto::storage::Report;
-use taskraft_proto::worker::{Failure, Offer, Progress, Question, Write, direct_reply, listing::Kind, write::End};
+use taskraft_proto::worker::{
+    Failure, Listing, Offer, Progress, Question, Write, direct_reply, listing::Kind, write::End,
+};
 
 use crate::{Limits, Refusal, json};
 
@@ -13,6 +16,38 @@ const MAX_LISTINGS: usize = 10_000;
 const MAX_OFFER_BYTES: usize = 16 << 20;
 const MAX_NAME_BYTES: usize = 2048;
 const MAX_KEY_BYTES: usize = 128;
+
+/// A tenant's own workers and their listings stay in every node's memory.
+const MAX_OFFERED_BYTES: usize = 32 << 20;
+const WORKER_BYTES: usize = 32 << 10;
+const ENTRY_BYTES: usize = 256;
+
+pub(crate) fn check_offer_fits(
+    state: &State,
+    audience: &Audience,
+    worker: WorkerId,
+    offer: &Offer,
+) -> Result<(), String> {
+    // Withdrawing everything always fits.
+    let offered: BTreeSet<_> = offer.listings.iter().map(|listing| ListingKey::of(audience, listing)).collect();
+    if audience.is_everyone() || offered.is_empty() && state.worker(worker).is_some() {
+        return Ok(());
+    }
+    let own = state
+        .catalog()
+        .range(ListingKey::new(audience, Kind::Tool, "")..)
+        .take_while(|(key, _)| key.audience == *audience);
+    let kept = own.filter(|(key, _)| !offered.contains(key)).filter_map(|(_, entry)| entry.listing.as_ref());
+    let listed: usize = kept.chain(&offer.listings).map(|listing: &Listing| listing.encoded_len() + ENTRY_BYTES).sum();
+    let others = state.workers().filter(|other| other.audience == *audience && other.id != worker);
+    let total = listed + others.map(|other| WORKER_BYTES + other.offers.len() * ENTRY_BYTES).sum::<usize>();
+    if total > MAX_OFFERED_BYTES {
+        return Err(format!(
+            "the tenant's workers and listings would take {total} bytes, over the limit of {MAX_OFFERED_BYTES}"
+        ));
+    }
+    Ok(())
+}
 
 pub(crate) fn check_offer(offer: &Offer) -> Result<(), String> {
     if offer.listings.len() > MAX_LISTINGS || prost::Message::encoded_len(offer) > MAX_OFFER_BYTES {

@@ -95,14 +95,14 @@ impl Acts {
             node_id: group.id().to_string(),
             has_quorum,
             term: status.term,
-            pressure: self.coordinator.shares.pressure(),
+            pressure: self.coordinator.cluster_load.pressure(),
             members,
             ..group.replica().read(state_status)
         }
     }
 
     async fn member_named(&self, name: &str) -> Result<NodeId, Status> {
-        self.coordinator.catch_up().await?;
+        self.coordinator.state.catch_up().await?;
         let members = self.coordinator.group.replica().applied().membership.unwrap_or_default().members;
         let mut named = members.iter().filter(|member| member.address == name || NodeId(member.id).to_string() == name);
         match (named.next(), named.next()) {
@@ -133,7 +133,7 @@ impl Acts {
     pub(super) async fn backup(&self) -> Result<Stream<admin::BackupChunk>, Status> {
         let busy = |_| Status::resource_exhausted("this node is making two backups already");
         let permit = self.coordinator.backups.clone().try_acquire_owned().map_err(busy)?;
-        self.coordinator.catch_up().await?;
+        self.coordinator.state.catch_up().await?;
         audit::act(&self.by.name(), "back up", "", "");
         let ((chunks, stream), group) = (mpsc::channel(2), self.coordinator.group.clone());
         let runtime = tokio::runtime::Handle::current();

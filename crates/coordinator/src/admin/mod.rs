@@ -16,7 +16,7 @@ use taskraft_proto::storage::{command::Kind, outcome::Code};
 use tonic::{Request, Response, Status};
 
 pub(crate) use self::cluster::task_counts;
-use crate::{Coordinator, CoordinatorHandle, Identity, Refusal};
+use crate::{Coordinator, CoordinatorHandle, Credential, Refusal};
 
 const PAGE: usize = 1000;
 const QUORUM_PATIENCE: Duration = Duration::from_millis(1500);
@@ -27,12 +27,12 @@ pub struct Admin(pub(crate) CoordinatorHandle);
 #[derive(Clone)]
 struct Acts {
     coordinator: Arc<Coordinator>,
-    by: Identity,
+    by: Credential,
 }
 
 impl Acts {
     async fn read<T>(&self, look: impl FnOnce(&State) -> T) -> Result<T, Status> {
-        self.coordinator.catch_up().await?;
+        self.coordinator.state.catch_up().await?;
         Ok(self.coordinator.group.replica().read(look))
     }
 
@@ -56,7 +56,7 @@ impl Admin {
         Ok((
             Acts {
                 coordinator: coordinator.clone(),
-                by: coordinator.authenticate_grpc(&metadata, admin::Role::Admin).await?,
+                by: coordinator.auth.authenticate(crate::auth::authorization_in(&metadata), admin::Role::Admin).await?,
             },
             asked,
         ))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use serde_json::value::RawValue;
-use taskraft_core::{End, Payload, Phase, Task, TaskId, TenantId};
+use taskraft_core::{End, Payload, Phase, Task, TaskId};
 use taskraft_proto::admin::{self, TaskEvent, task::State, task_event::Kind};
 use taskraft_proto::worker::{Answer, Call, Failure};
 use tonic::Status;
@@ -91,7 +91,7 @@ impl Acts {
 
     async fn current(&self, id: &str) -> Result<Arc<Task>, Refusal> {
         let id = parse(id)?;
-        self.coordinator.catch_up().await?;
+        self.coordinator.state.catch_up().await?;
         Ok(self.look_up(id)?.ok_or(Refusal::UnknownTask)?.0)
     }
 
@@ -138,7 +138,7 @@ impl Acts {
 
     pub(super) async fn watch_task(self, asked: admin::GetTaskRequest) -> Result<Stream<admin::TaskDetail>, Status> {
         let (room, watch) =
-            (self.coordinator.claim_stream(&TenantId::ANONYMOUS)?, self.coordinator.watch(vec![parse(&asked.id)?]));
+            (self.coordinator.limits.acquire_admin_stream()?, self.coordinator.watch(vec![parse(&asked.id)?]));
         let shared = Arc::new((self, asked, watch, room));
         let changes = futures::stream::try_unfold(None, move |last: Option<admin::TaskDetail>| {
             let shared = shared.clone();
@@ -158,7 +158,7 @@ impl Acts {
                     }
                     tokio::select! {
                         _ = tokio::time::timeout(LOOK_AGAIN_AFTER, watch.changed()) => {}
-                        refusal = acts.coordinator.lapsed(&acts.by) => return Err(Status::from(refusal)),
+                        refusal = acts.coordinator.auth.wait_until_invalid(&acts.by) => return Err(Status::from(refusal)),
                     }
                 }
             }

@@ -9,7 +9,8 @@ use tonic::Status;
 
 use super::{Acts, PAGE};
 use crate::audit;
-use crate::identity::{is_valid_name, key_id, mint_token};
+use crate::auth::api_key::{self, mint_token};
+use crate::auth::is_valid_name;
 
 const MAX_PATTERNS: usize = 1000;
 
@@ -131,7 +132,7 @@ impl Acts {
         let admin::CreateKeyRequest { role, tenant, subject, description, token } = asked;
         let token = if token.is_empty() { mint_token() } else { token };
         let malformed = || Status::invalid_argument("a token is tk_, 16 hexadecimal digits, _ and 64 more");
-        let (id, digest) = (key_id(&token).ok_or_else(malformed)?.to_owned(), blake3::hash(token.as_bytes()));
+        let (id, digest) = (api_key::id_of(&token).ok_or_else(malformed)?.to_owned(), blake3::hash(token.as_bytes()));
         let key = Key {
             id,
             role,

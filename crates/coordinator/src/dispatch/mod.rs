@@ -16,7 +16,7 @@ use taskraft_raft::Planner;
 
 use self::slots::Slots;
 use crate::Quotas;
-use crate::quotas::is_full;
+use crate::admission::is_full;
 
 const MAX_ASSIGNMENTS: usize = 1024;
 /// Bounds the work for one entry when many tasks at the head of a queue have to be passed over.

@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use prost::Message;
-use taskraft_core::{AttemptId, Audience, TenantId, WorkerId};
+use taskraft_core::{AttemptId, Audience, WorkerId};
 use taskraft_proto::storage::{Attach, Detach, RemoveWorker, command, outcome::Code};
 use taskraft_proto::worker::{
     Attached, Hello, NodeMessage, Offer, OfferAccepted, WorkerMessage, Write, WriteAck, node_message, worker_message,
@@ -25,9 +25,9 @@ use tonic::{Status, Streaming};
 use self::deliveries::Deliveries;
 use self::direct_calls::DirectCalls;
 pub(crate) use self::direct_calls::Dispatch;
+use crate::auth::WorkerIdentity;
 use crate::signals::{Hints, Inbox, SessionHandle};
-use crate::worker_service::worker_id;
-use crate::{Coordinator, Identity, worker_input};
+use crate::{Coordinator, worker_input};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// A worker that reads nothing for this long loses its stream.
@@ -60,7 +60,7 @@ fn unavailable(error: impl ToString) -> Status {
 
 pub(crate) async fn serve(
     coordinator: Arc<Coordinator>,
-    identity: Identity,
+    identity: WorkerIdentity,
     mut inbound: Streaming<WorkerMessage>,
     outbound: Outbound,
 ) {
@@ -88,12 +88,12 @@ async fn read_hello(inbound: &mut Streaming<WorkerMessage>) -> Result<Hello, Sta
 impl Session {
     async fn run(
         coordinator: Arc<Coordinator>,
-        identity: &Identity,
+        identity: &WorkerIdentity,
         hello: Hello,
         inbound: Streaming<WorkerMessage>,
         outbound: Outbound,
     ) -> Result<(), Status> {
-        let (worker, epoch) = (worker_id(identity, hello.worker_id), hello.epoch);
+        let (worker, epoch) = (identity.worker_id(hello.worker_id), hello.epoch);
         let (inbox, (direct, dispatches)) = (Arc::<Inbox>::default(), mpsc::channel(64));
         if !coordinator.signals.add_session(worker, SessionHandle { epoch, inbox: inbox.clone(), direct }) {
             return Err(Status::aborted("the worker has attached again"));
@@ -103,7 +103,7 @@ impl Session {
             worker,
             epoch,
             name: hello.name[..hello.name.floor_char_boundary(MAX_NAME_BYTES)].to_owned(),
-            audience: Audience::only(&identity.owner.tenant),
+            audience: identity.audience.clone(),
             outbound,
             deliveries: Deliveries::new(worker, epoch, hello.held.iter().filter_map(AttemptId::from_wire)),
             direct_calls: DirectCalls::default(),
@@ -113,7 +113,7 @@ impl Session {
         let converse = session.converse(hello.offer.unwrap_or_default(), inbound, &inbox, dispatches);
         let ended = tokio::select! {
             ended = converse => ended,
-            refusal = coordinator.lapsed(identity) => Err(refusal.into()),
+            refusal = coordinator.auth.wait_until_invalid(&identity.credential) => Err(refusal.into()),
         };
         coordinator.signals.remove_session(worker, epoch);
         tracing::debug!(%worker, epoch, ?ended, "a worker's stream ended");
@@ -202,12 +202,10 @@ impl Session {
     async fn commit_offer(&mut self, offer: Offer) -> Result<u64, Status> {
         worker_input::check_offer(&offer).map_err(Status::invalid_argument)?;
         let (group, revision) = (&self.coordinator.group, offer.revision);
-        let _room = self
-            .coordinator
-            .claim_bytes(self.audience.tenant().unwrap_or(&TenantId::ANONYMOUS), offer.encoded_len())?;
+        let _room = self.coordinator.limits.acquire_offer(&self.audience, offer.encoded_len())?;
         group
             .replica()
-            .read(|state| crate::quotas::check_offer_fits(state, &self.audience, self.worker, &offer))
+            .read(|state| worker_input::check_offer_fits(state, &self.audience, self.worker, &offer))
             .map_err(Status::invalid_argument)?;
         let listings = Offer { listings: offer.listings.clone(), ..Offer::default() };
         let attach = Attach {

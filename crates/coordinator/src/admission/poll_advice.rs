@@ -2,20 +2,20 @@
 
 use taskraft_core::TaskId;
 
-const FIRST_MS: u64 = 250;
+const SHORTEST_MS: u64 = 250;
 const LONGEST_MS: u64 = 30_000;
 /// How many times slower polls become under full pressure.
 const SLOWDOWN: f64 = 8.0;
 
-/// The longer of two: about a tenth of the task's age, so that the delay in seeing its end stays in proportion,
-/// and what lets all of the tenant's live tasks be polled within four fifths of its budget.
+/// The interval is about a tenth of the task's age, so that the delay in seeing its end stays in proportion. It is
+/// longer where polling all of the tenant's live tasks would otherwise take over four fifths of its `poll_rate`.
 pub(crate) fn interval_ms(id: TaskId, age_ms: u64, live_tasks: u64, poll_rate: u64, pressure: f64) -> u64 {
-    // From the id, and with age in whole seconds, so that nodes agree.
-    let jitter = u64::from(id.as_bytes()[TaskId::LEN - 1]) % 21;
-    let by_age = FIRST_MS + age_ms / 1000 * (90 + jitter);
-    let by_budget = (live_tasks * 1250).checked_div(poll_rate).unwrap_or(0) * (100 + jitter) / 100;
-    let pressed = by_age.max(by_budget) as f64 * (1.0 + (SLOWDOWN - 1.0) * pressure);
-    (pressed as u64).min(LONGEST_MS).max(by_budget)
+    // The jitter comes from the id, and the age counts in whole seconds, so that all nodes give the same advice.
+    let jitter_percent = u64::from(id.as_bytes()[TaskId::LEN - 1]) % 21;
+    let by_age = SHORTEST_MS + age_ms / 1000 * (90 + jitter_percent);
+    let by_rate = (live_tasks * 1250).checked_div(poll_rate).unwrap_or(0) * (100 + jitter_percent) / 100;
+    let under_pressure = by_age.max(by_rate) as f64 * (1.0 + (SLOWDOWN - 1.0) * pressure);
+    (under_pressure as u64).min(LONGEST_MS).max(by_rate)
 }
 
 #[cfg(test)]

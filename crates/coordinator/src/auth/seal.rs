@@ -8,9 +8,11 @@ use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use taskraft_core::Owner;
 
-use crate::tasks::owned_digest;
-use crate::{Coordinator, Refusal};
+use super::identity::owner_digest;
+use crate::error::Refusal;
+use crate::log::{QUORUM_TIMEOUT, StateReader};
 
+const KEY_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const VERSION: u8 = 1;
 const NONCE_BYTES: usize = 24;
 
@@ -26,8 +28,8 @@ impl Sealer {
     /// The token is safe in a header.
     pub fn seal(&self, owner: &Owner, purpose: &str, content: &[u8]) -> String {
         let nonce: [u8; NONCE_BYTES] = rand::random();
-        let payload = Payload { msg: content, aad: &owned_digest(purpose, owner, &[VERSION]) };
-        // It fails only past 256 GiB, and then gives a token that does not open.
+        let payload = Payload { msg: content, aad: &owner_digest(purpose, owner, &[VERSION]) };
+        // Encrypting fails only past 256 GiB. The token would then not open.
         let sealed = self.0.encrypt(&nonce.into(), payload).unwrap_or_default();
         BASE64_URL_SAFE_NO_PAD.encode([&[VERSION][..], &nonce, &sealed].concat())
     }
@@ -35,18 +37,21 @@ impl Sealer {
     pub fn open(&self, owner: &Owner, purpose: &str, token: &str) -> Option<Vec<u8>> {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
         let (nonce, sealed) = bytes.strip_prefix(&[VERSION])?.split_first_chunk::<NONCE_BYTES>()?;
-        self.0.decrypt(&(*nonce).into(), Payload { msg: sealed, aad: &owned_digest(purpose, owner, &[VERSION]) }).ok()
+        self.0.decrypt(&(*nonce).into(), Payload { msg: sealed, aad: &owner_digest(purpose, owner, &[VERSION]) }).ok()
     }
 }
 
-impl Coordinator {
+/// The cluster's key for sealing, which is part of the replicated state.
+pub struct SealKey(pub(crate) StateReader);
+
+impl SealKey {
     /// Waits only in a cluster's first moments, until its leader has made the key.
     pub async fn sealer(&self) -> Result<Sealer, Refusal> {
-        for _ in 0..400 {
-            if let Ok(key) = self.group.replica().read(|state| state.seal_key()[..].try_into()) {
+        for _ in 0..QUORUM_TIMEOUT.as_millis() / KEY_POLL_INTERVAL.as_millis() {
+            if let Ok(key) = self.0.read(|state| state.seal_key()[..].try_into()) {
                 return Ok(Sealer::new(key));
             }
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            tokio::time::sleep(KEY_POLL_INTERVAL).await;
         }
         Err(Refusal::NoQuorum)
     }
@@ -55,14 +60,12 @@ impl Coordinator {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::test_log::owner;
 
     #[test]
     fn a_token_opens_only_for_its_key_owner_and_purpose() {
-        let owner = |tenant: &str, subject: &str| Owner {
-            tenant: taskraft_core::TenantId::from_name(tenant),
-            subject: subject.into(),
-        };
-        let (sealer, ours) = (Sealer::new([1; 32]), owner("ab", "c"));
+        let sealer = Sealer::new([1; 32]);
+        let ours = owner("ab", "c");
         let token = sealer.seal(&ours, "cursor", b"page 2");
         assert_eq!(sealer.open(&ours, "cursor", &token).unwrap(), b"page 2");
         assert_eq!(sealer.open(&owner("a", "bc"), "cursor", &token), None);

@@ -1,0 +1,235 @@
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use taskraft_core::{Audience, Owner, TenantId};
+use taskraft_proto::admin::{Key, Role};
+use tonic::metadata::MetadataMap;
+
+use super::api_key;
+use super::identity::{Credential, Identity, WorkerIdentity};
+use super::oauth::Issuer;
+use crate::audit;
+use crate::error::Refusal;
+use crate::log::StateReader;
+
+const RECHECK_INTERVAL: Duration = Duration::from_millis(250);
+const UNKNOWN_TOKEN: Refusal = Refusal::BadToken("it is not known");
+const REVOKED_TOKEN: Refusal = Refusal::BadToken("it has been revoked");
+
+/// Checks the value of an `Authorization` header.
+pub struct Authenticator {
+    state: StateReader,
+    /// `None` turns authentication off.
+    admin_digest: Option<blake3::Hash>,
+    issuer: Option<Arc<Issuer>>,
+}
+
+/// A valid token, before its role is checked.
+struct Verified {
+    role: Role,
+    credential: Credential,
+    /// It is anonymous for an administrator, and for a worker that serves every tenant.
+    owner: Owner,
+}
+
+impl Verified {
+    fn audit_name(&self) -> String {
+        match self.credential {
+            Credential::OAuth { .. } => format!("{} of {}", self.owner.subject, self.owner.tenant.name()),
+            _ => self.credential.name(),
+        }
+    }
+}
+
+pub(crate) fn authorization_in(metadata: &MetadataMap) -> Option<&[u8]> {
+    metadata.get("authorization").map(|value| value.as_bytes())
+}
+
+fn bearer_token(authorization: Option<&[u8]>) -> Option<&str> {
+    let (scheme, token) = str::from_utf8(authorization?).ok()?.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+fn role_name(role: Role) -> &'static str {
+    match role {
+        Role::Admin => "administration",
+        Role::Worker => "the worker protocol",
+        Role::Tenant | Role::Unspecified => "MCP",
+    }
+}
+
+impl Authenticator {
+    pub(crate) fn new(state: StateReader, admin_token: Option<&str>, issuer: Option<Arc<Issuer>>) -> Self {
+        Self { state, admin_digest: admin_token.map(|token| blake3::hash(token.as_bytes())), issuer }
+    }
+
+    pub async fn client(&self, authorization: Option<&[u8]>) -> Result<Identity, Refusal> {
+        let Verified { owner, credential, .. } = self.verify_for(Role::Tenant, authorization).await?;
+        Ok(Identity { owner, credential })
+    }
+
+    pub(crate) async fn worker(&self, authorization: Option<&[u8]>) -> Result<WorkerIdentity, Refusal> {
+        let Verified { owner, credential, .. } = self.verify_for(Role::Worker, authorization).await?;
+        Ok(WorkerIdentity { audience: Audience::only(&owner.tenant), credential })
+    }
+
+    /// Refuses a token that is not for `role`.
+    pub async fn authenticate(&self, authorization: Option<&[u8]>, role: Role) -> Result<Credential, Refusal> {
+        Ok(self.verify_for(role, authorization).await?.credential)
+    }
+
+    /// Returns when the credential is revoked or expires, so that the caller can close what it holds open.
+    pub async fn wait_until_invalid(&self, credential: &Credential) -> Refusal {
+        if matches!(credential, Credential::None | Credential::AdminToken) {
+            return std::future::pending().await;
+        }
+        loop {
+            tokio::time::sleep(RECHECK_INTERVAL).await;
+            match credential {
+                Credential::ApiKey { id } if !self.is_in_force(id) => return REVOKED_TOKEN,
+                Credential::OAuth { expires_at } if SystemTime::now() > *expires_at => {
+                    return Refusal::BadToken("it has expired");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn is_in_force(&self, key_id: &str) -> bool {
+        self.state.read(|state| {
+            let key = state.tenancy().keys.get(key_id).and_then(|stored| stored.key.as_ref());
+            key.is_some_and(|key| !key.revoked)
+        })
+    }
+
+    async fn verify_for(&self, role: Role, authorization: Option<&[u8]>) -> Result<Verified, Refusal> {
+        let Some(admin_digest) = self.admin_digest else {
+            return Ok(Verified { role, credential: Credential::None, owner: Owner::ANONYMOUS });
+        };
+        let verified = match bearer_token(authorization) {
+            Some(token) => self.verify(token, admin_digest).await,
+            None => Err(Refusal::NoToken),
+        };
+        let (caller, refusal) = match verified {
+            Ok(verified) if verified.role == role => return Ok(verified),
+            Ok(verified) => {
+                let why = format!("This token is for {}, not for {}", role_name(verified.role), role_name(role));
+                (verified.audit_name(), Refusal::Forbidden(why))
+            }
+            Err(refusal) => ("unknown".to_owned(), refusal),
+        };
+        audit::refusal(&caller, role_name(role), &refusal.to_string());
+        Err(refusal)
+    }
+
+    async fn verify(&self, token: &str, admin_digest: blake3::Hash) -> Result<Verified, Refusal> {
+        let digest = blake3::hash(token.as_bytes());
+        if digest == admin_digest {
+            return Ok(Verified { role: Role::Admin, credential: Credential::AdminToken, owner: Owner::ANONYMOUS });
+        }
+        let Some((id, _)) = api_key::split(token) else {
+            let issuer = self.issuer.as_ref().ok_or(UNKNOWN_TOKEN)?;
+            // This future is large, and every request would carry it if it were not boxed.
+            let access = Box::pin(issuer.verify(token, digest)).await?;
+            let credential = Credential::OAuth { expires_at: access.expires_at };
+            return Ok(Verified { role: Role::Tenant, credential, owner: access.owner });
+        };
+        let key = self.find_key(id, digest).await?;
+        if key.revoked {
+            return Err(REVOKED_TOKEN);
+        }
+        Ok(Verified {
+            role: key.role(),
+            credential: Credential::ApiKey { id: key.id },
+            owner: Owner { tenant: TenantId::from_name(&key.tenant), subject: key.subject },
+        })
+    }
+
+    async fn find_key(&self, id: &str, digest: blake3::Hash) -> Result<Key, Refusal> {
+        // A key that is missing here may have just been made, and a node that is cut off may have missed a revocation.
+        match self.state.read(|state| api_key::find(state, id, digest)) {
+            Some(key) if !self.state.is_cut_off() => Ok(key),
+            _ => self.state.read_current(|state| api_key::find(state, id, digest)).await?.ok_or(UNKNOWN_TOKEN),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::storage::{ApiKey, RevokeKey, command::Kind};
+
+    use super::*;
+    use crate::test_log::{TestLog, owner};
+
+    /// Stores a key of the tenant acme, and returns the header that presents it.
+    fn add_key(log: &TestLog, role: Role, subject: &str) -> String {
+        let token = api_key::mint_token();
+        let id = api_key::id_of(&token).unwrap().to_owned();
+        let key = Key { id, role: role.into(), tenant: "acme".into(), subject: subject.into(), ..Key::default() };
+        let digest = blake3::hash(token.as_bytes()).as_bytes().to_vec().into();
+        log.apply(Kind::CreateKey(ApiKey { key: Some(key), digest }));
+        format!("Bearer {token}")
+    }
+
+    fn secured() -> (Arc<TestLog>, Authenticator) {
+        let log = TestLog::new();
+        log.add_tenant("acme", Default::default(), None);
+        let auth = Authenticator::new(log.reader(), Some("root"), None);
+        (log, auth)
+    }
+
+    #[tokio::test]
+    async fn without_an_admin_token_everybody_has_every_role() {
+        let auth = Authenticator::new(TestLog::new().reader(), None, None);
+        assert_eq!(auth.client(Some(b"Bearer anything")).await.unwrap().owner, Owner::ANONYMOUS);
+        assert_eq!(auth.worker(None).await.unwrap().audience, Audience::EVERYONE);
+        assert!(auth.authenticate(None, Role::Admin).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_token_is_good_for_its_own_role_alone() {
+        let (log, auth) = secured();
+        let client = add_key(&log, Role::Tenant, "ada");
+        let worker = add_key(&log, Role::Worker, "");
+        assert_eq!(auth.client(Some(client.as_bytes())).await.unwrap().owner, owner("acme", "ada"));
+        assert_eq!(auth.worker(Some(worker.as_bytes())).await.unwrap().audience, Audience::from_name("acme"));
+        assert!(auth.authenticate(Some(b"bearer root"), Role::Admin).await.is_ok());
+
+        for (header, role) in [(&*client, Role::Admin), (&*worker, Role::Tenant), ("Bearer root", Role::Worker)] {
+            assert!(matches!(auth.authenticate(Some(header.as_bytes()), role).await, Err(Refusal::Forbidden(_))));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_known_id_with_another_secret_is_refused() {
+        let (log, auth) = secured();
+        let forged = add_key(&log, Role::Tenant, "") + "0";
+        assert!(matches!(auth.client(Some(forged.as_bytes())).await, Err(Refusal::BadToken(_))));
+        assert!(matches!(auth.client(Some(b"Basic root")).await, Err(Refusal::NoToken)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_revocation_ends_what_the_key_holds_open() {
+        let (log, auth) = secured();
+        let header = add_key(&log, Role::Tenant, "");
+        let credential = auth.client(Some(header.as_bytes())).await.unwrap().credential;
+        let invalid_within_a_second =
+            || tokio::time::timeout(Duration::from_secs(1), auth.wait_until_invalid(&credential));
+        assert!(invalid_within_a_second().await.is_err());
+
+        let Credential::ApiKey { id } = credential.clone() else { panic!("{credential:?}") };
+        log.apply(Kind::RevokeKey(RevokeKey { id }));
+        assert!(invalid_within_a_second().await.is_ok());
+        assert!(auth.client(Some(header.as_bytes())).await.is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_node_without_a_quorum_takes_known_keys_for_a_minute() {
+        let (log, auth) = secured();
+        let header = add_key(&log, Role::Tenant, "");
+        log.lose_quorum(Duration::from_secs(59));
+        assert!(auth.client(Some(header.as_bytes())).await.is_ok());
+        log.lose_quorum(Duration::from_secs(60));
+        assert!(matches!(auth.client(Some(header.as_bytes())).await, Err(Refusal::NoQuorum)));
+    }
+}
