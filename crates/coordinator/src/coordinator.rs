@@ -7,6 +7,7 @@ use taskraft_proto::admin::Role;
 use taskraft_proto::admin::admin_service_server::AdminServiceServer;
 use taskraft_proto::peer::relay_service_server::RelayServiceServer;
 use taskraft_proto::worker::worker_service_server::WorkerServiceServer;
+use taskraft_proto::worker::{Answer, Call, listing::Kind};
 use taskraft_raft::{Group, Node, StartError};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -14,26 +15,30 @@ use tonic::service::Routes;
 
 use crate::activity::{self, Samples};
 use crate::admin::Admin;
-use crate::admission::{Capacity, ClusterLoad, LoadReporter, NodeLimits, Permit, RateAllocator, RateLimiter};
+use crate::admission::{ClusterLoad, LoadReporter, NodeLimits, Permit, RateAllocator, RateLimiter};
 use crate::auth::{Authenticator, Identity, Issuer, SealKey, Sealer};
-use crate::catalog::ToolCache;
+use crate::catalog::{Catalog, CatalogWatch, Listed, Tool};
 use crate::dispatch::Dispatcher;
 use crate::leases::{self, Renewals};
 use crate::log::{QUORUM_TIMEOUT, StateReader};
-use crate::mailbox::Mailboxes;
+use crate::mailbox::{LocalMailboxes, Mailbox, Mailboxes};
 use crate::relay::Relay;
 use crate::signals::Signals;
+use crate::tasks::{Detail, NewTask, PollThrottle, TaskReader, TaskView, TaskWriter, Watch};
 use crate::worker_service::Workers;
-use crate::{Refusal, Settings, Status, sweep};
+use crate::{Refusal, Settings, sweep};
 
 /// The task service of one node.
 pub struct Coordinator {
     pub(crate) group: Group,
     pub(crate) settings: Settings,
     pub(crate) signals: Arc<Signals>,
-    pub(crate) tools: ToolCache,
+    pub catalog: Arc<Catalog>,
+    pub tasks: Arc<TaskReader>,
+    pub task_writer: Arc<TaskWriter>,
+    pub polls: PollThrottle,
     pub(crate) renewals: Renewals,
-    pub(crate) mailboxes: Mailboxes,
+    pub mailboxes: Mailboxes,
     pub(crate) closing: CancellationToken,
     pub(crate) state: StateReader,
     pub auth: Arc<Authenticator>,
@@ -100,26 +105,43 @@ impl CoordinatorHandle {
         let issuer = settings.oauth.clone().map(|oauth| Arc::new(Issuer::new(oauth)));
         let quotas = settings.default_quotas;
         let cluster_load = Arc::<ClusterLoad>::default();
+        let limits = NodeLimits::new(settings.capacity());
+        let rates = Arc::new(RateLimiter::new(state.clone(), quotas, settings.max_held_polls, cluster_load.clone()));
+        let max_argument_bytes = settings.limits.max_argument_bytes;
+        let tasks = Arc::new(TaskReader {
+            state: state.clone(),
+            default_quotas: quotas,
+            cluster_load: cluster_load.clone(),
+            watchers: signals.watchers.clone(),
+        });
+        let task_writer = Arc::new(TaskWriter {
+            log: Arc::new(group.clone()),
+            state: state.clone(),
+            tasks: tasks.clone(),
+            limits: limits.clone(),
+            default_quotas: quotas,
+            policy_defaults: settings.policy_defaults(),
+            max_argument_bytes,
+        });
         let coordinator = Arc::new(Coordinator {
+            catalog: Arc::new(Catalog::new(state.clone(), signals.catalog.clone(), max_argument_bytes)),
+            polls: PollThrottle { rates: rates.clone(), tasks: tasks.clone() },
+            tasks,
+            task_writer,
+            limits,
+            rates,
             group: group.clone(),
             activity: Samples::default(),
             backups: Arc::new(Semaphore::new(2)),
             auth: Arc::new(Authenticator::new(state.clone(), settings.admin_token.as_deref(), issuer.clone())),
             seal_key: SealKey(state.clone()),
-            limits: NodeLimits::new(Capacity {
-                streams: settings.max_streams,
-                buffered_bytes: settings.max_buffered_bytes,
-                pending_creates: settings.max_pending_creates,
-            }),
-            rates: Arc::new(RateLimiter::new(state.clone(), quotas, settings.max_held_polls, cluster_load.clone())),
             allocator: Arc::new(RateAllocator::new(state.clone(), quotas, cluster_load.clone())),
             cluster_load,
             state,
             settings,
             signals,
-            tools: ToolCache::default(),
             renewals: Renewals::default(),
-            mailboxes: Mailboxes::default(),
+            mailboxes: Mailboxes { local: LocalMailboxes::default(), members: group.members().clone() },
             closing: CancellationToken::new(),
         });
         let supervisor = group.supervisor();
@@ -239,14 +261,107 @@ impl Coordinator {
     }
 
     pub async fn admit_poll(&self, owner: &Owner, task: Option<TaskId>) -> Result<(), Refusal> {
-        let Some((turn, _held)) = self.rates.charge_poll(&owner.tenant)? else { return Ok(()) };
-        metrics::counter!("taskraft_polls_held_total").increment(1);
-        let watch = self.watch(task.into_iter().collect());
-        let status = || task.and_then(|id| self.peek(owner, id).ok().flatten()).map(|view| view.status());
-        let before = status();
-        while tokio::time::timeout_at(turn, watch.changed()).await.is_ok()
-            && (status() == before || status() == Some(Status::Working))
-        {}
-        Ok(())
+        self.polls.admit(owner, task).await
+    }
+
+    pub fn listed_here(&self, tenant: &TenantId, kind: Kind, name: &str) -> Option<Listed> {
+        self.catalog.find_local(tenant, kind, name)
+    }
+
+    pub async fn listed(&self, tenant: &TenantId, kind: Kind, name: &str) -> Result<Option<Listed>, Refusal> {
+        self.catalog.find(tenant, kind, name).await
+    }
+
+    pub async fn tool(&self, tenant: &TenantId, name: &str) -> Result<Arc<Tool>, Refusal> {
+        self.catalog.tool(tenant, name).await
+    }
+
+    pub async fn list(
+        &self,
+        tenant: &TenantId,
+        kind: Kind,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Listed>, Refusal> {
+        self.catalog.list(tenant, kind, after, limit).await
+    }
+
+    pub fn list_here(&self, tenant: &TenantId, kind: Kind, after: Option<&str>, limit: usize) -> Vec<Listed> {
+        self.catalog.list_local(tenant, kind, after, limit)
+    }
+
+    pub fn watch_catalog(&self, tenant: &TenantId) -> CatalogWatch {
+        self.catalog.watch(tenant)
+    }
+
+    pub async fn check_arguments(
+        &self,
+        tool: &Arc<Tool>,
+        arguments: &serde_json::value::RawValue,
+    ) -> Result<(), Refusal> {
+        self.catalog.check_arguments(tool, arguments).await
+    }
+
+    pub async fn create(&self, new: NewTask<'_>) -> Result<TaskView, Refusal> {
+        self.task_writer.create(new).await
+    }
+
+    pub async fn answer(&self, owner: &Owner, id: TaskId, answers: Vec<Answer>) -> Result<(), Refusal> {
+        self.task_writer.answer(owner, id, answers).await
+    }
+
+    pub async fn cancel(&self, owner: &Owner, id: TaskId) -> Result<(TaskView, bool), Refusal> {
+        self.task_writer.cancel(owner, id).await.map(|done| (done.view, done.took_effect))
+    }
+
+    pub async fn get(&self, owner: &Owner, id: TaskId) -> Result<TaskView, Refusal> {
+        self.tasks.get(owner, id).await
+    }
+
+    pub async fn get_many(&self, owner: &Owner, ids: &[TaskId]) -> Result<Vec<TaskView>, Refusal> {
+        self.tasks.get_many(owner, ids).await
+    }
+
+    pub fn peek(&self, owner: &Owner, id: TaskId) -> Result<Option<TaskView>, Refusal> {
+        self.tasks.get_local(owner, id)
+    }
+
+    pub fn watch(&self, tasks: Vec<TaskId>) -> Watch {
+        self.tasks.watch(tasks)
+    }
+
+    pub fn detail(&self, view: &TaskView) -> Result<Detail, Refusal> {
+        self.tasks.detail(view)
+    }
+
+    pub fn call_from(&self, view: &TaskView, session: &str) -> Result<Option<Call>, Refusal> {
+        self.tasks.call_from(view, session)
+    }
+
+    pub async fn list_tasks(
+        &self,
+        owner: &Owner,
+        scope: &[u8],
+        before: Option<TaskId>,
+        limit: usize,
+    ) -> Result<(Vec<TaskView>, Option<TaskId>), Refusal> {
+        self.tasks.list(owner, scope, before, limit).await.map(|page| (page.tasks, page.next_before))
+    }
+
+    pub async fn task_of_request(
+        &self,
+        owner: &Owner,
+        scope: &[u8],
+        request_id: &str,
+    ) -> Result<Option<TaskId>, Refusal> {
+        self.tasks.task_of_request(owner, scope, request_id).await
+    }
+
+    pub fn mailbox(&self, owner: &Owner, name: &[u8]) -> Mailbox {
+        self.mailboxes.open(owner, name)
+    }
+
+    pub async fn post(&self, owner: &Owner, name: &[u8], body: bytes::Bytes) {
+        self.mailboxes.send(owner, name, body).await
     }
 }

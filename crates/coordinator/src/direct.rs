@@ -41,7 +41,7 @@ impl Coordinator {
     ) -> Result<DirectEnd, Refusal> {
         let call = DirectCall { kind: listed.kind, name: listed.name.clone(), ..call };
         let _open = self.claim_stream(&TenantId::from_name(call.call.as_ref().map_or("", |call| &call.tenant)))?;
-        let policy = self.policy(&listed.options.clone().unwrap_or_default(), None);
+        let policy = self.settings.policy_defaults().policy(&listed.options.clone().unwrap_or_default(), None);
         let is_always_safe = call.prepare || listed.kind() != listing::Kind::Tool;
         let attempts = async {
             for _ in 0..policy.max_attempts {

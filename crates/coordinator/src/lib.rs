@@ -13,8 +13,10 @@ mod coordinator;
 mod direct;
 mod dispatch;
 mod error;
+mod inbox;
 pub mod json;
 mod leases;
+mod limits;
 mod log;
 mod mailbox;
 mod relay;
@@ -28,7 +30,6 @@ mod sweep;
 mod tasks;
 #[cfg(test)]
 mod test_log;
-mod view;
 mod worker_input;
 mod worker_service;
 
@@ -36,12 +37,13 @@ pub use admin::Admin;
 pub use admission::{NodeLimits, Permit, Quotas, RateLimiter};
 pub use auth::api_key::mint_token;
 pub use auth::{Authenticator, Credential, Identity, OAuth, SealKey, Sealer};
-pub use catalog::{CatalogWatch, Listed, Tool};
+pub use catalog::{Catalog, CatalogWatch, Listed, Tool};
 pub use coordinator::{Coordinator, CoordinatorHandle};
 pub use direct::DirectEnd;
 pub use error::Refusal;
-pub use mailbox::Mailbox;
-pub use settings::{Limits, Settings};
-pub use signals::Watch;
-pub use tasks::NewTask;
-pub use view::{Detail, Status, TaskView};
+pub use limits::Limits;
+pub use mailbox::{Mailbox, Mailboxes};
+pub use settings::Settings;
+pub use tasks::{
+    Cancellation, Detail, NewTask, PollThrottle, Status, TaskPage, TaskReader, TaskView, TaskWriter, Watch,
+};

@@ -55,7 +55,7 @@ impl RelayService for Relay {
 
     async fn post(&self, request: Request<Letter>) -> Result<Response<PostResponse>, Status> {
         let (coordinator, letter) = self.admit(request)?;
-        coordinator.mailboxes.deliver(&letter);
+        coordinator.mailboxes.local.deliver(&letter);
         Ok(Response::new(PostResponse {}))
     }
 }

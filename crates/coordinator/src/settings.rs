@@ -1,37 +1,56 @@
 use std::time::Duration;
 
+use crate::admission::{Capacity, Quotas};
+use crate::auth::OAuth;
+use crate::limits::Limits;
+use crate::tasks::PolicyDefaults;
+
+/// A node's settings for the task service. Only the wiring reads them: each part is given just its own.
 #[derive(Clone)]
 pub struct Settings {
-    /// The clocks and attempts of a tool that sets none of its own.
+    /// These five apply to a tool that sets none of its own.
     pub queue_timeout: Duration,
     pub run_timeout: Duration,
     pub input_timeout: Duration,
     pub retention: Duration,
     pub max_attempts: u32,
-    /// The most that a client may ask for.
+    /// The longest retention that a client may ask for.
     pub max_retention: Duration,
-    /// How long a worker may be silent before its retry-safe tasks move, and before its others fail.
+    /// How long a worker may be silent before its retry-safe tasks move to another.
     pub worker_move_after: Duration,
+    /// How long a worker may be silent before it is removed and its other tasks fail.
     pub worker_lost_after: Duration,
     pub stale_reads: bool,
     pub limits: Limits,
-    /// It turns authentication on.
+    /// Setting it turns authentication on.
     pub admin_token: Option<String>,
-    pub oauth: Option<crate::OAuth>,
-    pub default_quotas: crate::Quotas,
-    /// Of one tenant, in the whole cluster.
+    pub oauth: Option<OAuth>,
+    pub default_quotas: Quotas,
+    /// How many of one tenant's polls the whole cluster holds.
     pub max_held_polls: usize,
-    /// These three are for this node.
+    /// These three limit this node alone.
     pub max_streams: usize,
     pub max_buffered_bytes: usize,
     pub max_pending_creates: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub max_argument_bytes: usize,
-    pub max_result_bytes: usize,
-    pub max_checkpoint_bytes: usize,
-    pub max_status_bytes: usize,
-    pub max_json_depth: usize,
+impl Settings {
+    pub(crate) fn policy_defaults(&self) -> PolicyDefaults {
+        PolicyDefaults {
+            queue_timeout: self.queue_timeout,
+            run_timeout: self.run_timeout,
+            input_timeout: self.input_timeout,
+            retention: self.retention,
+            max_attempts: self.max_attempts,
+            max_retention: self.max_retention,
+        }
+    }
+
+    pub(crate) fn capacity(&self) -> Capacity {
+        Capacity {
+            streams: self.max_streams,
+            buffered_bytes: self.max_buffered_bytes,
+            pending_creates: self.max_pending_creates,
+        }
+    }
 }

@@ -1,53 +1,19 @@
 //! Turns applied events into wake-ups. They are hints: whoever wakes reads the state.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use metrics::{Counter, Histogram};
 use parking_lot::Mutex;
-use taskraft_core::{Audience, Event, TaskId, WorkerId};
+use taskraft_core::{Event, WorkerId};
 use taskraft_raft::Observer;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::mpsc;
 
 use crate::activity::Tally;
 use crate::catalog::CatalogVersions;
+use crate::inbox::Inbox;
 use crate::session::Dispatch;
-
-/// Past this many hints, an inbox just says to read everything again.
-const INBOX_TASKS: usize = 8192;
-
-#[derive(Default)]
-pub(crate) struct Hints {
-    pub(crate) tasks: HashSet<TaskId>,
-    pub(crate) everything: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Inbox {
-    hints: Mutex<Hints>,
-    arrived: Notify,
-}
-
-impl Inbox {
-    fn push(&self, task: Option<TaskId>) {
-        let mut hints = self.hints.lock();
-        hints.everything |= hints.tasks.len() >= INBOX_TASKS;
-        if !hints.everything {
-            hints.tasks.extend(task);
-        }
-        self.arrived.notify_one();
-    }
-
-    fn push_everything(&self) {
-        self.hints.lock().everything = true;
-        self.arrived.notify_one();
-    }
-
-    pub(crate) async fn next(&self) -> Hints {
-        self.arrived.notified().await;
-        std::mem::take(&mut self.hints.lock())
-    }
-}
+use crate::tasks::TaskWatchers;
 
 /// How to reach the session of a worker that is attached to this node.
 #[derive(Clone)]
@@ -58,9 +24,9 @@ pub(crate) struct SessionHandle {
 }
 
 pub(crate) struct Signals {
-    watchers: Mutex<HashMap<TaskId, Vec<Arc<Inbox>>>>,
+    pub(crate) watchers: Arc<TaskWatchers>,
     sessions: Mutex<HashMap<WorkerId, SessionHandle>>,
-    pub(crate) catalog: watch::Sender<CatalogVersions>,
+    pub(crate) catalog: Arc<CatalogVersions>,
     created: Counter,
     /// By [`taskraft_core::End`].
     ended: [Counter; 3],
@@ -74,9 +40,9 @@ pub(crate) struct Signals {
 impl Signals {
     pub(crate) fn new() -> Self {
         Self {
-            watchers: Mutex::default(),
+            watchers: Arc::default(),
             sessions: Mutex::default(),
-            catalog: watch::Sender::default(),
+            catalog: Arc::default(),
             created: metrics::counter!("taskraft_tasks_created_total"),
             ended: ["completed", "failed", "cancelled"]
                 .map(|end| metrics::counter!("taskraft_tasks_ended_total", "status" => end)),
@@ -86,13 +52,6 @@ impl Signals {
             expired: metrics::counter!("taskraft_tasks_expired_total"),
             tally: Mutex::default(),
         }
-    }
-
-    pub(crate) fn watch(self: &Arc<Self>, tasks: Vec<TaskId>) -> Watch {
-        let inbox = Arc::<Inbox>::default();
-        let mut watchers = self.watchers.lock();
-        tasks.iter().for_each(|id| watchers.entry(*id).or_default().push(inbox.clone()));
-        Watch { signals: self.clone(), tasks, inbox }
     }
 
     /// Returns false if a later stream of the same worker is already here.
@@ -123,8 +82,10 @@ impl Signals {
 
 impl Observer for Signals {
     fn applied(&self, events: &[Event]) {
-        let (watchers, sessions, mut tally) = (self.watchers.lock(), self.sessions.lock(), self.tally.lock());
-        let tell = |worker, task| sessions.get(&worker).into_iter().for_each(|session| session.inbox.push(task));
+        self.watchers.applied(events);
+        self.catalog.applied(events);
+        let (sessions, mut tally) = (self.sessions.lock(), self.tally.lock());
+        let inbox = |worker| sessions.get(&worker).map(|session| &session.inbox);
         for event in events {
             match *event {
                 Event::Created => {
@@ -139,49 +100,16 @@ impl Observer for Signals {
                 Event::Retried => self.retried.increment(1),
                 Event::TimedOut => self.timed_out.increment(1),
                 Event::Expired => self.expired.increment(1),
-                Event::Task(id) => watchers.get(&id).into_iter().flatten().for_each(|inbox| inbox.push(Some(id))),
-                Event::Attempt(worker, id) => tell(worker, Some(id)),
-                Event::Worker(worker) => tell(worker, None),
-                Event::Catalog(ref tenant, kind) => {
-                    self.catalog.send_modify(|all| all.entry(tenant.clone()).or_default()[kind as usize] += 1)
-                }
+                Event::Attempt(worker, id) => inbox(worker).into_iter().for_each(|inbox| inbox.push(id)),
+                Event::Worker(worker) => inbox(worker).into_iter().for_each(|inbox| inbox.wake()),
+                Event::Task(_) | Event::Catalog(..) => {}
             }
         }
     }
 
     fn replaced(&self) {
-        self.watchers.lock().values().flatten().for_each(|inbox| inbox.push_everything());
+        self.watchers.replaced();
+        self.catalog.replaced();
         self.sessions.lock().values().for_each(|session| session.inbox.push_everything());
-        self.catalog
-            .send_modify(|all| all.entry(Audience::EVERYONE).or_default().iter_mut().for_each(|version| *version += 1));
-    }
-}
-
-/// Wakes when any of some tasks changes. Make it before reading them, so that no change falls between.
-pub struct Watch {
-    signals: Arc<Signals>,
-    tasks: Vec<TaskId>,
-    inbox: Arc<Inbox>,
-}
-
-impl Watch {
-    /// The tasks that may have changed since the last call, each once however often it changed.
-    pub async fn changed(&self) -> Vec<TaskId> {
-        let hints = self.inbox.next().await;
-        if hints.everything { self.tasks.clone() } else { hints.tasks.into_iter().collect() }
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        let mut watchers = self.signals.watchers.lock();
-        for id in &self.tasks {
-            if let Some(inboxes) = watchers.get_mut(id) {
-                inboxes.retain(|inbox| !Arc::ptr_eq(inbox, &self.inbox));
-                if inboxes.is_empty() {
-                    watchers.remove(id);
-                }
-            }
-        }
     }
 }

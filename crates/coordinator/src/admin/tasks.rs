@@ -11,7 +11,7 @@ use taskraft_proto::worker::{Answer, Call, Failure};
 use tonic::Status;
 
 use super::{Acts, Stream};
-use crate::{NewTask, Refusal, audit, json, view};
+use crate::{NewTask, Refusal, audit, json};
 
 /// Why a task waits can change with no change to the task.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
@@ -75,7 +75,7 @@ impl Acts {
         let replica = self.coordinator.group.replica();
         let live = replica.read(|state| {
             let task = state.task(id)?;
-            let mut message = view::describe(task, state, defaults.of(state, &task.owner.tenant), now);
+            let mut message = crate::tasks::describe(task, state, defaults.of(state, &task.owner.tenant), now);
             let worker = task.worker().and_then(|worker| state.worker(worker));
             if let Some(silent) = worker.filter(|worker| worker.silent_ms > 0) {
                 message += &format!(". Its worker has been silent for {} s", silent.silent_ms / 1000);
@@ -168,7 +168,13 @@ impl Acts {
 
     pub(super) async fn cancel_task(&self, id: &str) -> Result<admin::Task, Status> {
         let task = self.current(id).await?;
-        if !self.coordinator.cancel_as(&task.owner, task.id, true).await?.1 {
+        if !self
+            .coordinator
+            .task_writer
+            .cancel_by(crate::tasks::CancelledBy::Operator, &task.owner, task.id)
+            .await?
+            .took_effect
+        {
             return Err(Status::failed_precondition("the task had already ended"));
         }
         audit::act(&self.by.name(), "cancel task", &task.id.to_string(), task.owner.tenant.name());

@@ -8,7 +8,7 @@ use taskraft_core::{AttemptId, Fence, Payload, State, Task, TaskId, Worker, Work
 use taskraft_proto::worker::{Answer, Answers, Assignment, Stop, node_message::Kind};
 use taskraft_store::{Reader, StoreError};
 
-use crate::signals::Hints;
+use crate::inbox::Hints;
 
 #[derive(Default)]
 struct Told {

@@ -26,7 +26,8 @@ use self::deliveries::Deliveries;
 use self::direct_calls::DirectCalls;
 pub(crate) use self::direct_calls::Dispatch;
 use crate::auth::WorkerIdentity;
-use crate::signals::{Hints, Inbox, SessionHandle};
+use crate::inbox::{Hints, Inbox};
+use crate::signals::SessionHandle;
 use crate::{Coordinator, worker_input};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -236,7 +237,7 @@ impl Session {
     }
 
     async fn accept_offer(&mut self, revision: u64) -> Result<(), Status> {
-        self.deliver(Hints { everything: true, ..Hints::default() }).await?;
+        self.deliver(Hints::everything()).await?;
         self.send(node_message::Kind::OfferAccepted(OfferAccepted { revision })).await
     }
 

@@ -9,8 +9,8 @@ use taskraft_proto::storage::{Attach, Detach, Report, command::Kind, outcome::Co
 use taskraft_proto::worker::{Failure, Listing, Offer, Question, ToolOptions, Write, write::End};
 
 use super::cluster::Cluster;
+use crate::inbox::Hints;
 use crate::session::deliveries::{Deliveries, Owed};
-use crate::signals::Hints;
 
 const SLOTS: u32 = 4;
 
@@ -193,7 +193,7 @@ impl Worker {
             }
             Stream::Open(deliveries, inbox) => {
                 let arrived: Vec<_> = inbox.drain(..rng.random_range(0..=inbox.len())).collect();
-                match deliveries.reconcile(&cluster.state, Hints { everything: true, ..Hints::default() }) {
+                match deliveries.reconcile(&cluster.state, Hints::everything()) {
                     Some(owed) => inbox.extend(owed),
                     None => self.stream = Stream::Closed,
                 }

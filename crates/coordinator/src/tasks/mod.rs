@@ -1,0 +1,22 @@
+//! What clients do with tasks.
+//!
+//! The [`TaskReader`] answers from this node's replica, and is the one place that checks who may see a task. The
+//! [`TaskWriter`] creates, answers and cancels through the log, and proposes nothing that would change nothing.
+//! Neither runs a task: the leader's scheduler assigns it, and the worker's session delivers it.
+
+mod policy;
+mod poll_throttle;
+mod reader;
+mod view;
+mod watch;
+mod writer;
+
+pub(crate) use self::policy::PolicyDefaults;
+pub use self::poll_throttle::PollThrottle;
+pub use self::reader::{TaskPage, TaskReader};
+pub(crate) use self::view::describe;
+pub use self::view::{Detail, Status, TaskView};
+pub(crate) use self::watch::TaskWatchers;
+pub use self::watch::Watch;
+pub(crate) use self::writer::CancelledBy;
+pub use self::writer::{Cancellation, NewTask, TaskWriter};
