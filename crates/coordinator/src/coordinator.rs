@@ -18,15 +18,14 @@ use crate::admin::Admin;
 use crate::admission::{ClusterLoad, LoadReporter, NodeLimits, Permit, RateAllocator, RateLimiter};
 use crate::auth::{Authenticator, Identity, Issuer, SealKey, Sealer};
 use crate::catalog::{Catalog, CatalogWatch, Listed, Tool};
-use crate::dispatch::Dispatcher;
-use crate::leases::{self, Renewals};
+use crate::leader::{LeaseMonitor, Renewals, Scheduler, Sweeper};
 use crate::log::{QUORUM_TIMEOUT, StateReader};
 use crate::mailbox::{LocalMailboxes, Mailbox, Mailboxes};
 use crate::relay::Relay;
 use crate::signals::Signals;
 use crate::tasks::{Detail, NewTask, PollThrottle, TaskReader, TaskView, TaskWriter, Watch};
 use crate::worker_service::Workers;
-use crate::{Refusal, Settings, sweep};
+use crate::{Refusal, Settings};
 
 /// The task service of one node.
 pub struct Coordinator {
@@ -37,7 +36,7 @@ pub struct Coordinator {
     pub tasks: Arc<TaskReader>,
     pub task_writer: Arc<TaskWriter>,
     pub polls: PollThrottle,
-    pub(crate) renewals: Renewals,
+    pub(crate) renewals: Arc<Renewals>,
     pub mailboxes: Mailboxes,
     pub(crate) closing: CancellationToken,
     pub(crate) state: StateReader,
@@ -96,7 +95,7 @@ impl CoordinatorHandle {
     /// Waits until `node` belongs to a cluster, and starts serving.
     pub async fn start(&self, node: &Node, settings: Settings) -> Result<Arc<Coordinator>, StartError> {
         let signals = Arc::new(Signals::new());
-        let group = node.join(signals.clone(), Dispatcher::new(settings.default_quotas)).await?;
+        let group = node.join(signals.clone(), Scheduler::new(settings.default_quotas)).await?;
         let state = StateReader {
             replica: group.replica().clone(),
             position: Arc::new(group.clone()),
@@ -123,7 +122,21 @@ impl CoordinatorHandle {
             policy_defaults: settings.policy_defaults(),
             max_argument_bytes,
         });
+        let renewals = Arc::new(Renewals::new(state.clone(), group.leadership().clone(), group.members().clone()));
+        let leases = LeaseMonitor {
+            state: state.clone(),
+            leadership: group.leadership().clone(),
+            sequencer: group.sequencer().clone(),
+            renewals: renewals.clone(),
+            timeouts: settings.lease_timeouts(),
+        };
+        let sweeper = Sweeper {
+            state: state.clone(),
+            leadership: group.leadership().clone(),
+            sequencer: group.sequencer().clone(),
+        };
         let coordinator = Arc::new(Coordinator {
+            renewals,
             catalog: Arc::new(Catalog::new(state.clone(), signals.catalog.clone(), max_argument_bytes)),
             polls: PollThrottle { rates: rates.clone(), tasks: tasks.clone() },
             tasks,
@@ -140,12 +153,11 @@ impl CoordinatorHandle {
             state,
             settings,
             signals,
-            renewals: Renewals::default(),
             mailboxes: Mailboxes { local: LocalMailboxes::default(), members: group.members().clone() },
             closing: CancellationToken::new(),
         });
         let supervisor = group.supervisor();
-        supervisor.spawn("leases", leases::run(coordinator.clone()));
+        supervisor.spawn("leases", leases.run());
         supervisor.spawn("activity", activity::run(coordinator.clone()));
         let reporter = LoadReporter {
             node: group.ids().node,
@@ -161,7 +173,7 @@ impl CoordinatorHandle {
         if let Some(issuer) = issuer {
             supervisor.spawn("issuer_keys", issuer.refresh_periodically());
         }
-        supervisor.spawn("sweep", sweep::run(group.clone()));
+        supervisor.spawn("sweep", sweeper.run());
         self.coordinator.get_or_init(|| coordinator.clone());
         self.started.send_replace(());
         Ok(coordinator)

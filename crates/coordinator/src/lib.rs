@@ -11,11 +11,10 @@ mod auth;
 mod catalog;
 mod coordinator;
 mod direct;
-mod dispatch;
 mod error;
 mod inbox;
 pub mod json;
-mod leases;
+mod leader;
 mod limits;
 mod log;
 mod mailbox;
@@ -26,7 +25,6 @@ mod settings;
 mod signals;
 #[cfg(test)]
 mod simulation;
-mod sweep;
 mod tasks;
 #[cfg(test)]
 mod test_log;

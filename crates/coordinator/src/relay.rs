@@ -37,7 +37,7 @@ impl RelayService for Relay {
 
     async fn renew(&self, request: Request<RenewRequest>) -> Result<Response<RenewResponse>, Status> {
         let (coordinator, request) = self.admit(request)?;
-        let renewed = coordinator.renew_as_leader(WorkerId(request.worker_id));
+        let renewed = coordinator.renewals.record_if_leader(WorkerId(request.worker_id));
         renewed.then(|| Response::new(RenewResponse {})).ok_or_else(|| Status::unavailable("the leader has no quorum"))
     }
 

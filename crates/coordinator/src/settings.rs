@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use crate::admission::{Capacity, Quotas};
 use crate::auth::OAuth;
+use crate::leader::LeaseTimeouts;
 use crate::limits::Limits;
 use crate::tasks::PolicyDefaults;
 
@@ -44,6 +45,10 @@ impl Settings {
             max_attempts: self.max_attempts,
             max_retention: self.max_retention,
         }
+    }
+
+    pub(crate) fn lease_timeouts(&self) -> LeaseTimeouts {
+        LeaseTimeouts { move_after: self.worker_move_after, lost_after: self.worker_lost_after }
     }
 
     pub(crate) fn capacity(&self) -> Capacity {

@@ -15,9 +15,8 @@ use taskraft_proto::worker::Failure;
 use taskraft_raft::Planner;
 
 use super::{MAX_RUNNING, TICK_MS};
-use crate::dispatch::Dispatcher;
-use crate::leases::Silences;
-use crate::{Quotas, sweep};
+use crate::admission::Quotas;
+use crate::leader::{LeaseTimeouts, Scheduler, Silences, sweep_of_live_tasks};
 
 #[derive(Default)]
 struct Disk {
@@ -48,17 +47,17 @@ fn write<K: Ord, V>(table: &mut BTreeMap<K, V>, changes: impl IntoIterator<Item 
 /// What a leader knows that is not in the log, and so is lost with it.
 struct Leader {
     elected_at: LogTime,
-    dispatcher: Dispatcher,
+    scheduler: Scheduler,
     silences: Silences,
-    heard: HashSet<WorkerId>,
+    renewed: HashSet<WorkerId>,
 }
 
 impl Leader {
     fn new(elected_at: LogTime) -> Self {
-        let (max_open, max_stored_bytes, create_rate, poll_rate) = Default::default();
-        let quotas = Quotas { weight: 1, max_running: MAX_RUNNING, max_open, max_stored_bytes, create_rate, poll_rate };
-        let silences = Silences::new(Duration::from_secs(5), Duration::from_secs(12));
-        Self { elected_at, dispatcher: Dispatcher::new(quotas), silences, heard: HashSet::new() }
+        let quotas = Quotas { weight: 1, max_running: MAX_RUNNING, ..Quotas::default() };
+        let silences =
+            Silences::new(LeaseTimeouts { move_after: Duration::from_secs(5), lost_after: Duration::from_secs(12) });
+        Self { elected_at, scheduler: Scheduler::new(quotas), silences, renewed: HashSet::new() }
     }
 }
 
@@ -87,7 +86,7 @@ impl Cluster {
     }
 
     pub(super) fn renew(&mut self, worker: WorkerId) {
-        self.leader.heard.insert(worker);
+        self.leader.renewed.insert(worker);
     }
 
     /// Gives the commands that were committed, with their outcomes.
@@ -105,23 +104,23 @@ impl Cluster {
         let mut outcomes = Vec::new();
         while let Some((batch, promise)) = self.uncommitted.pop_front_if(|_| rng.random_bool(0.8)) {
             outcomes.extend(self.apply(batch));
-            self.leader.dispatcher.settle(promise);
+            self.leader.scheduler.settle(promise);
         }
         outcomes
     }
 
     fn propose(&mut self, now: LogTime) {
-        let (Leader { dispatcher, silences, heard, .. }, state) = (&mut self.leader, &self.state);
+        let (Leader { scheduler, silences, renewed, .. }, state) = (&mut self.leader, &self.state);
         let arrived = self.network.extract_if(.., |(at, _)| *at <= now);
         let mut commands: Vec<Command> = arrived.map(|(_, command)| command.into()).collect();
-        commands.extend(silences.tick(state, &std::mem::take(heard), Duration::from_millis(TICK_MS)));
-        let mut sweep = sweep::due(state, now);
+        commands.extend(silences.tick(state, &std::mem::take(renewed), Duration::from_millis(TICK_MS)));
+        let mut sweep = sweep_of_live_tasks(state, now);
         let ended = self.disk.ended.values().take_while(|_| now.0 % 1000 < TICK_MS);
         for task in ended.filter(|task| task.retires_at() <= Some(now)) {
             sweep.get_or_insert_default().retired.push(task.id.into());
         }
         commands.extend(sweep.map(|sweep| Kind::Sweep(sweep).into()));
-        let promise = dispatcher.plan(state, now, &mut commands);
+        let promise = scheduler.plan(state, now, &mut commands);
         if !commands.is_empty() {
             self.uncommitted.push_back((Batch { time: now.0, commands }, promise));
         }

@@ -1,0 +1,68 @@
+//! Decides which task goes to which worker.
+//!
+//! The sequencer calls the scheduler for each entry, before it is stamped, and the assignments ride in that same entry.
+//! So a task that finds a free slot is created and assigned in one commit. The state does not show earlier entries that
+//! are still in flight, so the scheduler remembers its assignments in those as `pending` until they are applied.
+//!
+//! The next slot goes to the tenant that holds the fewest for its weight, and among equals to the one that has been
+//! served least. Within a tenant it goes by priority, and then by age. `plan` does that, and `slots` picks the worker.
+
+mod pending;
+mod plan;
+mod slots;
+#[cfg(test)]
+mod tests;
+
+use std::collections::hash_map::Entry;
+
+use taskraft_core::{LogTime, QuickMap, State, TaskId, TenantId};
+use taskraft_proto::storage::{Command, command::Kind};
+use taskraft_raft::Planner;
+
+use self::pending::PendingAssignments;
+use self::plan::Plan;
+use crate::admission::Quotas;
+
+pub(crate) struct Scheduler {
+    default_quotas: Quotas,
+    pending: PendingAssignments,
+    /// How much each waiting tenant has been served, divided by its weight.
+    served: QuickMap<TenantId, u64>,
+}
+
+impl Scheduler {
+    pub(crate) fn new(default_quotas: Quotas) -> Self {
+        Self { default_quotas, pending: QuickMap::default(), served: QuickMap::default() }
+    }
+}
+
+impl Planner for Scheduler {
+    type Promise = Vec<TaskId>;
+
+    fn plan(&mut self, state: &State, now: LogTime, commands: &mut Vec<Command>) -> Vec<TaskId> {
+        let Some(mut plan) = Plan::new(state, now, self.default_quotas, &self.pending, commands) else {
+            return Vec::new();
+        };
+        // New tasks must not overtake queued ones that the plan had no room for.
+        let is_queue_served = plan.place_queued(&mut self.served);
+        if is_queue_served {
+            plan.place_new(commands);
+        }
+        let mut assigned = Vec::new();
+        for placement in plan.into_placements() {
+            // An entry can hold the same create twice.
+            if let Entry::Vacant(vacant) = self.pending.entry(placement.task) {
+                vacant.insert(placement.pending);
+                commands.push(Kind::Assign(placement.command).into());
+                assigned.push(placement.task);
+            }
+        }
+        assigned
+    }
+
+    fn settle(&mut self, assigned: Vec<TaskId>) {
+        for id in assigned {
+            self.pending.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The scheduler's policy, an example for each rule.
+
+use std::sync::Arc;
+
+use taskraft_core::{TaskId, WorkerId};
+use taskraft_proto::admin;
+use taskraft_proto::storage::{Command, Create, Detach, RemoveWorker, command::Kind, outcome::Code};
+use taskraft_proto::worker::{Failure, Listing, ToolOptions, Write, write::End};
+use taskraft_raft::Planner;
+
+use super::Scheduler;
+use crate::admission::Quotas;
+use crate::log::LogPosition;
+use crate::test_log::{TestLog, tool};
+
+struct Leader {
+    log: Arc<TestLog>,
+    scheduler: Scheduler,
+}
+
+impl Leader {
+    /// It has one worker, with the id 1 and the tools `a` and `b`.
+    fn with_slots(slots: u32) -> Self {
+        let log = TestLog::new();
+        log.attach(1, slots, vec![tool("a"), tool("b")]);
+        Self { log, scheduler: Scheduler::new(Quotas::default()) }
+    }
+
+    /// Plans an entry that starts with `given`, and leaves it in flight.
+    fn plan(&mut self, given: Vec<Kind>) -> (Vec<Command>, Vec<TaskId>) {
+        let mut commands = given.into_iter().map(Command::from).collect();
+        let assigned = self.log.read(|state| self.scheduler.plan(state, self.log.now(), &mut commands));
+        (commands, assigned)
+    }
+
+    /// Plans and applies an entry, and returns the tasks that it assigned, in their order.
+    fn commit(&mut self, given: Vec<Kind>) -> Vec<TaskId> {
+        let (commands, assigned) = self.plan(given);
+        let outcomes = self.log.apply_batch(commands);
+        assert!(outcomes.iter().rev().take(assigned.len()).all(|outcome| outcome.code() == Code::Done));
+        self.scheduler.settle(assigned.clone());
+        assigned
+    }
+
+    fn schedule(&mut self) -> Vec<TaskId> {
+        self.commit(Vec::new())
+    }
+
+    fn queue(&self, tenant: &str, count: usize) -> Vec<TaskId> {
+        (0..count).map(|_| self.log.create(tenant, "a")).collect()
+    }
+
+    fn result_of(&self, id: TaskId) -> Kind {
+        self.log.new_report(id, Write { end: Some(End::Result("{}".into())), ..Write::default() })
+    }
+
+    fn running(&self, tenant: &str) -> u64 {
+        self.log.read(|state| state.tenancy().usage_of(&crate::test_log::tenant(tenant)).running)
+    }
+
+    fn worker_of(&self, id: TaskId) -> Option<WorkerId> {
+        self.log.read(|state| state.task(id).unwrap().worker())
+    }
+}
+
+#[test]
+fn a_new_task_is_assigned_in_the_entry_that_creates_it_and_only_once() {
+    let mut leader = Leader::with_slots(2);
+    let create = Kind::Create(leader.log.new_create("", "a"));
+    assert_eq!(leader.commit(vec![create.clone(), create]).len(), 1);
+}
+
+#[test]
+fn a_slot_that_an_entry_frees_is_used_in_that_entry() {
+    let mut leader = Leader::with_slots(1);
+    let tasks = leader.queue("", 2);
+    assert_eq!(leader.schedule(), [tasks[0]]);
+    assert_eq!(leader.schedule(), []);
+    assert_eq!(leader.commit(vec![leader.result_of(tasks[0])]), [tasks[1]]);
+}
+
+#[test]
+fn a_new_task_does_not_overtake_a_queued_one() {
+    let mut leader = Leader::with_slots(1);
+    let queued = leader.queue("", 1);
+    assert_eq!(leader.commit(vec![Kind::Create(leader.log.new_create("", "a"))]), queued);
+}
+
+#[test]
+fn an_assignment_in_flight_holds_its_task_and_its_slot_until_it_is_settled() {
+    let mut leader = Leader::with_slots(2);
+    let first = leader.queue("", 1);
+    let (_, in_flight) = leader.plan(Vec::new());
+    let later = leader.queue("", 2);
+    assert_eq!(leader.plan(Vec::new()).1, [later[0]]);
+    // The first entry is given up, as when it was not committed in time.
+    leader.scheduler.settle(in_flight);
+    assert_eq!(leader.plan(Vec::new()).1, first);
+}
+
+#[test]
+fn a_tenants_tasks_go_by_priority_and_then_by_age_whatever_their_tools() {
+    let mut leader = Leader::with_slots(4);
+    let create = |tool, priority| leader.log.apply_create(Create { priority, ..leader.log.new_create("", tool) });
+    let [low, older, newer, high] = [create("a", -1), create("b", 0), create("a", 0), create("b", 5)];
+    assert_eq!(leader.schedule(), [high, older, newer, low]);
+}
+
+#[test]
+fn tenants_share_the_slots_by_weight_whatever_their_backlogs() {
+    let mut leader = Leader::with_slots(8);
+    leader.log.add_tenant("heavy", admin::Quotas { weight: Some(3), ..Default::default() }, None);
+    leader.queue("light", 50);
+    leader.queue("heavy", 10);
+    leader.schedule();
+    assert_eq!([leader.running("heavy"), leader.running("light")], [6, 2]);
+}
+
+#[test]
+fn a_newcomer_gets_the_next_free_slot() {
+    let mut leader = Leader::with_slots(2);
+    let flood = leader.queue("flood", 20);
+    leader.schedule();
+    let newcomer = leader.queue("newcomer", 1);
+    assert_eq!(leader.commit(vec![leader.result_of(flood[0])]), newcomer);
+}
+
+#[test]
+fn tenants_take_turns_on_a_single_slot() {
+    let mut leader = Leader::with_slots(1);
+    let [one, two] = ["one", "two"].map(|tenant| leader.queue(tenant, 3));
+    let mut order = leader.schedule();
+    for position in 0..3 {
+        order.extend(leader.commit(vec![leader.result_of(order[position])]));
+    }
+    assert_eq!(order, [one[0], two[0], one[1], two[1]]);
+}
+
+#[test]
+fn a_tenant_at_max_running_leaves_the_free_slots_to_others() {
+    let mut leader = Leader::with_slots(5);
+    leader.log.add_tenant("capped", admin::Quotas { max_running: Some(1), ..Default::default() }, None);
+    leader.queue("capped", 5);
+    leader.queue("free", 3);
+    leader.schedule();
+    assert_eq!([leader.running("capped"), leader.running("free")], [1, 3]);
+}
+
+#[test]
+fn a_tool_at_its_concurrency_does_not_hold_up_the_tenants_other_tools() {
+    let mut leader = Leader::with_slots(5);
+    let options = Some(ToolOptions { concurrency: 1, ..ToolOptions::default() });
+    leader.log.attach(1, 5, vec![Listing { options, ..tool("a") }, tool("b")]);
+    let limited = leader.queue("", 3);
+    let other = leader.log.create("", "b");
+    assert_eq!(leader.schedule(), [limited[0], other]);
+}
+
+#[test]
+fn a_task_goes_to_the_emptiest_active_worker_that_offers_its_tool() {
+    let mut leader = Leader::with_slots(1);
+    leader.log.attach(2, 3, vec![tool("a")]);
+    leader.log.attach(3, 9, vec![tool("b")]);
+    leader.log.attach(4, 9, vec![tool("a")]);
+    leader.log.apply(Kind::Detach(Detach { worker: 4, epoch: 1 }));
+    let tasks = leader.queue("", 5);
+    leader.schedule();
+    let workers: Vec<_> = tasks.iter().map(|id| leader.worker_of(*id).map(|worker| worker.0)).collect();
+    assert_eq!(workers, [Some(2), Some(2), Some(2), Some(1), None]);
+}
+
+#[test]
+fn a_tenants_own_worker_gets_no_other_tenants_task() {
+    let mut leader = Leader::with_slots(0);
+    leader.log.attach_for("acme", 2, 5, vec![tool("a")]);
+    leader.queue("other", 1);
+    let own = leader.log.apply_create(Create { own_tool: true, ..leader.log.new_create("acme", "a") });
+    assert_eq!(leader.schedule(), [own]);
+}
+
+#[test]
+fn a_retry_waits_out_its_backoff_without_holding_up_the_queue() {
+    let mut leader = Leader::with_slots(2);
+    let retried = leader.queue("", 1);
+    leader.schedule();
+    leader.log.end_attempt(retried[0], End::Failure(Failure { retryable: true, ..Failure::new(1, "busy") }));
+    let later = leader.queue("", 1);
+    assert_eq!(leader.schedule(), later);
+    leader.log.advance_ms(500);
+    assert_eq!(leader.schedule(), retried);
+}
+
+#[test]
+fn last_attempts_of_two_tools_that_lost_a_worker_are_kept_apart_for_a_minute() {
+    let mut leader = Leader::with_slots(3);
+    let [first, other_tool, same_tool] = ["a", "b", "a"].map(|tool| leader.log.create("", tool));
+    leader.schedule();
+    leader.log.apply(Kind::RemoveWorker(RemoveWorker { worker: 1, epoch: 1 }));
+    leader.log.advance_ms(500);
+    leader.log.attach(2, 3, vec![tool("a"), tool("b")]);
+    assert_eq!(leader.schedule(), [first, same_tool]);
+    assert_eq!(leader.schedule(), []);
+    leader.log.advance_ms(60_001);
+    assert_eq!(leader.schedule(), [other_tool]);
+}
+
+#[test]
+fn one_entry_assigns_a_bounded_number_of_tasks() {
+    let mut leader = Leader::with_slots(2000);
+    leader.queue("", 1030);
+    assert_eq!([leader.schedule().len(), leader.schedule().len()], [1024, 6]);
+}
