@@ -1,29 +1,36 @@
-//! The audit log: administrative acts, and refusals. No token and no argument goes into it.
+//! The audit log: what administrators did, and who was refused. No token and no argument goes into it.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// Whoever is refused must not be able to fill the disk.
-const REFUSALS_A_SECOND: u32 = 50;
+/// A caller that is refused in a loop must not be able to fill the disk.
+const MAX_REFUSALS_A_SECOND: u32 = 50;
 
-/// When the current second began, and how many refusals it has had.
-static RECENT: Mutex<Option<(Instant, u32)>> = Mutex::new(None);
+/// The refusals of the current second.
+struct Window {
+    began: Instant,
+    refusals: u32,
+}
 
-pub(crate) fn act(by: &str, act: &str, on: &str, details: &str) {
+static WINDOW: Mutex<Option<Window>> = Mutex::new(None);
+
+pub(crate) fn action(by: &str, act: &str, on: &str, details: &str) {
     tracing::info!(target: "audit", by, act, on, details, "done");
 }
 
 pub(crate) fn refusal(by: &str, wanted: &str, why: &str) {
-    let (count, unlogged) = {
-        let mut recent = RECENT.lock();
-        let before = recent.take_if(|(since, _)| since.elapsed() >= Duration::from_secs(1));
-        let (_, count) = recent.get_or_insert_with(|| (Instant::now(), 0));
-        *count += 1;
-        (*count, before.map(|(_, count)| count.saturating_sub(REFUSALS_A_SECOND)).filter(|over| *over > 0))
-    };
     metrics::counter!("taskraft_refusals_total", "wanted" => wanted.to_owned()).increment(1);
-    if count <= REFUSALS_A_SECOND {
-        tracing::info!(target: "audit", by, wanted, why, unlogged, "refused");
+    let mut window = WINDOW.lock();
+    let previous = window.take_if(|window| window.began.elapsed() >= Duration::from_secs(1));
+    let current = window.get_or_insert_with(|| Window { began: Instant::now(), refusals: 0 });
+    current.refusals += 1;
+    if current.refusals > MAX_REFUSALS_A_SECOND {
+        return;
     }
+    drop(window);
+    // The first line of a window says how many the window before it left out.
+    let unlogged =
+        previous.map(|previous| previous.refusals.saturating_sub(MAX_REFUSALS_A_SECOND)).filter(|count| *count > 0);
+    tracing::info!(target: "audit", by, wanted, why, unlogged, "refused");
 }

@@ -9,20 +9,23 @@ use taskraft_proto::peer::relay_service_server::RelayServiceServer;
 use taskraft_proto::worker::worker_service_server::WorkerServiceServer;
 use taskraft_proto::worker::{Answer, Call, listing::Kind};
 use taskraft_raft::{Group, Node, StartError};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
-use crate::activity::{self, Samples};
-use crate::admin::Admin;
+use crate::admin::{
+    Activity, Admin, AdminParts, Backups, ClusterAdmin, KeyAdmin, TaskAdmin, TaskInspector, TenantAdmin, ToolAdmin,
+};
 use crate::admission::{ClusterLoad, LoadReporter, NodeLimits, Permit, RateAllocator, RateLimiter};
 use crate::auth::{Authenticator, Identity, Issuer, SealKey, Sealer};
 use crate::catalog::{Catalog, CatalogWatch, Listed, Tool};
+use crate::deferred::Deferred;
 use crate::leader::{LeaseMonitor, Renewals, Scheduler, Sweeper};
-use crate::log::{QUORUM_TIMEOUT, StateReader};
+use crate::log::{LogWriter, QUORUM_TIMEOUT, StateReader};
 use crate::mailbox::{LocalMailboxes, Mailbox, Mailboxes};
 use crate::relay::Relay;
 use crate::signals::Signals;
+use crate::stats::record_gauges;
 use crate::tasks::{Detail, NewTask, PollThrottle, TaskReader, TaskView, TaskWriter, Watch};
 use crate::worker_service::Workers;
 use crate::{Refusal, Settings};
@@ -46,9 +49,6 @@ pub struct Coordinator {
     pub rates: Arc<RateLimiter>,
     pub(crate) allocator: Arc<RateAllocator>,
     pub(crate) cluster_load: Arc<ClusterLoad>,
-    pub(crate) activity: Samples,
-    /// Each backup pins the files of a whole state.
-    pub(crate) backups: Arc<Semaphore>,
 }
 
 /// The coordinator of a node that may still be waiting for its cluster. Listeners start with this.
@@ -56,6 +56,7 @@ pub struct Coordinator {
 pub struct CoordinatorHandle {
     coordinator: Arc<OnceLock<Arc<Coordinator>>>,
     started: watch::Sender<()>,
+    admin: Deferred<AdminParts>,
 }
 
 impl CoordinatorHandle {
@@ -89,7 +90,7 @@ impl CoordinatorHandle {
     }
 
     pub fn admin(&self) -> Admin {
-        Admin(self.clone())
+        Admin(self.admin.clone())
     }
 
     /// Waits until `node` belongs to a cluster, and starts serving.
@@ -144,8 +145,6 @@ impl CoordinatorHandle {
             limits,
             rates,
             group: group.clone(),
-            activity: Samples::default(),
-            backups: Arc::new(Semaphore::new(2)),
             auth: Arc::new(Authenticator::new(state.clone(), settings.admin_token.as_deref(), issuer.clone())),
             seal_key: SealKey(state.clone()),
             allocator: Arc::new(RateAllocator::new(state.clone(), quotas, cluster_load.clone())),
@@ -158,7 +157,36 @@ impl CoordinatorHandle {
         });
         let supervisor = group.supervisor();
         supervisor.spawn("leases", leases.run());
-        supervisor.spawn("activity", activity::run(coordinator.clone()));
+        let Coordinator { state, auth, .. } = &*coordinator;
+        let activity = Arc::new(Activity::new(state.clone(), coordinator.cluster_load.clone()));
+        supervisor
+            .spawn("activity", activity.clone().run(coordinator.signals.stats.clone(), group.readiness().clone()));
+        let log: Arc<dyn LogWriter> = Arc::new(group.clone());
+        let default_quotas = quotas;
+        self.admin.set(AdminParts {
+            auth: auth.clone(),
+            activity: activity.clone(),
+            backups: Backups::new(group.ids().cluster, state.clone()),
+            cluster: ClusterAdmin {
+                ids: group.ids(),
+                state: state.clone(),
+                leadership: group.leadership().clone(),
+                monitor: group.status_monitor().clone(),
+                changes: group.membership_changes().clone(),
+                cluster_load: coordinator.cluster_load.clone(),
+            },
+            keys: KeyAdmin { log: log.clone(), state: state.clone() },
+            tasks: TaskAdmin {
+                inspector: TaskInspector { state: state.clone(), default_quotas },
+                watchers: coordinator.signals.watchers.clone(),
+                writer: coordinator.task_writer.clone(),
+                catalog: coordinator.catalog.clone(),
+                limits: coordinator.limits.clone(),
+                auth: auth.clone(),
+            },
+            tenants: TenantAdmin { log: log.clone(), state: state.clone(), default_quotas },
+            tools: ToolAdmin { log: log.clone(), state: state.clone() },
+        });
         let reporter = LoadReporter {
             node: group.ids().node,
             members: group.members().clone(),
@@ -213,29 +241,7 @@ impl Coordinator {
         self.group.record_metrics();
         metrics::gauge!("taskraft_pressure").set(self.cluster_load.pressure());
         let now = self.group.now();
-        self.group.replica().read(|state| {
-            let tasks = state.counts();
-            for (state, count) in [("queued", tasks.queued), ("running", tasks.running), ("suspended", tasks.suspended)]
-            {
-                metrics::gauge!("taskraft_tasks", "state" => state).set(count as f64);
-            }
-            let queues = || state.queues().values().flatten();
-            let waited_ms =
-                queues().filter_map(|(_, queue)| queue.first()).map(|turn| now.ms_since(turn.ready_at)).max();
-            metrics::gauge!("taskraft_queue_wait_seconds").set(waited_ms.unwrap_or(0) as f64 / 1000.0);
-            let unserved = queues().filter(|(tool, _)| state.offering(tool).next().is_none());
-            metrics::gauge!("taskraft_tasks_without_worker")
-                .set(unserved.map(|(_, queue)| queue.len()).sum::<usize>() as f64);
-            let active = || state.workers().filter(|worker| worker.is_active());
-            metrics::gauge!("taskraft_workers_active").set(active().count() as f64);
-            metrics::gauge!("taskraft_workers_silent").set(state.workers().filter(|w| w.silent_ms > 0).count() as f64);
-            metrics::gauge!("taskraft_slots").set(active().map(|worker| f64::from(worker.slots)).sum::<f64>());
-            metrics::gauge!("taskraft_slots_busy")
-                .set(active().map(|worker| worker.busy_slots()).sum::<usize>() as f64);
-            let overdue = state.overdue(now).next().and_then(|id| state.task(id)?.deadline());
-            metrics::gauge!("taskraft_sweep_lag_seconds")
-                .set(overdue.map_or(0, |(due, _)| now.ms_since(due)) as f64 / 1000.0);
-        });
+        self.group.replica().read(|state| record_gauges(state, now));
     }
 }
 

@@ -3,13 +3,13 @@
 //! Every node serves clients (`tasks`, `direct`) and the workers attached to it (`session`).
 //! The leader also makes the decisions: `dispatch`, `leases` and `sweep`.
 
-mod activity;
 mod admin;
 mod admission;
 mod audit;
 mod auth;
 mod catalog;
 mod coordinator;
+mod deferred;
 mod direct;
 mod error;
 mod inbox;
@@ -25,6 +25,7 @@ mod settings;
 mod signals;
 #[cfg(test)]
 mod simulation;
+mod stats;
 mod tasks;
 #[cfg(test)]
 mod test_log;

@@ -3,16 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use metrics::{Counter, Histogram};
 use parking_lot::Mutex;
 use taskraft_core::{Event, WorkerId};
 use taskraft_raft::Observer;
 use tokio::sync::mpsc;
 
-use crate::activity::Tally;
 use crate::catalog::CatalogVersions;
 use crate::inbox::Inbox;
 use crate::session::Dispatch;
+use crate::stats::TaskStats;
 use crate::tasks::TaskWatchers;
 
 /// How to reach the session of a worker that is attached to this node.
@@ -27,14 +26,7 @@ pub(crate) struct Signals {
     pub(crate) watchers: Arc<TaskWatchers>,
     sessions: Mutex<HashMap<WorkerId, SessionHandle>>,
     pub(crate) catalog: Arc<CatalogVersions>,
-    created: Counter,
-    /// By [`taskraft_core::End`].
-    ended: [Counter; 3],
-    took: Histogram,
-    retried: Counter,
-    timed_out: Counter,
-    expired: Counter,
-    pub(crate) tally: Mutex<Tally>,
+    pub(crate) stats: Arc<TaskStats>,
 }
 
 impl Signals {
@@ -43,14 +35,7 @@ impl Signals {
             watchers: Arc::default(),
             sessions: Mutex::default(),
             catalog: Arc::default(),
-            created: metrics::counter!("taskraft_tasks_created_total"),
-            ended: ["completed", "failed", "cancelled"]
-                .map(|end| metrics::counter!("taskraft_tasks_ended_total", "status" => end)),
-            took: metrics::histogram!("taskraft_task_seconds"),
-            retried: metrics::counter!("taskraft_tasks_retried_total"),
-            timed_out: metrics::counter!("taskraft_tasks_timed_out_total"),
-            expired: metrics::counter!("taskraft_tasks_expired_total"),
-            tally: Mutex::default(),
+            stats: Arc::new(TaskStats::new()),
         }
     }
 
@@ -84,25 +69,14 @@ impl Observer for Signals {
     fn applied(&self, events: &[Event]) {
         self.watchers.applied(events);
         self.catalog.applied(events);
-        let (sessions, mut tally) = (self.sessions.lock(), self.tally.lock());
+        self.stats.applied(events);
+        let sessions = self.sessions.lock();
         let inbox = |worker| sessions.get(&worker).map(|session| &session.inbox);
         for event in events {
             match *event {
-                Event::Created => {
-                    self.created.increment(1);
-                    tally.created += 1;
-                }
-                Event::Ended(end, took_ms) => {
-                    self.ended[end as usize].increment(1);
-                    self.took.record(took_ms as f64 / 1000.0);
-                    tally.count_end(end, took_ms);
-                }
-                Event::Retried => self.retried.increment(1),
-                Event::TimedOut => self.timed_out.increment(1),
-                Event::Expired => self.expired.increment(1),
                 Event::Attempt(worker, id) => inbox(worker).into_iter().for_each(|inbox| inbox.push(id)),
                 Event::Worker(worker) => inbox(worker).into_iter().for_each(|inbox| inbox.wake()),
-                Event::Task(_) | Event::Catalog(..) => {}
+                _ => {}
             }
         }
     }

@@ -3,75 +3,131 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use taskraft_core::{End, LogTime, TaskId};
+use taskraft_core::{End, LogTime, Task, TaskId};
 use taskraft_proto::admin::{ListTasksRequest, ListTasksResponse, task::State};
-use taskraft_store::{EndedFilter, Replica, StoreError};
+use taskraft_store::EndedFilter;
 use tonic::Status;
 
-use super::tasks::state_of;
-use super::{Acts, PAGE};
-use crate::Refusal;
+use super::common::{MAX_PAGE_SIZE, has_quorum};
+use super::task_view::{TaskInspector, state_of};
+use crate::error::Refusal;
+use crate::log::StateReader;
 
-const USUAL_PAGE: usize = 50;
-/// Live tasks that are looked at in one go, which holds up apply.
-const AT_ONCE: usize = 4096;
-const ENDS: [(State, End); 3] =
+const DEFAULT_PAGE_SIZE: usize = 50;
+/// How many live tasks are examined under one lock, which holds up the applying of the log.
+const SCAN_BATCH: usize = 4096;
+const LIVE_STATES: [State; 3] = [State::Queued, State::Running, State::InputRequired];
+const ENDED_STATES: [(State, End); 3] =
     [(State::Completed, End::Completed), (State::Failed, End::Failed), (State::Cancelled, End::Cancelled)];
 
-fn wants(asked: &ListTasksRequest, state: State) -> bool {
-    asked.states.is_empty() || asked.states.contains(&state.into())
-}
-
-/// The newest `limit` matches.
-fn search(
-    replica: &Replica,
-    asked: &ListTasksRequest,
+struct Search {
+    request: ListTasksRequest,
+    /// An id starts with the time at which it was minted, so a range of ages is a range of ids.
     ids: Range<TaskId>,
-    limit: usize,
-) -> Result<Vec<TaskId>, StoreError> {
-    let (tenant, tool) = (asked.tenant.as_deref(), asked.tool.as_deref());
-    let wants_live = [State::Queued, State::Running, State::InputRequired].into_iter().any(|state| wants(asked, state));
-    let (mut found, mut next) = (BTreeSet::new(), Some(ids.end).filter(|_| wants_live));
-    // Live ones come first, so that a task which ends meanwhile is found at least once.
-    while let Some(before) = next.take().filter(|_| found.len() < limit) {
-        replica.read(|state| {
-            for task in state.tasks_before(before).take(AT_ONCE).take_while(|task| task.id >= ids.start) {
-                next = Some(task.id);
-                if tenant.is_none_or(|tenant| tenant == task.owner.tenant.name())
-                    && tool.is_none_or(|tool| tool == task.tool.name)
-                    && wants(asked, state_of(task))
-                {
-                    found.insert(task.id);
-                }
-            }
-        });
-    }
-    let reader = replica.reader();
-    for (_, end) in ENDS.into_iter().filter(|(state, _)| wants(asked, *state)) {
-        found.extend(reader.newest_in(EndedFilter { end, tenant, tool }, ids.clone(), limit)?);
-    }
-    Ok(found.into_iter().rev().take(limit).collect())
+    page_size: usize,
 }
 
-impl Acts {
-    pub(super) async fn list_tasks(self, asked: ListTasksRequest) -> Result<ListTasksResponse, Status> {
-        let page_end = if asked.page_token.is_empty() { Some(TaskId::END) } else { TaskId::parse(&asked.page_token) };
-        let page_end = page_end.ok_or_else(|| Status::invalid_argument("the page token is not one of ours"))?;
-        let limit = if asked.page_size == 0 { USUAL_PAGE } else { PAGE.min(asked.page_size as usize) };
-        let (stale, now) = (!self.has_quorum().await, self.coordinator.group.now());
-        let minted = |age_ms: u64| TaskId::new(LogTime(now.0.saturating_sub(age_ms)), 0);
-        let ids =
-            minted(asked.max_age_ms.unwrap_or(u64::MAX))..asked.min_age_ms.map_or(TaskId::END, minted).min(page_end);
-        let list = move || {
-            let mut found = search(self.coordinator.group.replica(), &asked, ids, limit + 1)?;
-            let has_more = found.len() > limit;
-            found.truncate(limit);
-            let next_page_token = found.last().filter(|_| has_more).map(ToString::to_string).unwrap_or_default();
-            let tasks = found.into_iter().filter_map(|id| self.look_up(id).transpose()).map(|found| Ok(found?.1));
-            let mut tasks = tasks.collect::<Result<Vec<_>, Refusal>>()?;
-            tasks.retain(|task| wants(&asked, task.state()));
-            Ok::<_, Refusal>(ListTasksResponse { tasks, next_page_token, stale })
+impl Search {
+    fn wants(&self, state: State) -> bool {
+        self.request.states.is_empty() || self.request.states.contains(&state.into())
+    }
+
+    fn matches(&self, task: &Task) -> bool {
+        self.request.tenant.as_deref().is_none_or(|tenant| tenant == task.owner.tenant.name())
+            && self.request.tool.as_deref().is_none_or(|tool| tool == task.tool.name)
+            && self.wants(state_of(task))
+    }
+
+    /// At least the newest `limit` live tasks that match.
+    fn find_live(&self, state: &StateReader, limit: usize) -> BTreeSet<TaskId> {
+        let mut found = BTreeSet::new();
+        let mut next = LIVE_STATES.into_iter().any(|state| self.wants(state)).then_some(self.ids.end);
+        while found.len() < limit
+            && let Some(before) = next.take()
+        {
+            state.read(|state| {
+                for task in state.tasks_before(before).take(SCAN_BATCH).take_while(|task| task.id >= self.ids.start) {
+                    next = Some(task.id);
+                    if self.matches(task) {
+                        found.insert(task.id);
+                    }
+                }
+            });
+        }
+        found
+    }
+
+    /// The newest `limit` matches, newest first.
+    fn find(&self, state: &StateReader, limit: usize) -> Result<Vec<TaskId>, Refusal> {
+        // Live tasks are searched first, so that one which ends meanwhile is found at least once.
+        let mut found = self.find_live(state, limit);
+        for (_, end) in ENDED_STATES.into_iter().filter(|(state, _)| self.wants(*state)) {
+            let filter =
+                EndedFilter { end, tenant: self.request.tenant.as_deref(), tool: self.request.tool.as_deref() };
+            found.extend(state.stored().newest_in(filter, self.ids.clone(), limit)?);
+        }
+        Ok(found.into_iter().rev().take(limit).collect())
+    }
+
+    fn page(&self, inspector: &TaskInspector) -> Result<ListTasksResponse, Refusal> {
+        let mut ids = self.find(&inspector.state, self.page_size + 1)?;
+        let mut page = ListTasksResponse::default();
+        if ids.len() > self.page_size {
+            ids.truncate(self.page_size);
+            page.next_page_token = ids[self.page_size - 1].to_string();
+        }
+        for id in ids {
+            // The task may have moved on, or expired, since it was found.
+            if let Some(found) = inspector.find_local(id)?
+                && self.wants(found.summary.state())
+            {
+                page.tasks.push(found.summary);
+            }
+        }
+        Ok(page)
+    }
+}
+
+pub(super) async fn list(inspector: TaskInspector, request: ListTasksRequest) -> Result<ListTasksResponse, Status> {
+    let page_end = match request.page_token.as_str() {
+        "" => TaskId::END,
+        token => TaskId::parse(token).ok_or_else(|| Status::invalid_argument("the page token is not one of ours"))?,
+    };
+    let page_size =
+        if request.page_size == 0 { DEFAULT_PAGE_SIZE } else { MAX_PAGE_SIZE.min(request.page_size as usize) };
+    let stale = !has_quorum(&inspector.state).await;
+    let now = inspector.state.now();
+    let first_id_of_age = |age_ms: u64| TaskId::new(LogTime(now.0.saturating_sub(age_ms)), 0);
+    let start = first_id_of_age(request.max_age_ms.unwrap_or(u64::MAX));
+    let end = request.min_age_ms.map_or(TaskId::END, first_id_of_age).min(page_end);
+    let search = Search { request, ids: start..end, page_size };
+    let page = tokio::task::spawn_blocking(move || search.page(&inspector)).await;
+    Ok(ListTasksResponse { stale, ..page.map_err(|error| Status::internal(error.to_string()))?? })
+}
+
+#[cfg(test)]
+mod tests {
+    use taskraft_proto::worker::write;
+
+    use super::*;
+    use crate::test_log::{TestLog, tool};
+
+    #[tokio::test]
+    async fn pages_hold_live_and_ended_tasks_that_match_newest_first() {
+        let log = TestLog::new();
+        log.attach(1, 1, vec![tool("echo")]);
+        let ids = ["acme", "acme", "other", "acme"].map(|tenant| log.create(tenant, "echo"));
+        log.assign(ids[1], 1);
+        log.end_attempt(ids[1], write::End::Result("{}".into()));
+        let inspector = TaskInspector { state: log.reader(), default_quotas: Default::default() };
+        let page = async |page_token| {
+            let request =
+                ListTasksRequest { tenant: Some("acme".into()), page_size: 2, page_token, ..Default::default() };
+            let page = list(inspector.clone(), request).await.unwrap();
+            (page.tasks.iter().map(|task| TaskId::parse(&task.id).unwrap()).collect::<Vec<_>>(), page.next_page_token)
         };
-        Ok(tokio::task::spawn_blocking(list).await.map_err(|error| Status::internal(error.to_string()))??)
+        let (first, token) = page(String::new()).await;
+        assert_eq!(first, [ids[3], ids[1]]);
+        assert_eq!(page(token).await, (vec![ids[0]], String::new()));
     }
 }

@@ -1,66 +1,59 @@
-//! Tenants and keys, as an administrator changes them.
+//! Creates, changes, deletes and lists tenants.
+//!
+//! A change names the version of the tenant that it was made from, so of two at the same time, one fails.
 
-use std::ops::Bound;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use taskraft_core::{State, TenantId};
-use taskraft_proto::admin::{self, Key, Quotas, Role, ToolFilter};
-use taskraft_proto::storage::{self, ApiKey, RevokeKey, SetTenant, command::Kind, outcome::Code};
+use taskraft_proto::admin::{self, ToolFilter};
+use taskraft_proto::storage::{self, SetTenant, command::Kind, outcome::Code};
 use tonic::Status;
 
-use super::{Acts, PAGE};
+use super::common::{MAX_PAGE_SIZE, commit, next_page_token, unknown_tenant};
+use crate::admission::Quotas;
 use crate::audit;
-use crate::auth::api_key::{self, mint_token};
-use crate::auth::is_valid_name;
+use crate::auth::{Credential, is_valid_name};
+use crate::log::{LogWriter, StateReader};
 
 const MAX_PATTERNS: usize = 1000;
 
-fn unknown_tenant(name: &str) -> Status {
-    Status::not_found(format!("there is no tenant {name:?}"))
+pub(crate) struct TenantAdmin {
+    pub(crate) log: Arc<dyn LogWriter>,
+    pub(crate) state: StateReader,
+    pub(crate) default_quotas: Quotas,
 }
 
-impl Acts {
-    fn describe(&self, state: &State, name: &TenantId) -> admin::Tenant {
-        let usage = state.tenancy().usage_of(name);
-        admin::Tenant {
-            name: name.name().to_owned(),
-            quotas: Some(self.coordinator.settings.default_quotas.of(state, name).into()),
-            tools: state.tenancy().tenants.get(name).and_then(|tenant| tenant.tools.clone()),
-            open_tasks: usage.open,
-            running_tasks: usage.running,
-            stored_bytes: usage.stored_bytes(),
-        }
-    }
+/// What is absent here stays as it is.
+pub(super) struct TenantChange {
+    pub(super) name: String,
+    pub(super) quotas: admin::Quotas,
+    pub(super) tools: Option<ToolFilter>,
+}
 
-    pub(super) async fn set_tenant(
-        &self,
-        name: String,
-        quotas: Option<Quotas>,
-        tools: Option<ToolFilter>,
-        is_new: bool,
-    ) -> Result<admin::Tenant, Status> {
-        let (given, patterns) = (quotas.unwrap_or_default(), tools.as_ref().map_or(&[][..], |tools| &tools.patterns));
-        if !is_valid_name(&name)
-            || !patterns.iter().all(|pattern| is_valid_name(pattern))
-            || patterns.len() > MAX_PATTERNS
-        {
+fn changed_meanwhile() -> Status {
+    Status::aborted("someone else changed the tenant at the same time; try again")
+}
+
+impl TenantChange {
+    fn check(&self) -> Result<TenantId, Status> {
+        let patterns = self.tools.as_ref().map_or(&[][..], |tools| &tools.patterns);
+        let are_names_valid = is_valid_name(&self.name) && patterns.iter().all(|pattern| is_valid_name(pattern));
+        if !are_names_valid || patterns.len() > MAX_PATTERNS {
             return Err(Status::invalid_argument(format!(
                 "a name has 1 to 256 bytes and no control character, and a tenant up to {MAX_PATTERNS} tools"
             )));
         }
-        if given.weight == Some(0) {
+        if self.quotas.weight == Some(0) {
             return Err(Status::invalid_argument("the weight must be at least 1"));
         }
-        let id = TenantId::from_name(&name);
-        let look = |state: &State| (state.tenancy().tenants.get(&id).cloned(), state.tenancy().usage.contains_key(&id));
-        let old = match self.read(look).await? {
-            (Some(_), _) if is_new => {
-                return Err(Status::already_exists(format!("the tenant {name:?} exists already")));
-            }
-            (None, false) if !is_new => return Err(unknown_tenant(&name)),
-            (old, _) => old.unwrap_or_default(),
-        };
+        Ok(TenantId::from_name(&self.name))
+    }
+
+    fn applied_to(self, old: storage::Tenant) -> SetTenant {
+        let given = self.quotas;
         let kept = old.quotas.unwrap_or_default();
-        let quotas = Quotas {
+        let quotas = admin::Quotas {
             weight: given.weight.or(kept.weight),
             max_running: given.max_running.or(kept.max_running),
             max_open: given.max_open.or(kept.max_open),
@@ -68,118 +61,131 @@ impl Acts {
             create_rate: given.create_rate.or(kept.create_rate),
             poll_rate: given.poll_rate.or(kept.poll_rate),
         };
-        let details = format!("{given:?} {tools:?}");
         let tenant = storage::Tenant {
-            name: name.clone(),
+            name: self.name.clone(),
             quotas: Some(quotas),
-            tools: tools.or(old.tools),
+            tools: self.tools.or(old.tools),
             version: rand::random_range(1..=u64::MAX),
         };
-        if self
-            .commit(Kind::SetTenant(SetTenant { name: name.clone(), replaces: old.version, tenant: Some(tenant) }))
-            .await?
-            != Code::Done
-        {
-            return Err(Status::aborted("someone else changed the tenant at the same time; try again"));
+        SetTenant { name: self.name, replaces: old.version, tenant: Some(tenant) }
+    }
+}
+
+impl TenantAdmin {
+    pub(super) async fn create(&self, by: &Credential, change: TenantChange) -> Result<admin::Tenant, Status> {
+        let id = change.check()?;
+        if self.state.read_current(|state| state.tenancy().tenants.contains_key(&id)).await? {
+            return Err(Status::already_exists(format!("the tenant {:?} exists already", change.name)));
         }
-        audit::act(&self.by.name(), if is_new { "create tenant" } else { "update tenant" }, &name, &details);
-        Ok(self.coordinator.group.replica().read(|state| self.describe(state, &id)))
+        self.store(by, "create tenant", change, storage::Tenant::default()).await
     }
 
-    pub(super) async fn delete_tenant(&self, name: String) -> Result<(), Status> {
-        let version = self
-            .read(|state| state.tenancy().tenants.get(&TenantId::from_name(&name)).map(|tenant| tenant.version))
-            .await?;
-        let delete =
-            SetTenant { replaces: version.ok_or_else(|| unknown_tenant(&name))?, name: name.clone(), tenant: None };
-        match self.commit(Kind::SetTenant(delete)).await? {
-            Code::Done => audit::act(&self.by.name(), "delete tenant", &name, ""),
-            Code::Conflict => {
-                return Err(Status::failed_precondition(
-                    "the tenant still has tasks. Revoke its keys, and let its tasks expire",
-                ));
+    pub(super) async fn update(&self, by: &Credential, change: TenantChange) -> Result<admin::Tenant, Status> {
+        let id = change.check()?;
+        let current = |state: &State| {
+            let tenancy = state.tenancy();
+            // A tenant that only OAuth tokens name has no record, and is known by its tasks.
+            tenancy.tenants.get(&id).cloned().or_else(|| tenancy.usage.contains_key(&id).then(Default::default))
+        };
+        let old = self.state.read_current(current).await?.ok_or_else(|| unknown_tenant(&change.name))?;
+        self.store(by, "update tenant", change, old).await
+    }
+
+    async fn store(
+        &self,
+        by: &Credential,
+        action: &str,
+        change: TenantChange,
+        old: storage::Tenant,
+    ) -> Result<admin::Tenant, Status> {
+        let id = TenantId::from_name(&change.name);
+        let details = format!("{:?} {:?}", change.quotas, change.tools);
+        if commit(&*self.log, Kind::SetTenant(change.applied_to(old))).await? != Code::Done {
+            return Err(changed_meanwhile());
+        }
+        audit::action(&by.name(), action, id.name(), &details);
+        Ok(self.state.read(|state| self.describe(state, &id)))
+    }
+
+    pub(super) async fn delete(&self, by: &Credential, name: &str) -> Result<(), Status> {
+        let id = TenantId::from_name(name);
+        let version = self.state.read_current(|state| Some(state.tenancy().tenants.get(&id)?.version)).await?;
+        let replaces = version.ok_or_else(|| unknown_tenant(name))?;
+        match commit(&*self.log, Kind::SetTenant(SetTenant { name: name.to_owned(), replaces, tenant: None })).await? {
+            Code::Done => {
+                audit::action(&by.name(), "delete tenant", name, "");
+                Ok(())
             }
-            _ => return Err(Status::aborted("someone else changed the tenant at the same time; try again")),
+            Code::Conflict => Err(Status::failed_precondition(
+                "the tenant still has tasks. Revoke its keys, and let its tasks expire",
+            )),
+            _ => Err(changed_meanwhile()),
         }
-        Ok(())
     }
 
-    pub(super) async fn list_tenants(&self, after: String) -> Result<admin::ListTenantsResponse, Status> {
-        self.read(|state| {
-            // A tenant that only OAuth tokens name has no record, and is known by what it uses.
-            let names =
-                state.tenancy().tenants.keys().chain(state.tenancy().usage.keys()).filter(|name| *name.name() > *after);
-            let names: std::collections::BTreeSet<_> = names.collect();
-            let tenants: Vec<_> = names.iter().take(PAGE).map(|name| self.describe(state, name)).collect();
-            let next_page_token = tenants.get(PAGE - 1).map(|last| last.name.clone()).unwrap_or_default();
-            admin::ListTenantsResponse { tenants, next_page_token }
-        })
-        .await
+    pub(super) async fn list(&self, after: &str) -> Result<admin::ListTenantsResponse, Status> {
+        self.state.catch_up().await?;
+        let tenants: Vec<_> = self.state.read(|state| {
+            let known = state.tenancy().tenants.keys().chain(state.tenancy().usage.keys());
+            let ids: BTreeSet<_> = known.filter(|id| id.name() > after).collect();
+            ids.into_iter().take(MAX_PAGE_SIZE).map(|id| self.describe(state, id)).collect()
+        });
+        Ok(admin::ListTenantsResponse { next_page_token: next_page_token(&tenants, |last| last.name.clone()), tenants })
     }
 
-    pub(super) async fn create_key(&self, asked: admin::CreateKeyRequest) -> Result<admin::CreateKeyResponse, Status> {
-        let fits = match asked.role() {
-            Role::Tenant => !asked.tenant.is_empty(),
-            Role::Worker => asked.subject.is_empty(),
-            Role::Admin => asked.tenant.is_empty() && asked.subject.is_empty(),
-            Role::Unspecified => false,
-        };
-        if !fits || ![&asked.subject, &asked.description].iter().all(|text| text.is_empty() || is_valid_name(text)) {
-            return Err(Status::invalid_argument(
-                "a key is for a tenant, with a subject or none; for a worker, with a tenant or none; or for an administrator",
-            ));
+    fn describe(&self, state: &State, id: &TenantId) -> admin::Tenant {
+        let usage = state.tenancy().usage_of(id);
+        admin::Tenant {
+            name: id.name().to_owned(),
+            quotas: Some(self.default_quotas.of(state, id).into()),
+            tools: state.tenancy().tenants.get(id).and_then(|tenant| tenant.tools.clone()),
+            open_tasks: usage.open,
+            running_tasks: usage.running,
+            stored_bytes: usage.stored_bytes(),
         }
-        let admin::CreateKeyRequest { role, tenant, subject, description, token } = asked;
-        let token = if token.is_empty() { mint_token() } else { token };
-        let malformed = || Status::invalid_argument("a token is tk_, 16 hexadecimal digits, _ and 64 more");
-        let (id, digest) = (api_key::id_of(&token).ok_or_else(malformed)?.to_owned(), blake3::hash(token.as_bytes()));
-        let key = Key {
-            id,
-            role,
-            tenant,
-            subject,
-            description,
-            created_at_ms: self.coordinator.group.now().0,
-            revoked: false,
-        };
-        if self
-            .commit(Kind::CreateKey(ApiKey { key: Some(key.clone()), digest: digest.as_bytes().to_vec().into() }))
-            .await?
-            != Code::Done
-        {
-            return Err(unknown_tenant(&key.tenant));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_log::TestLog;
+
+    const BY: &Credential = &Credential::AdminToken;
+
+    fn tenants_of(log: &Arc<TestLog>) -> TenantAdmin {
+        TenantAdmin {
+            log: log.clone(),
+            state: log.reader(),
+            default_quotas: Quotas { poll_rate: 9, ..Quotas::default() },
         }
-        // The first key with an id stands, so a token that is given again must be that same key.
-        let stored = self.coordinator.group.replica().read(|state| state.tenancy().keys.get(&key.id).cloned());
-        let is_same = |old: &Key| {
-            (old.role, &old.tenant, &old.subject, old.revoked) == (key.role, &key.tenant, &key.subject, false)
-        };
-        let key = stored.filter(|stored| digest == stored.digest[..]).and_then(|stored| stored.key).filter(is_same);
-        let key =
-            key.ok_or_else(|| Status::already_exists("the token's key has been revoked, or is for something else"))?;
-        audit::act(&self.by.name(), "create key", &key.id, &format!("{:?} {} {}", key.role(), key.tenant, key.subject));
-        Ok(admin::CreateKeyResponse { key: Some(key), token })
     }
 
-    pub(super) async fn revoke_key(&self, id: String) -> Result<Key, Status> {
-        let key = self.read(|state| state.tenancy().keys.get(&id)?.key.clone()).await?;
-        // The id is not repeated, in case it is a token given by mistake.
-        let key = key.ok_or_else(|| Status::not_found("there is no key with that id"))?;
-        self.commit(Kind::RevokeKey(RevokeKey { id })).await?;
-        audit::act(&self.by.name(), "revoke key", &key.id, "");
-        Ok(Key { revoked: true, ..key })
+    fn change(max_open: Option<u64>, weight: Option<u64>) -> TenantChange {
+        TenantChange {
+            name: "acme".into(),
+            quotas: admin::Quotas { max_open, weight, ..Default::default() },
+            tools: None,
+        }
     }
 
-    pub(super) async fn list_keys(&self, after: String) -> Result<admin::ListKeysResponse, Status> {
-        let rest = (Bound::Excluded(after), Bound::Unbounded);
-        let keys: Vec<Key> = self
-            .read(|state| {
-                state.tenancy().keys.range(rest).filter_map(|(_, stored)| stored.key.clone()).take(PAGE).collect()
-            })
-            .await?;
-        Ok(admin::ListKeysResponse {
-            next_page_token: keys.get(PAGE - 1).map(|last| last.id.clone()).unwrap_or_default(),
-            keys,
-        })
+    #[tokio::test]
+    async fn an_update_keeps_the_quotas_that_it_does_not_name() {
+        let tenants = tenants_of(&TestLog::new());
+        tenants.create(BY, change(Some(5), None)).await.unwrap();
+        let quotas = tenants.update(BY, change(None, Some(2))).await.unwrap().quotas.unwrap();
+        assert_eq!([quotas.max_open, quotas.weight, quotas.poll_rate], [Some(5), Some(2), Some(9)]);
+        assert_eq!(tenants.create(BY, change(None, None)).await.unwrap_err().code(), tonic::Code::AlreadyExists);
+    }
+
+    #[tokio::test]
+    async fn a_tenant_that_only_has_tasks_can_be_listed_and_updated_but_not_deleted() {
+        let log = TestLog::new();
+        let tenants = tenants_of(&log);
+        assert_eq!(tenants.update(BY, change(None, None)).await.unwrap_err().code(), tonic::Code::NotFound);
+        log.create("acme", "echo");
+        assert_eq!(tenants.list("").await.unwrap().tenants[0].open_tasks, 1);
+        tenants.update(BY, change(None, None)).await.unwrap();
+        assert_eq!(tenants.delete(BY, "acme").await.unwrap_err().code(), tonic::Code::FailedPrecondition);
     }
 }

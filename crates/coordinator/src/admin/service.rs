@@ -1,0 +1,161 @@
+//! The gRPC service for administrators. The dashboard calls it too.
+
+use std::sync::Arc;
+
+use taskraft_proto::admin::{self, Role, admin_service_server::AdminService};
+use tonic::{Request, Response, Status};
+
+use super::activity::Activity;
+use super::backups::Backups;
+use super::cluster::ClusterAdmin;
+use super::common::Stream;
+use super::keys::KeyAdmin;
+use super::search;
+use super::tasks::TaskAdmin;
+use super::tenants::{TenantAdmin, TenantChange};
+use super::tools::ToolAdmin;
+use crate::auth::{Authenticator, Credential, authorization_in};
+use crate::deferred::Deferred;
+
+pub(crate) struct AdminParts {
+    pub(crate) auth: Arc<Authenticator>,
+    pub(crate) activity: Arc<Activity>,
+    pub(crate) backups: Backups,
+    pub(crate) cluster: ClusterAdmin,
+    pub(crate) keys: KeyAdmin,
+    pub(crate) tasks: TaskAdmin,
+    pub(crate) tenants: TenantAdmin,
+    pub(crate) tools: ToolAdmin,
+}
+
+pub struct Admin(pub(crate) Deferred<AdminParts>);
+
+/// A request whose token has been checked.
+struct AdminCall<'a, T> {
+    parts: &'a AdminParts,
+    by: Credential,
+    request: T,
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+impl Admin {
+    /// Every call starts here.
+    async fn admit<T>(&self, request: Request<T>) -> Result<AdminCall<'_, T>, Status> {
+        let parts = self.0.get_or_unavailable()?;
+        let (metadata, _, request) = request.into_parts();
+        let by = parts.auth.authenticate(authorization_in(&metadata), Role::Admin).await?;
+        Ok(AdminCall { parts, by, request })
+    }
+}
+
+#[tonic::async_trait]
+impl AdminService for Admin {
+    type BackupStream = Stream<admin::BackupChunk>;
+    type WatchTaskStream = Stream<admin::TaskDetail>;
+
+    async fn create_tenant(&self, request: Request<admin::CreateTenantRequest>) -> Reply<admin::Tenant> {
+        let call = self.admit(request).await?;
+        let admin::CreateTenantRequest { name, quotas, tools } = call.request;
+        let change = TenantChange { name, quotas: quotas.unwrap_or_default(), tools };
+        call.parts.tenants.create(&call.by, change).await.map(Response::new)
+    }
+
+    async fn update_tenant(&self, request: Request<admin::UpdateTenantRequest>) -> Reply<admin::Tenant> {
+        let call = self.admit(request).await?;
+        let admin::UpdateTenantRequest { name, quotas, tools } = call.request;
+        let change = TenantChange { name, quotas: quotas.unwrap_or_default(), tools };
+        call.parts.tenants.update(&call.by, change).await.map(Response::new)
+    }
+
+    async fn delete_tenant(&self, request: Request<admin::DeleteTenantRequest>) -> Reply<admin::DeleteTenantResponse> {
+        let call = self.admit(request).await?;
+        call.parts.tenants.delete(&call.by, &call.request.name).await?;
+        Ok(Response::new(admin::DeleteTenantResponse {}))
+    }
+
+    async fn list_tenants(&self, request: Request<admin::ListTenantsRequest>) -> Reply<admin::ListTenantsResponse> {
+        let call = self.admit(request).await?;
+        call.parts.tenants.list(&call.request.page_token).await.map(Response::new)
+    }
+
+    async fn create_key(&self, request: Request<admin::CreateKeyRequest>) -> Reply<admin::CreateKeyResponse> {
+        let call = self.admit(request).await?;
+        call.parts.keys.create(&call.by, call.request).await.map(Response::new)
+    }
+
+    async fn revoke_key(&self, request: Request<admin::RevokeKeyRequest>) -> Reply<admin::Key> {
+        let call = self.admit(request).await?;
+        call.parts.keys.revoke(&call.by, call.request.id).await.map(Response::new)
+    }
+
+    async fn list_keys(&self, request: Request<admin::ListKeysRequest>) -> Reply<admin::ListKeysResponse> {
+        let call = self.admit(request).await?;
+        call.parts.keys.list(call.request.page_token).await.map(Response::new)
+    }
+
+    async fn get_status(&self, request: Request<admin::GetStatusRequest>) -> Reply<admin::GetStatusResponse> {
+        let call = self.admit(request).await?;
+        Ok(Response::new(call.parts.cluster.status().await))
+    }
+
+    async fn get_activity(&self, request: Request<admin::GetActivityRequest>) -> Reply<admin::GetActivityResponse> {
+        let call = self.admit(request).await?;
+        Ok(Response::new(admin::GetActivityResponse { samples: call.parts.activity.samples() }))
+    }
+
+    async fn backup(&self, request: Request<admin::BackupRequest>) -> Reply<Self::BackupStream> {
+        let call = self.admit(request).await?;
+        call.parts.backups.start(&call.by).await.map(Response::new)
+    }
+
+    async fn remove_member(&self, request: Request<admin::RemoveMemberRequest>) -> Reply<admin::RemoveMemberResponse> {
+        let call = self.admit(request).await?;
+        call.parts.cluster.remove_member(&call.by, &call.request.member).await?;
+        Ok(Response::new(admin::RemoveMemberResponse {}))
+    }
+
+    async fn transfer_leader(
+        &self,
+        request: Request<admin::TransferLeaderRequest>,
+    ) -> Reply<admin::TransferLeaderResponse> {
+        let call = self.admit(request).await?;
+        call.parts.cluster.transfer_leader(&call.by, &call.request.member).await.map(Response::new)
+    }
+
+    async fn list_tasks(&self, request: Request<admin::ListTasksRequest>) -> Reply<admin::ListTasksResponse> {
+        let call = self.admit(request).await?;
+        search::list(call.parts.tasks.inspector.clone(), call.request).await.map(Response::new)
+    }
+
+    async fn get_task(&self, request: Request<admin::GetTaskRequest>) -> Reply<admin::TaskDetail> {
+        let call = self.admit(request).await?;
+        Ok(Response::new(call.parts.tasks.inspector.detail(&call.request).await?))
+    }
+
+    async fn watch_task(&self, request: Request<admin::GetTaskRequest>) -> Reply<Self::WatchTaskStream> {
+        let call = self.admit(request).await?;
+        Ok(Response::new(call.parts.tasks.watch(call.by, call.request)?))
+    }
+
+    async fn cancel_task(&self, request: Request<admin::CancelTaskRequest>) -> Reply<admin::Task> {
+        let call = self.admit(request).await?;
+        call.parts.tasks.cancel(&call.by, &call.request.id).await.map(Response::new)
+    }
+
+    async fn retry_task(&self, request: Request<admin::RetryTaskRequest>) -> Reply<admin::Task> {
+        let call = self.admit(request).await?;
+        call.parts.tasks.retry(&call.by, &call.request.id).await.map(Response::new)
+    }
+
+    async fn list_tools(&self, request: Request<admin::ListToolsRequest>) -> Reply<admin::ListToolsResponse> {
+        let call = self.admit(request).await?;
+        Ok(Response::new(call.parts.tools.list(&call.request.page_token).await))
+    }
+
+    async fn remove_tool(&self, request: Request<admin::RemoveToolRequest>) -> Reply<admin::RemoveToolResponse> {
+        let call = self.admit(request).await?;
+        call.parts.tools.remove(&call.by, call.request).await?;
+        Ok(Response::new(admin::RemoveToolResponse {}))
+    }
+}
