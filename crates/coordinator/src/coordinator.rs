@@ -1,62 +1,73 @@
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+//! Builds the parts of the task service, gives each what it needs, and starts their loops. It holds no other logic.
 
-use taskraft_core::{Owner, TaskId, TenantId};
+use std::sync::Arc;
+
+use taskraft_core::{Event, Owner, TaskId, TenantId};
 use taskraft_proto::MAX_MESSAGE_BYTES;
 use taskraft_proto::admin::Role;
 use taskraft_proto::admin::admin_service_server::AdminServiceServer;
 use taskraft_proto::peer::relay_service_server::RelayServiceServer;
 use taskraft_proto::worker::worker_service_server::WorkerServiceServer;
-use taskraft_proto::worker::{Answer, Call, listing::Kind};
-use taskraft_raft::{Group, Node, StartError};
-use tokio::sync::watch;
+use taskraft_proto::worker::{Answer, Call, DirectCall, Progress, listing::Kind};
+use taskraft_raft::{Group, Node, Observer, StartError};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
 use crate::admin::{
     Activity, Admin, AdminParts, Backups, ClusterAdmin, KeyAdmin, TaskAdmin, TaskInspector, TenantAdmin, ToolAdmin,
 };
-use crate::admission::{ClusterLoad, LoadReporter, NodeLimits, Permit, RateAllocator, RateLimiter};
-use crate::auth::{Authenticator, Identity, Issuer, SealKey, Sealer};
-use crate::catalog::{Catalog, CatalogWatch, Listed, Tool};
+use crate::admission::{ClusterLoad, LoadReporter, NodeLimits, RateAllocator, RateLimiter};
+use crate::auth::{Authenticator, Issuer, SealKey};
+use crate::catalog::{Catalog, CatalogVersions};
 use crate::deferred::Deferred;
+use crate::error::Refusal;
 use crate::leader::{LeaseMonitor, Renewals, Scheduler, Sweeper};
-use crate::log::{LogWriter, QUORUM_TIMEOUT, StateReader};
-use crate::mailbox::{LocalMailboxes, Mailbox, Mailboxes};
-use crate::relay::Relay;
-use crate::signals::Signals;
-use crate::stats::record_gauges;
-use crate::tasks::{Detail, NewTask, PollThrottle, TaskReader, TaskView, TaskWriter, Watch};
-use crate::worker_service::Workers;
-use crate::{Refusal, Settings};
+use crate::log::{LogWriter, StateReader};
+use crate::mailbox::{LocalMailboxes, Mailboxes};
+use crate::relay_service::{RelayApi, RelayParts};
+use crate::settings::Settings;
+use crate::stats::{TaskStats, record_gauges};
+use crate::tasks::{PollThrottle, TaskReader, TaskWatchers, TaskWriter};
+use crate::workers::{DirectCaller, Handover, Offers, SessionContext, SessionRegistry, WorkerApi, WorkerParts};
+use crate::{
+    CatalogWatch, Detail, DirectEnd, Identity, Listed, Mailbox, NewTask, Permit, Sealer, TaskView, Tool, Watch,
+};
 
-/// The task service of one node.
+/// The parts of a node's task service that other crates use.
 pub struct Coordinator {
-    pub(crate) group: Group,
-    pub(crate) settings: Settings,
-    pub(crate) signals: Arc<Signals>,
-    pub catalog: Arc<Catalog>,
-    pub tasks: Arc<TaskReader>,
-    pub task_writer: Arc<TaskWriter>,
-    pub polls: PollThrottle,
-    pub(crate) renewals: Arc<Renewals>,
-    pub mailboxes: Mailboxes,
-    pub(crate) closing: CancellationToken,
-    pub(crate) state: StateReader,
     pub auth: Arc<Authenticator>,
     pub seal_key: SealKey,
     pub limits: Arc<NodeLimits>,
     pub rates: Arc<RateLimiter>,
-    pub(crate) allocator: Arc<RateAllocator>,
-    pub(crate) cluster_load: Arc<ClusterLoad>,
+    pub polls: PollThrottle,
+    pub catalog: Arc<Catalog>,
+    pub tasks: Arc<TaskReader>,
+    pub task_writer: Arc<TaskWriter>,
+    pub direct: DirectCaller,
+    pub mailboxes: Mailboxes,
+    pub handover: Handover,
+    pub group: Group,
+    settings: Settings,
+    cluster_load: Arc<ClusterLoad>,
 }
 
-/// The coordinator of a node that may still be waiting for its cluster. Listeners start with this.
+impl Coordinator {
+    /// Sets the gauges, before a scrape.
+    pub fn record_metrics(&self) {
+        self.group.record_metrics();
+        metrics::gauge!("taskraft_pressure").set(self.cluster_load.pressure());
+        let now = self.group.clock().now();
+        self.group.replica().read(|state| record_gauges(state, now));
+    }
+}
+
+/// The task service of a node that may still be waiting for its cluster. The node's ports are opened with this.
 #[derive(Clone, Default)]
 pub struct CoordinatorHandle {
-    coordinator: Arc<OnceLock<Arc<Coordinator>>>,
-    started: watch::Sender<()>,
+    coordinator: Deferred<Arc<Coordinator>>,
     admin: Deferred<AdminParts>,
+    workers: Deferred<WorkerParts>,
+    relay: Deferred<RelayParts>,
 }
 
 impl CoordinatorHandle {
@@ -66,27 +77,24 @@ impl CoordinatorHandle {
 
     /// Holds a request until the node has its cluster.
     pub async fn wait(&self) -> Result<&Arc<Coordinator>, Refusal> {
-        if self.get().is_none() {
-            let mut started = self.started.subscribe();
-            let _ = tokio::time::timeout(QUORUM_TIMEOUT, started.wait_for(|()| self.get().is_some())).await;
-        }
-        self.get().ok_or(Refusal::NoQuorum)
+        self.coordinator.wait().await
     }
 
     pub fn for_grpc(&self) -> Result<&Arc<Coordinator>, tonic::Status> {
-        self.get().ok_or_else(|| tonic::Status::unavailable("this node is waiting for its peers to form a cluster"))
+        self.coordinator.get_or_unavailable()
     }
 
     /// What the peer port serves.
     pub fn peer_routes(&self, node: &Node) -> Routes {
-        let relay = RelayServiceServer::new(Relay { coordinator: self.clone(), gate: node.peer_auth() });
+        let relay = RelayServiceServer::new(RelayApi { parts: self.relay.clone(), peer_auth: node.peer_auth() });
         node.routes().add_service(relay.max_decoding_message_size(MAX_MESSAGE_BYTES))
     }
 
-    /// What the gRPC port serves: workers and administration.
+    /// What the gRPC port serves: workers and administrators.
     pub fn grpc_routes(&self) -> Routes {
-        let workers = WorkerServiceServer::new(Workers(self.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Routes::new(workers).add_service(AdminServiceServer::new(self.admin()))
+        let workers = WorkerServiceServer::new(WorkerApi(self.workers.clone()));
+        Routes::new(workers.max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(AdminServiceServer::new(self.admin()))
     }
 
     pub fn admin(&self) -> Admin {
@@ -95,8 +103,73 @@ impl CoordinatorHandle {
 
     /// Waits until `node` belongs to a cluster, and starts serving.
     pub async fn start(&self, node: &Node, settings: Settings) -> Result<Arc<Coordinator>, StartError> {
-        let signals = Arc::new(Signals::new());
-        let group = node.join(signals.clone(), Scheduler::new(settings.default_quotas)).await?;
+        let observers = Arc::new(Observers::new());
+        let group = node.join(observers.clone(), Scheduler::new(settings.default_quotas)).await?;
+        let wiring = Wiring::new(group, settings, observers);
+        let coordinator = Arc::new(wiring.coordinator());
+        wiring.spawn_loops();
+        self.relay.set(wiring.relay_parts());
+        self.workers.set(wiring.worker_parts());
+        self.admin.set(wiring.admin_parts(&coordinator));
+        self.coordinator.set(coordinator.clone());
+        Ok(coordinator)
+    }
+}
+
+/// The parts that hear of each applied entry. They exist before the group does, since it replays its log as it starts.
+struct Observers {
+    stats: Arc<TaskStats>,
+    sessions: Arc<SessionRegistry>,
+    task_watchers: Arc<TaskWatchers>,
+    catalog_versions: Arc<CatalogVersions>,
+}
+
+impl Observers {
+    fn new() -> Self {
+        Self {
+            stats: Arc::new(TaskStats::new()),
+            sessions: Arc::default(),
+            task_watchers: Arc::default(),
+            catalog_versions: Arc::default(),
+        }
+    }
+
+    fn all(&self) -> [&dyn Observer; 4] {
+        [&*self.stats, &*self.sessions, &*self.task_watchers, &*self.catalog_versions]
+    }
+}
+
+impl Observer for Observers {
+    fn applied(&self, events: &[Event]) {
+        self.all().iter().for_each(|observer| observer.applied(events));
+    }
+
+    fn replaced(&self) {
+        self.all().iter().for_each(|observer| observer.replaced());
+    }
+}
+
+/// The parts that several others share. It lives only while the node starts.
+struct Wiring {
+    group: Group,
+    settings: Settings,
+    observers: Arc<Observers>,
+    log: Arc<dyn LogWriter>,
+    state: StateReader,
+    issuer: Option<Arc<Issuer>>,
+    auth: Arc<Authenticator>,
+    cluster_load: Arc<ClusterLoad>,
+    limits: Arc<NodeLimits>,
+    rates: Arc<RateLimiter>,
+    allocator: Arc<RateAllocator>,
+    renewals: Arc<Renewals>,
+    activity: Arc<Activity>,
+    mailboxes: LocalMailboxes,
+    closing: CancellationToken,
+}
+
+impl Wiring {
+    fn new(group: Group, settings: Settings, observers: Arc<Observers>) -> Self {
         let state = StateReader {
             replica: group.replica().clone(),
             position: Arc::new(group.clone()),
@@ -105,67 +178,110 @@ impl CoordinatorHandle {
         let issuer = settings.oauth.clone().map(|oauth| Arc::new(Issuer::new(oauth)));
         let quotas = settings.default_quotas;
         let cluster_load = Arc::<ClusterLoad>::default();
-        let limits = NodeLimits::new(settings.capacity());
-        let rates = Arc::new(RateLimiter::new(state.clone(), quotas, settings.max_held_polls, cluster_load.clone()));
+        Self {
+            log: Arc::new(group.clone()),
+            auth: Arc::new(Authenticator::new(state.clone(), settings.admin_token.as_deref(), issuer.clone())),
+            limits: NodeLimits::new(settings.capacity()),
+            rates: Arc::new(RateLimiter::new(state.clone(), quotas, settings.max_held_polls, cluster_load.clone())),
+            allocator: Arc::new(RateAllocator::new(state.clone(), quotas, cluster_load.clone())),
+            renewals: Arc::new(Renewals::new(state.clone(), group.leadership().clone(), group.members().clone())),
+            activity: Arc::new(Activity::new(state.clone(), cluster_load.clone())),
+            mailboxes: LocalMailboxes::default(),
+            closing: CancellationToken::new(),
+            group,
+            settings,
+            observers,
+            state,
+            issuer,
+            cluster_load,
+        }
+    }
+
+    fn coordinator(&self) -> Coordinator {
+        let Self { group, settings, observers, state, limits, .. } = self;
         let max_argument_bytes = settings.limits.max_argument_bytes;
         let tasks = Arc::new(TaskReader {
             state: state.clone(),
-            default_quotas: quotas,
-            cluster_load: cluster_load.clone(),
-            watchers: signals.watchers.clone(),
+            default_quotas: settings.default_quotas,
+            cluster_load: self.cluster_load.clone(),
+            watchers: observers.task_watchers.clone(),
         });
-        let task_writer = Arc::new(TaskWriter {
-            log: Arc::new(group.clone()),
-            state: state.clone(),
-            tasks: tasks.clone(),
-            limits: limits.clone(),
-            default_quotas: quotas,
-            policy_defaults: settings.policy_defaults(),
-            max_argument_bytes,
-        });
-        let renewals = Arc::new(Renewals::new(state.clone(), group.leadership().clone(), group.members().clone()));
-        let leases = LeaseMonitor {
-            state: state.clone(),
-            leadership: group.leadership().clone(),
-            sequencer: group.sequencer().clone(),
-            renewals: renewals.clone(),
-            timeouts: settings.lease_timeouts(),
-        };
-        let sweeper = Sweeper {
-            state: state.clone(),
-            leadership: group.leadership().clone(),
-            sequencer: group.sequencer().clone(),
-        };
-        let coordinator = Arc::new(Coordinator {
-            renewals,
-            catalog: Arc::new(Catalog::new(state.clone(), signals.catalog.clone(), max_argument_bytes)),
-            polls: PollThrottle { rates: rates.clone(), tasks: tasks.clone() },
-            tasks,
-            task_writer,
-            limits,
-            rates,
-            group: group.clone(),
-            auth: Arc::new(Authenticator::new(state.clone(), settings.admin_token.as_deref(), issuer.clone())),
+        Coordinator {
+            auth: self.auth.clone(),
             seal_key: SealKey(state.clone()),
-            allocator: Arc::new(RateAllocator::new(state.clone(), quotas, cluster_load.clone())),
-            cluster_load,
-            state,
-            settings,
-            signals,
-            mailboxes: Mailboxes { local: LocalMailboxes::default(), members: group.members().clone() },
-            closing: CancellationToken::new(),
-        });
-        let supervisor = group.supervisor();
-        supervisor.spawn("leases", leases.run());
-        let Coordinator { state, auth, .. } = &*coordinator;
-        let activity = Arc::new(Activity::new(state.clone(), coordinator.cluster_load.clone()));
-        supervisor
-            .spawn("activity", activity.clone().run(coordinator.signals.stats.clone(), group.readiness().clone()));
-        let log: Arc<dyn LogWriter> = Arc::new(group.clone());
-        let default_quotas = quotas;
-        self.admin.set(AdminParts {
+            limits: limits.clone(),
+            rates: self.rates.clone(),
+            polls: PollThrottle { rates: self.rates.clone(), tasks: tasks.clone() },
+            catalog: Arc::new(Catalog::new(state.clone(), observers.catalog_versions.clone(), max_argument_bytes)),
+            task_writer: Arc::new(TaskWriter {
+                log: self.log.clone(),
+                state: state.clone(),
+                tasks: tasks.clone(),
+                limits: limits.clone(),
+                default_quotas: settings.default_quotas,
+                policy_defaults: settings.policy_defaults(),
+                max_argument_bytes,
+            }),
+            tasks,
+            direct: DirectCaller {
+                node: group.ids().node,
+                state: state.clone(),
+                members: group.members().clone(),
+                sessions: observers.sessions.clone(),
+                limits: limits.clone(),
+                policy_defaults: settings.policy_defaults(),
+            },
+            mailboxes: Mailboxes { local: self.mailboxes.clone(), members: group.members().clone() },
+            handover: Handover {
+                node: group.ids().node,
+                state: state.clone(),
+                readiness: group.readiness().clone(),
+                sessions: observers.sessions.clone(),
+                closing: self.closing.clone(),
+            },
+            group: group.clone(),
+            settings: settings.clone(),
+            cluster_load: self.cluster_load.clone(),
+        }
+    }
+
+    fn worker_parts(&self) -> WorkerParts {
+        let Self { group, log, state, auth, .. } = self;
+        let sessions = SessionContext {
+            cluster: group.ids().cluster,
+            log: log.clone(),
+            state: state.clone(),
+            readiness: group.readiness().clone(),
+            supervisor: group.supervisor().clone(),
             auth: auth.clone(),
-            activity: activity.clone(),
+            offers: Offers {
+                node: group.ids().node,
+                log: log.clone(),
+                state: state.clone(),
+                limits: self.limits.clone(),
+            },
+            registry: self.observers.sessions.clone(),
+            limits: self.settings.limits,
+            closing: self.closing.clone(),
+        };
+        WorkerParts { auth: auth.clone(), sessions: Arc::new(sessions), renewals: self.renewals.clone() }
+    }
+
+    fn relay_parts(&self) -> RelayParts {
+        RelayParts {
+            renewals: self.renewals.clone(),
+            sessions: self.observers.sessions.clone(),
+            allocator: self.allocator.clone(),
+            mailboxes: self.mailboxes.clone(),
+        }
+    }
+
+    fn admin_parts(&self, coordinator: &Coordinator) -> AdminParts {
+        let Self { group, log, state, auth, .. } = self;
+        let default_quotas = self.settings.default_quotas;
+        AdminParts {
+            auth: auth.clone(),
+            activity: self.activity.clone(),
             backups: Backups::new(group.ids().cluster, state.clone()),
             cluster: ClusterAdmin {
                 ids: group.ids(),
@@ -173,41 +289,59 @@ impl CoordinatorHandle {
                 leadership: group.leadership().clone(),
                 monitor: group.status_monitor().clone(),
                 changes: group.membership_changes().clone(),
-                cluster_load: coordinator.cluster_load.clone(),
+                cluster_load: self.cluster_load.clone(),
             },
             keys: KeyAdmin { log: log.clone(), state: state.clone() },
             tasks: TaskAdmin {
                 inspector: TaskInspector { state: state.clone(), default_quotas },
-                watchers: coordinator.signals.watchers.clone(),
+                watchers: self.observers.task_watchers.clone(),
                 writer: coordinator.task_writer.clone(),
                 catalog: coordinator.catalog.clone(),
-                limits: coordinator.limits.clone(),
+                limits: self.limits.clone(),
                 auth: auth.clone(),
             },
             tenants: TenantAdmin { log: log.clone(), state: state.clone(), default_quotas },
             tools: ToolAdmin { log: log.clone(), state: state.clone() },
-        });
+        }
+    }
+
+    fn spawn_loops(&self) {
+        let Self { group, state, .. } = self;
+        let leases = LeaseMonitor {
+            state: state.clone(),
+            leadership: group.leadership().clone(),
+            sequencer: group.sequencer().clone(),
+            renewals: self.renewals.clone(),
+            timeouts: self.settings.lease_timeouts(),
+        };
+        let sweeper = Sweeper {
+            state: state.clone(),
+            leadership: group.leadership().clone(),
+            sequencer: group.sequencer().clone(),
+        };
         let reporter = LoadReporter {
             node: group.ids().node,
             members: group.members().clone(),
             leadership: group.leadership().clone(),
             proposer: group.proposer().clone(),
-            limits: coordinator.limits.clone(),
-            rates: coordinator.rates.clone(),
-            allocator: coordinator.allocator.clone(),
-            cluster_load: coordinator.cluster_load.clone(),
+            limits: self.limits.clone(),
+            rates: self.rates.clone(),
+            allocator: self.allocator.clone(),
+            cluster_load: self.cluster_load.clone(),
         };
-        supervisor.spawn("load_reports", reporter.run());
-        if let Some(issuer) = issuer {
-            supervisor.spawn("issuer_keys", issuer.refresh_periodically());
-        }
+        let supervisor = group.supervisor();
+        supervisor.spawn("leases", leases.run());
         supervisor.spawn("sweep", sweeper.run());
-        self.coordinator.get_or_init(|| coordinator.clone());
-        self.started.send_replace(());
-        Ok(coordinator)
+        supervisor.spawn("load_reports", reporter.run());
+        supervisor
+            .spawn("activity", self.activity.clone().run(self.observers.stats.clone(), group.readiness().clone()));
+        if let Some(issuer) = &self.issuer {
+            supervisor.spawn("issuer_keys", issuer.clone().refresh_periodically());
+        }
     }
 }
 
+/// Delegates to the parts, for callers that hold the whole coordinator.
 impl Coordinator {
     pub fn group(&self) -> &Group {
         &self.group
@@ -217,36 +351,19 @@ impl Coordinator {
         &self.settings
     }
 
-    /// Sends the workers to other nodes, once their direct calls through this one have ended.
     pub async fn hand_over_workers(&self) {
-        self.closing.cancel();
-        let is_here = |worker: &taskraft_core::Worker| worker.attached && worker.node == self.group.id();
-        // Until the log shows them gone, other nodes pass calls to this one.
-        let is_logged_here =
-            || self.group.is_ready() && self.group.replica().read(|state| state.workers().any(is_here));
-        let gone = async {
-            while self.signals.has_sessions() {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-            let give_up_at = tokio::time::Instant::now() + Duration::from_secs(1);
-            while is_logged_here() && tokio::time::Instant::now() < give_up_at {
-                tokio::time::sleep(Duration::from_millis(10)).await;
-            }
-        };
-        let _ = tokio::time::timeout(3 * crate::session::HANDOVER_STEP, gone).await;
+        self.handover.run().await
     }
 
-    /// Sets the gauges that are read from the state.
-    pub fn record_metrics(&self) {
-        self.group.record_metrics();
-        metrics::gauge!("taskraft_pressure").set(self.cluster_load.pressure());
-        let now = self.group.now();
-        self.group.replica().read(|state| record_gauges(state, now));
+    pub async fn direct(
+        &self,
+        listed: &Listed,
+        call: DirectCall,
+        on_progress: impl FnMut(Progress) + Send,
+    ) -> Result<DirectEnd, Refusal> {
+        self.direct.call(listed, call, on_progress).await
     }
-}
 
-/// Delegates to the parts, for callers that hold the whole coordinator.
-impl Coordinator {
     pub async fn authenticate(&self, authorization: Option<&[u8]>, role: Role) -> Result<Identity, Refusal> {
         if role == Role::Tenant {
             return self.auth.client(authorization).await;

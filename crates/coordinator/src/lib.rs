@@ -1,7 +1,18 @@
-//! The task service. It knows tasks, tools and workers, and nothing of HTTP or of any MCP dialect.
+//! The task service. It knows tasks, tools and workers, and nothing of HTTP or of any version of MCP.
 //!
-//! Every node serves clients (`tasks`, `direct`) and the workers attached to it (`session`).
-//! The leader also makes the decisions: `dispatch`, `leases` and `sweep`.
+//! It is made of parts, each a struct whose fields are all that it may touch. `coordinator` builds them, and nothing
+//! imports it. A part uses only those that stand above it here:
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `log` | Reads the replicated state, and proposes commands |
+//! | `auth` | Says who is calling, and seals what a client carries between requests |
+//! | `admission` | Quotas, rates and this node's own limits |
+//! | `catalog` | What a tenant is offered, and the check of a call's arguments |
+//! | `tasks` | What a client does with its tasks |
+//! | `leader` | What only the leader decides: assignments, leases and sweeps |
+//! | `workers` | The workers that are attached to this node, and direct calls |
+//! | `admin` | The admin API |
 
 mod admin;
 mod admission;
@@ -10,7 +21,6 @@ mod auth;
 mod catalog;
 mod coordinator;
 mod deferred;
-mod direct;
 mod error;
 mod inbox;
 pub mod json;
@@ -18,19 +28,16 @@ mod leader;
 mod limits;
 mod log;
 mod mailbox;
-mod relay;
 mod relay_client;
-mod session;
+mod relay_service;
 mod settings;
-mod signals;
 #[cfg(test)]
 mod simulation;
 mod stats;
 mod tasks;
 #[cfg(test)]
 mod test_log;
-mod worker_input;
-mod worker_service;
+mod workers;
 
 pub use admin::Admin;
 pub use admission::{NodeLimits, Permit, Quotas, RateLimiter};
@@ -38,7 +45,6 @@ pub use auth::api_key::mint_token;
 pub use auth::{Authenticator, Credential, Identity, OAuth, SealKey, Sealer};
 pub use catalog::{Catalog, CatalogWatch, Listed, Tool};
 pub use coordinator::{Coordinator, CoordinatorHandle};
-pub use direct::DirectEnd;
 pub use error::Refusal;
 pub use limits::Limits;
 pub use mailbox::{Mailbox, Mailboxes};
@@ -46,3 +52,4 @@ pub use settings::Settings;
 pub use tasks::{
     Cancellation, Detail, NewTask, PollThrottle, Status, TaskPage, TaskReader, TaskView, TaskWriter, Watch,
 };
+pub use workers::{DirectCaller, DirectEnd, Handover};

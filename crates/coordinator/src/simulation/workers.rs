@@ -10,7 +10,7 @@ use taskraft_proto::worker::{Failure, Listing, Offer, Question, ToolOptions, Wri
 
 use super::cluster::Cluster;
 use crate::inbox::Hints;
-use crate::session::deliveries::{Deliveries, Owed};
+use crate::workers::deliveries::{Deliveries, Delivery};
 
 const SLOTS: u32 = 4;
 
@@ -56,7 +56,7 @@ struct Held {
 enum Stream {
     Closed,
     Attaching(Attach, Vec<AttemptId>),
-    Open(Deliveries, VecDeque<Owed>),
+    Open(Deliveries, VecDeque<Delivery>),
 }
 
 pub(super) struct Worker {
@@ -147,9 +147,9 @@ impl Worker {
         }
     }
 
-    fn receive(&mut self, owed: Owed, now: LogTime, runs: &mut Runs, rng: &mut StdRng) {
+    fn receive(&mut self, owed: Delivery, now: LogTime, runs: &mut Runs, rng: &mut StdRng) {
         match owed {
-            Owed::Assignment(task, answers) => {
+            Delivery::Assignment { task, answers } => {
                 runs.start(task.attempt_id(), self.id, task.policy.retry_safe);
                 let (done_at, has_answer) = (now.plus_ms(rng.random_range(0..3000)), !answers.is_empty());
                 self.held.insert(
@@ -157,10 +157,10 @@ impl Worker {
                     Held { done_at, has_answer, is_asking: false, sequence: 0, write: None },
                 );
             }
-            Owed::Answers(attempt, _) => {
+            Delivery::Answers { attempt, .. } => {
                 self.held.get_mut(&attempt).into_iter().for_each(|held| held.has_answer = true)
             }
-            Owed::Stop { attempt, .. } => {
+            Delivery::Stop { attempt, .. } => {
                 let never_arrived =
                     || Held { done_at: now, has_answer: false, is_asking: false, sequence: 0, write: None };
                 let held = self.held.entry(attempt).or_insert_with(never_arrived);

@@ -1,0 +1,170 @@
+//! Checks a worker's offer, and commits it to the log. The first offer on a stream is what attaches the worker.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use prost::Message;
+use taskraft_core::{Audience, ListingKey, NodeId, State, WorkerId};
+use taskraft_proto::storage::{Attach, command, outcome::Code};
+use taskraft_proto::worker::{Listing, Offer, listing::Kind};
+use tonic::Status;
+
+use crate::admission::NodeLimits;
+use crate::json;
+use crate::log::{LogWriter, StateReader};
+
+const MAX_LISTINGS: usize = 10_000;
+const MAX_OFFER_BYTES: usize = 16 << 20;
+const MAX_NAME_BYTES: usize = 2048;
+/// A tenant's own workers and their listings stay in every node's memory, so together they may take only this much.
+const MAX_TENANT_BYTES: usize = 32 << 20;
+/// What a worker, and a listing's key, count for against that.
+const WORKER_BYTES: usize = 32 << 10;
+const KEY_BYTES: usize = 256;
+
+/// One stream of one worker.
+pub(super) struct Attachment {
+    pub(super) worker: WorkerId,
+    /// It rises with each stream that the worker opens.
+    pub(super) epoch: u64,
+    pub(super) name: String,
+    pub(super) audience: Audience,
+}
+
+pub(crate) struct Offers {
+    pub(crate) node: NodeId,
+    pub(crate) log: Arc<dyn LogWriter>,
+    pub(crate) state: StateReader,
+    pub(crate) limits: Arc<NodeLimits>,
+}
+
+impl Offers {
+    /// Once this returns, the node has applied everything before the offer.
+    pub(super) async fn commit(&self, from: &Attachment, offer: Offer) -> Result<(), Status> {
+        check_offer(&offer).map_err(Status::invalid_argument)?;
+        let _permit = self.limits.acquire_offer(&from.audience, offer.encoded_len())?;
+        self.state.read(|state| check_tenants_total(state, from, &offer)).map_err(Status::invalid_argument)?;
+        let only_listings = Offer { listings: offer.listings.clone(), ..Offer::default() };
+        let attach = Attach {
+            worker: from.worker.0,
+            epoch: from.epoch,
+            node: self.node.0,
+            proposed_at: self.state.now().0,
+            name: from.name.clone(),
+            tenant: from.audience.name().to_owned(),
+            offer_digest: blake3::hash(&only_listings.encode_to_vec()).as_bytes().to_vec().into(),
+            offer: Some(offer),
+        };
+        let committed = self.log.propose(command::Kind::Attach(attach)).await;
+        match committed.map_err(|error| Status::unavailable(error.to_string()))?.outcome.code() {
+            Code::Done => Ok(()),
+            Code::Conflict => Err(self.state.read(|state| explain_conflict(state, from, &only_listings.listings))),
+            _ => Err(Status::aborted("the attach was overtaken")),
+        }
+    }
+}
+
+fn explain_conflict(state: &State, from: &Attachment, listings: &[Listing]) -> Status {
+    for ours in listings {
+        if let Some((theirs, rival)) = state.rival_of(from.worker, &from.audience, ours) {
+            return Status::already_exists(format!(
+                "{} is offered by \"{}\" on the worker {}, so \"{}\" cannot offer it too",
+                ours.name, theirs.provider, rival.name, ours.provider
+            ));
+        }
+    }
+    Status::unavailable("a name was taken a moment ago")
+}
+
+fn check_offer(offer: &Offer) -> Result<(), String> {
+    if offer.listings.len() > MAX_LISTINGS || offer.encoded_len() > MAX_OFFER_BYTES {
+        return Err(format!("a worker may offer up to {MAX_LISTINGS} listings, of {MAX_OFFER_BYTES} bytes in all"));
+    }
+    let mut seen = HashSet::new();
+    for listing in &offer.listings {
+        check_listing(listing)?;
+        if !seen.insert((listing.kind, &listing.name)) {
+            return Err(format!("{} is offered twice", listing.name));
+        }
+    }
+    Ok(())
+}
+
+fn check_listing(listing: &Listing) -> Result<(), String> {
+    let name = &listing.name;
+    if name.is_empty() || name.len() > MAX_NAME_BYTES {
+        return Err(format!("a listing's name must have 1 to {MAX_NAME_BYTES} bytes"));
+    }
+    let (name_member, required) = match Kind::try_from(listing.kind) {
+        Ok(Kind::Tool) => ("name", "inputSchema"),
+        Ok(Kind::Prompt) => ("name", "name"),
+        Ok(Kind::Resource) => ("uri", "name"),
+        Ok(Kind::ResourceTemplate) => ("uriTemplate", "name"),
+        Err(_) => return Err(format!("{name} is of a kind that this node does not know")),
+    };
+    let members =
+        json::members(&listing.definition).ok_or_else(|| format!("the definition of {name} is no JSON object"))?;
+    let stated = members.get(name_member).and_then(|stated| serde_json::from_str::<String>(stated.get()).ok());
+    if stated.as_ref() != Some(name) || !members.contains_key(required) {
+        return Err(format!("the definition of {name} must have \"{name_member}\": {name:?}, and \"{required}\""));
+    }
+    Ok(())
+}
+
+fn check_tenants_total(state: &State, from: &Attachment, offer: &Offer) -> Result<(), String> {
+    let audience = &from.audience;
+    let withdraws_everything = offer.listings.is_empty() && state.worker(from.worker).is_some();
+    if audience.is_everyone() || withdraws_everything {
+        return Ok(());
+    }
+    let offered: BTreeSet<_> = offer.listings.iter().map(|listing| ListingKey::of(audience, listing)).collect();
+    let first = ListingKey::new(audience, Kind::Tool, "");
+    let listed = state.catalog().range(first..).take_while(|(key, _)| key.audience == *audience);
+    let kept = listed.filter(|(key, _)| !offered.contains(key)).filter_map(|(_, entry)| entry.listing.as_ref());
+    let listing_bytes: usize = kept.chain(&offer.listings).map(|listing| listing.encoded_len() + KEY_BYTES).sum();
+    let others = state.workers().filter(|other| other.audience == *audience && other.id != from.worker);
+    let worker_bytes: usize = others.map(|other| WORKER_BYTES + other.offers.len() * KEY_BYTES).sum();
+    let total = listing_bytes + worker_bytes;
+    if total > MAX_TENANT_BYTES {
+        return Err(format!(
+            "the tenant's workers and listings would take {total} bytes, over the limit of {MAX_TENANT_BYTES}"
+        ));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::admission::Capacity;
+    use crate::test_log::{TestLog, tool};
+
+    async fn offer(log: &Arc<TestLog>, worker: u64, listings: Vec<Listing>) -> Result<(), String> {
+        let limits = NodeLimits::new(Capacity { streams: 1, buffered_bytes: 1, pending_creates: 1 });
+        let offers = Offers { node: NodeId(1), log: log.clone(), state: log.reader(), limits };
+        let from =
+            Attachment { worker: WorkerId(worker), epoch: 1, name: format!("w{worker}"), audience: Audience::EVERYONE };
+        let committed = offers.commit(&from, Offer { revision: 1, slots: 1, listings }).await;
+        committed.map_err(|status| status.message().to_owned())
+    }
+
+    #[tokio::test]
+    async fn a_malformed_offer_is_refused_before_the_log() {
+        let log = TestLog::new();
+        assert_eq!(offer(&log, 1, vec![tool("a"), tool("a")]).await.unwrap_err(), "a is offered twice");
+        let renamed = Listing { name: "b".into(), ..tool("a") };
+        let refusal = offer(&log, 1, vec![renamed]).await.unwrap_err();
+        assert_eq!(refusal, r#"the definition of b must have "name": "b", and "inputSchema""#);
+        assert_eq!(log.len(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_name_that_another_provider_offers_is_refused_with_both_providers() {
+        let log = TestLog::new();
+        let by = |provider: &str| vec![Listing { provider: provider.into(), ..tool("search") }];
+        offer(&log, 1, by("web")).await.unwrap();
+        offer(&log, 2, by("web")).await.unwrap();
+        let refusal = offer(&log, 3, by("files")).await.unwrap_err();
+        assert_eq!(refusal, r#"search is offered by "web" on the worker w1, so "files" cannot offer it too"#);
+    }
+}

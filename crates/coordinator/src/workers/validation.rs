@@ -1,0 +1,154 @@
+//! Checks a worker's writes and replies, which are later put into replies to clients as they are.
+
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
+use taskraft_core::WorkerId;
+use taskraft_proto::storage::Report;
+use taskraft_proto::worker::{Failure, Progress, Question, Write, direct_reply, write::End};
+
+use crate::error::Refusal;
+use crate::json;
+use crate::limits::Limits;
+
+const MAX_KEY_BYTES: usize = 128;
+
+fn check_object<'a>(what: &str, text: &'a [u8], limits: &Limits) -> Result<BTreeMap<String, &'a RawValue>, Refusal> {
+    Refusal::check_size(what, text.len(), "max_result_bytes", limits.max_result_bytes)?;
+    json::check_depth(what, text, limits.max_json_depth)?;
+    json::members(text).ok_or_else(|| Refusal::Internal(format!("{what} is not a JSON object")))
+}
+
+fn check_failure(failure: &Failure, limits: &Limits) -> Result<(), Refusal> {
+    let what = "The tool's error";
+    Refusal::check_size(what, failure.message.len() + failure.data.len(), "max_result_bytes", limits.max_result_bytes)?;
+    json::check_depth(what, &failure.data, limits.max_json_depth)?;
+    if !failure.data.is_empty() && serde_json::from_slice::<&RawValue>(&failure.data).is_err() {
+        return Err(Refusal::Internal(format!("{what} has data that is not JSON")));
+    }
+    Ok(())
+}
+
+fn check_input(questions: &[Question], state: Option<&[u8]>, limits: &Limits) -> Result<(), Refusal> {
+    let state_bytes = state.map_or(0, <[u8]>::len);
+    Refusal::check_size("The tool's checkpoint", state_bytes, "max_checkpoint_bytes", limits.max_checkpoint_bytes)?;
+    let asked_bytes = questions.iter().map(|question| question.key.len() + question.request.len()).sum();
+    Refusal::check_size("The tool's questions", asked_bytes, "max_result_bytes", limits.max_result_bytes)?;
+    questions.iter().try_for_each(|question| {
+        if question.key.is_empty() || question.key.len() > MAX_KEY_BYTES {
+            return Err(Refusal::Internal(format!(
+                "The key of a tool's question must have 1 to {MAX_KEY_BYTES} bytes"
+            )));
+        }
+        check_object("The tool's question", &question.request, limits).map(drop)
+    })
+}
+
+fn sanitize_progress(progress: &mut Progress, limits: &Limits) {
+    progress.message.truncate(progress.message.floor_char_boundary(limits.max_status_bytes));
+    progress.total = progress.total.filter(|total| total.is_finite());
+    if !progress.progress.is_finite() {
+        progress.progress = 0.0;
+    }
+}
+
+/// The text of a result with `isError`, which becomes the task's status message. It is empty for any other result.
+fn tool_error(result: &BTreeMap<String, &RawValue>, limits: &Limits) -> String {
+    #[derive(serde::Deserialize)]
+    struct Block {
+        text: Option<String>,
+    }
+    if result.get("isError").is_none_or(|flag| flag.get() != "true") {
+        return String::new();
+    }
+    let content = result.get("content").and_then(|content| serde_json::from_str::<Vec<Block>>(content.get()).ok());
+    let text = content.into_iter().flatten().find_map(|block| block.text).unwrap_or_default();
+    match &text[..text.floor_char_boundary(limits.max_status_bytes)] {
+        "" => "The tool reported an error".to_owned(),
+        text => text.to_owned(),
+    }
+}
+
+/// Returns the text of the write's tool error, or an empty one.
+fn check_write(write: &Write, limits: &Limits) -> Result<String, Refusal> {
+    check_input(&write.questions, write.checkpoint.as_deref(), limits)?;
+    match &write.end {
+        Some(End::Result(result)) => {
+            return Ok(tool_error(&check_object("The tool's result", result, limits)?, limits));
+        }
+        Some(End::Failure(failure)) => check_failure(failure, limits)?,
+        Some(End::Suspend(_) | End::Stopped(_)) | None => {}
+    }
+    Ok(String::new())
+}
+
+/// A write that breaks a rule becomes one that fails its own task, so that the worker's other tasks go on.
+pub(super) fn admit_write(worker: WorkerId, mut write: Write, limits: &Limits) -> Report {
+    if let Some(progress) = &mut write.progress {
+        sanitize_progress(progress, limits);
+    }
+    match check_write(&write, limits) {
+        Ok(tool_error) => Report { worker: worker.0, write: Some(write), tool_error },
+        Err(refusal) => {
+            Report { worker: worker.0, write: Some(write.into_failure(refusal.into())), tool_error: String::new() }
+        }
+    }
+}
+
+/// A reply that breaks a rule becomes the call's failure.
+pub(super) fn admit_reply(mut reply: direct_reply::Kind, limits: &Limits) -> direct_reply::Kind {
+    use direct_reply::Kind;
+    let checked = match &mut reply {
+        Kind::Progress(progress) => {
+            sanitize_progress(progress, limits);
+            Ok(())
+        }
+        Kind::Result(result) => check_object("The result", result, limits).map(drop),
+        Kind::Failure(failure) => check_failure(failure, limits),
+        Kind::InputRequired(input) => check_input(&input.questions, input.state.as_deref(), limits),
+    };
+    checked.map_or_else(|refusal| Kind::Failure(refusal.into()), |()| reply)
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+
+    pub(in crate::workers) const LIMITS: Limits = Limits {
+        max_argument_bytes: 100,
+        max_result_bytes: 100,
+        max_checkpoint_bytes: 100,
+        max_status_bytes: 4,
+        max_json_depth: 3,
+    };
+
+    fn admit_result(json: &str) -> Report {
+        let end = Some(End::Result(json.to_owned().into()));
+        admit_write(WorkerId(1), Write { end, ..Write::default() }, &LIMITS)
+    }
+
+    #[test]
+    fn a_result_that_is_too_large_too_deep_or_no_object_fails_its_task() {
+        let large = format!(r#"{{"a":"{}"}}"#, "x".repeat(100));
+        for (json, cause) in
+            [(&*large, "max_result_bytes"), (r#"{"a":[[[]]]}"#, "max_json_depth"), ("[]", "not a JSON object")]
+        {
+            let end = admit_result(json).write.unwrap().end;
+            assert!(matches!(&end, Some(End::Failure(failure)) if failure.message.contains(cause)), "{end:?}");
+        }
+    }
+
+    #[test]
+    fn a_tool_errors_first_text_is_cut_at_a_character() {
+        assert_eq!(admit_result(r#"{"isError":true,"content":[{},{"text":"café!"}]}"#).tool_error, "caf");
+        assert_eq!(admit_result(r#"{"isError":true}"#).tool_error, "The tool reported an error");
+        assert_eq!(admit_result(r#"{"content":[{"text":"fine"}]}"#).tool_error, "");
+    }
+
+    #[test]
+    fn progress_loses_what_json_cannot_hold() {
+        let progress = Some(Progress { progress: f64::NAN, total: Some(f64::INFINITY), message: "working".into() });
+        let admitted = admit_write(WorkerId(1), Write { progress, ..Write::default() }, &LIMITS).write.unwrap();
+        assert_eq!(admitted.progress, Some(Progress { progress: 0.0, total: None, message: "work".into() }));
+    }
+}
