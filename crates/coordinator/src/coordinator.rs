@@ -1,15 +1,14 @@
 //! Builds the parts of the task service, gives each what it needs, and starts their loops. It holds no other logic.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use taskraft_core::{Event, Owner, TaskId, TenantId};
+use taskraft_core::Event;
 use taskraft_proto::MAX_MESSAGE_BYTES;
-use taskraft_proto::admin::Role;
 use taskraft_proto::admin::admin_service_server::AdminServiceServer;
 use taskraft_proto::peer::relay_service_server::RelayServiceServer;
 use taskraft_proto::worker::worker_service_server::WorkerServiceServer;
-use taskraft_proto::worker::{Answer, Call, DirectCall, Progress, listing::Kind};
-use taskraft_raft::{Group, Node, Observer, StartError};
+use taskraft_raft::{Group, LogClock, Node, Observer, ReadBarrier, Readiness, StartError};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 
@@ -29,9 +28,6 @@ use crate::settings::Settings;
 use crate::stats::{TaskStats, record_gauges};
 use crate::tasks::{PollThrottle, TaskReader, TaskWatchers, TaskWriter};
 use crate::workers::{DirectCaller, Handover, Offers, SessionContext, SessionRegistry, WorkerApi, WorkerParts};
-use crate::{
-    CatalogWatch, Detail, DirectEnd, Identity, Listed, Mailbox, NewTask, Permit, Sealer, TaskView, Tool, Watch,
-};
 
 /// The parts of a node's task service that other crates use.
 pub struct Coordinator {
@@ -45,9 +41,14 @@ pub struct Coordinator {
     pub task_writer: Arc<TaskWriter>,
     pub direct: DirectCaller,
     pub mailboxes: Mailboxes,
+    pub clock: LogClock,
+    pub barrier: ReadBarrier,
+    pub readiness: Readiness,
+    /// How long a client has to answer a question that belongs to no task.
+    pub input_timeout: Duration,
+    /// These two are for starting and stopping the node.
     pub handover: Handover,
     pub group: Group,
-    settings: Settings,
     cluster_load: Arc<ClusterLoad>,
 }
 
@@ -56,7 +57,7 @@ impl Coordinator {
     pub fn record_metrics(&self) {
         self.group.record_metrics();
         metrics::gauge!("taskraft_pressure").set(self.cluster_load.pressure());
-        let now = self.group.clock().now();
+        let now = self.clock.now();
         self.group.replica().read(|state| record_gauges(state, now));
     }
 }
@@ -80,7 +81,7 @@ impl CoordinatorHandle {
         self.coordinator.wait().await
     }
 
-    pub fn for_grpc(&self) -> Result<&Arc<Coordinator>, tonic::Status> {
+    pub fn get_or_unavailable(&self) -> Result<&Arc<Coordinator>, tonic::Status> {
         self.coordinator.get_or_unavailable()
     }
 
@@ -240,7 +241,10 @@ impl Wiring {
                 closing: self.closing.clone(),
             },
             group: group.clone(),
-            settings: settings.clone(),
+            clock: group.clock().clone(),
+            barrier: group.barrier().clone(),
+            readiness: group.readiness().clone(),
+            input_timeout: settings.input_timeout,
             cluster_load: self.cluster_load.clone(),
         }
     }
@@ -338,165 +342,5 @@ impl Wiring {
         if let Some(issuer) = &self.issuer {
             supervisor.spawn("issuer_keys", issuer.clone().refresh_periodically());
         }
-    }
-}
-
-/// Delegates to the parts, for callers that hold the whole coordinator.
-impl Coordinator {
-    pub fn group(&self) -> &Group {
-        &self.group
-    }
-
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    pub async fn hand_over_workers(&self) {
-        self.handover.run().await
-    }
-
-    pub async fn direct(
-        &self,
-        listed: &Listed,
-        call: DirectCall,
-        on_progress: impl FnMut(Progress) + Send,
-    ) -> Result<DirectEnd, Refusal> {
-        self.direct.call(listed, call, on_progress).await
-    }
-
-    pub async fn authenticate(&self, authorization: Option<&[u8]>, role: Role) -> Result<Identity, Refusal> {
-        if role == Role::Tenant {
-            return self.auth.client(authorization).await;
-        }
-        Ok(Identity { owner: Owner::ANONYMOUS, credential: self.auth.authenticate(authorization, role).await? })
-    }
-
-    pub async fn lapsed(&self, identity: &Identity) -> Refusal {
-        self.auth.wait_until_invalid(&identity.credential).await
-    }
-
-    pub async fn sealer(&self) -> Result<Sealer, Refusal> {
-        self.seal_key.sealer().await
-    }
-
-    pub fn claim_stream(&self, tenant: &TenantId) -> Result<Permit, Refusal> {
-        self.limits.acquire_stream(tenant)
-    }
-
-    pub fn claim_bytes(&self, tenant: &TenantId, bytes: usize) -> Result<Permit, Refusal> {
-        self.limits.acquire_bytes(tenant, bytes)
-    }
-
-    pub fn count_bytes(&self, tenant: &TenantId, bytes: usize) -> Option<Permit> {
-        Some(self.limits.count_bytes(tenant, bytes))
-    }
-
-    pub async fn admit_work(&self, owner: &Owner) -> Result<(), Refusal> {
-        self.rates.admit_work(&owner.tenant).await
-    }
-
-    pub async fn admit_poll(&self, owner: &Owner, task: Option<TaskId>) -> Result<(), Refusal> {
-        self.polls.admit(owner, task).await
-    }
-
-    pub fn listed_here(&self, tenant: &TenantId, kind: Kind, name: &str) -> Option<Listed> {
-        self.catalog.find_local(tenant, kind, name)
-    }
-
-    pub async fn listed(&self, tenant: &TenantId, kind: Kind, name: &str) -> Result<Option<Listed>, Refusal> {
-        self.catalog.find(tenant, kind, name).await
-    }
-
-    pub async fn tool(&self, tenant: &TenantId, name: &str) -> Result<Arc<Tool>, Refusal> {
-        self.catalog.tool(tenant, name).await
-    }
-
-    pub async fn list(
-        &self,
-        tenant: &TenantId,
-        kind: Kind,
-        after: Option<&str>,
-        limit: usize,
-    ) -> Result<Vec<Listed>, Refusal> {
-        self.catalog.list(tenant, kind, after, limit).await
-    }
-
-    pub fn list_here(&self, tenant: &TenantId, kind: Kind, after: Option<&str>, limit: usize) -> Vec<Listed> {
-        self.catalog.list_local(tenant, kind, after, limit)
-    }
-
-    pub fn watch_catalog(&self, tenant: &TenantId) -> CatalogWatch {
-        self.catalog.watch(tenant)
-    }
-
-    pub async fn check_arguments(
-        &self,
-        tool: &Arc<Tool>,
-        arguments: &serde_json::value::RawValue,
-    ) -> Result<(), Refusal> {
-        self.catalog.check_arguments(tool, arguments).await
-    }
-
-    pub async fn create(&self, new: NewTask<'_>) -> Result<TaskView, Refusal> {
-        self.task_writer.create(new).await
-    }
-
-    pub async fn answer(&self, owner: &Owner, id: TaskId, answers: Vec<Answer>) -> Result<(), Refusal> {
-        self.task_writer.answer(owner, id, answers).await
-    }
-
-    pub async fn cancel(&self, owner: &Owner, id: TaskId) -> Result<(TaskView, bool), Refusal> {
-        self.task_writer.cancel(owner, id).await.map(|done| (done.view, done.took_effect))
-    }
-
-    pub async fn get(&self, owner: &Owner, id: TaskId) -> Result<TaskView, Refusal> {
-        self.tasks.get(owner, id).await
-    }
-
-    pub async fn get_many(&self, owner: &Owner, ids: &[TaskId]) -> Result<Vec<TaskView>, Refusal> {
-        self.tasks.get_many(owner, ids).await
-    }
-
-    pub fn peek(&self, owner: &Owner, id: TaskId) -> Result<Option<TaskView>, Refusal> {
-        self.tasks.get_local(owner, id)
-    }
-
-    pub fn watch(&self, tasks: Vec<TaskId>) -> Watch {
-        self.tasks.watch(tasks)
-    }
-
-    pub fn detail(&self, view: &TaskView) -> Result<Detail, Refusal> {
-        self.tasks.detail(view)
-    }
-
-    pub fn call_from(&self, view: &TaskView, session: &str) -> Result<Option<Call>, Refusal> {
-        self.tasks.call_from(view, session)
-    }
-
-    pub async fn list_tasks(
-        &self,
-        owner: &Owner,
-        scope: &[u8],
-        before: Option<TaskId>,
-        limit: usize,
-    ) -> Result<(Vec<TaskView>, Option<TaskId>), Refusal> {
-        self.tasks.list(owner, scope, before, limit).await.map(|page| (page.tasks, page.next_before))
-    }
-
-    pub async fn task_of_request(
-        &self,
-        owner: &Owner,
-        scope: &[u8],
-        request_id: &str,
-    ) -> Result<Option<TaskId>, Refusal> {
-        self.tasks.task_of_request(owner, scope, request_id).await
-    }
-
-    pub fn mailbox(&self, owner: &Owner, name: &[u8]) -> Mailbox {
-        self.mailboxes.open(owner, name)
-    }
-
-    pub async fn post(&self, owner: &Owner, name: &[u8], body: bytes::Bytes) {
-        self.mailboxes.send(owner, name, body).await
     }
 }

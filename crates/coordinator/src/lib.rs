@@ -50,6 +50,6 @@ pub use limits::Limits;
 pub use mailbox::{Mailbox, Mailboxes};
 pub use settings::Settings;
 pub use tasks::{
-    Cancellation, Detail, NewTask, PollThrottle, Status, TaskPage, TaskReader, TaskView, TaskWriter, Watch,
+    CancelOutcome, Detail, NewTask, PollThrottle, Status, TaskPage, TaskReader, TaskView, TaskWriter, Watch,
 };
 pub use workers::{DirectCaller, DirectEnd, Handover};

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use taskraft_core::{LogTime, NodeId};
-use taskraft_proto::storage::{Command, Member};
+use taskraft_proto::storage::Member;
 use taskraft_store::{LogDb, Replica};
 
 use crate::adapter::Raft;
@@ -26,12 +25,12 @@ use crate::group::leadership::{LeaderWatch, Leadership};
 use crate::group::members::{Ids, Members};
 use crate::group::membership::dismissal::Dismissal;
 use crate::group::membership::leader::MembershipLeader;
-use crate::group::membership::requests::{ChangeError, MembershipChanges, Requester};
-use crate::group::proposer::{Committed, Proposer, Unavailable};
+use crate::group::membership::requests::{MembershipChanges, Requester};
+use crate::group::proposer::Proposer;
 use crate::group::read_barrier::{ReadBarrier, ReadBarrierLoop};
 use crate::group::readiness::Readiness;
 use crate::group::sequencer::{Sequencer, SequencerLoop};
-use crate::group::status::{OwnStatus, Status, StatusLoop, StatusMonitor};
+use crate::group::status::{OwnStatus, StatusLoop, StatusMonitor};
 use crate::hooks::{Observer, Planner};
 use crate::node::clock::LogClock;
 use crate::node::disk::DiskMonitor;
@@ -41,7 +40,7 @@ use crate::node::settings::Settings;
 use crate::node::supervisor::Supervisor;
 use crate::peer_service::GroupHandlers;
 use crate::tick::next_tick;
-use crate::transport::peers::{Lane, PeerChannel, Peers};
+use crate::transport::peers::Peers;
 
 const DAMAGE_POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -324,91 +323,4 @@ impl Group {
 
 fn raft_error(error: impl std::error::Error) -> StartError {
     StartError::Raft(error.to_string())
-}
-
-/// Delegates to the parts, for callers that hold a whole group.
-impl Group {
-    pub fn id(&self) -> NodeId {
-        self.ids().node
-    }
-
-    pub fn cluster_id(&self) -> u64 {
-        self.ids().cluster.0
-    }
-
-    pub fn now(&self) -> LogTime {
-        self.clock().now()
-    }
-
-    pub fn leader(&self) -> Option<NodeId> {
-        self.leadership().leader()
-    }
-
-    pub fn leading_term(&self) -> Option<u64> {
-        self.leadership().leading_term()
-    }
-
-    pub fn applied_index(&self) -> u64 {
-        self.0.gauges.applied.index()
-    }
-
-    pub async fn propose(&self, command: impl Into<Command>) -> Result<Committed, Unavailable> {
-        self.proposer().propose(command).await
-    }
-
-    pub fn backlog(&self) -> f64 {
-        self.proposer().backlog()
-    }
-
-    pub async fn decide(&self, commands: Vec<Command>) -> bool {
-        self.sequencer().decide(commands).await
-    }
-
-    pub fn replan(&self) {
-        self.sequencer().replan();
-    }
-
-    pub async fn read_barrier(&self, patience: Duration) -> Result<(), Unavailable> {
-        self.barrier().pass(patience).await
-    }
-
-    pub fn staleness(&self) -> Option<Duration> {
-        self.barrier().staleness()
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.readiness().is_ready()
-    }
-
-    pub fn other_members(&self) -> Vec<NodeId> {
-        self.members().other_members()
-    }
-
-    pub fn channel(&self, node: NodeId, lane: Lane) -> Result<PeerChannel, tonic::Status> {
-        self.members().channel(node, lane)
-    }
-
-    pub async fn status(&self) -> Status {
-        self.status_monitor().status().await
-    }
-
-    pub fn any_is_short_of_disk(&self) -> bool {
-        self.status_monitor().any_is_short_of_disk()
-    }
-
-    pub async fn remove_member(&self, id: NodeId) -> Result<(), ChangeError> {
-        self.membership_changes().remove_member(id).await
-    }
-
-    pub async fn transfer_leader(&self, id: Option<NodeId>) -> Result<(), ChangeError> {
-        self.membership_changes().transfer_leader(id).await
-    }
-
-    pub async fn stand_down(&self) {
-        self.membership_changes().stand_down().await;
-    }
-
-    pub async fn dismissed(&self) -> impl Send + use<> {
-        self.membership_changes().dismissed().await
-    }
 }

@@ -124,14 +124,3 @@ impl Node {
         ForeignClusterCheck { peer_list: &self.peer_list, peers: &self.parts.peers, data_dir: &self.settings.data_dir }
     }
 }
-
-/// Other names for the methods above.
-impl Node {
-    pub async fn removed(&self, group: &Group) -> Result<(), StartError> {
-        self.run_until_removed(group).await
-    }
-
-    pub async fn refuted(&self) -> StartError {
-        self.wait_until_foreign().await
-    }
-}

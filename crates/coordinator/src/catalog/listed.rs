@@ -22,10 +22,6 @@ impl Listed {
         Audience::from_name(&self.0.tenant)
     }
 
-    pub fn is_shared(&self) -> bool {
-        self.audience().is_everyone()
-    }
-
     pub(crate) fn key(&self) -> ListingKey {
         ListingKey::of(&self.audience(), self)
     }

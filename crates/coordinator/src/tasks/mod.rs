@@ -19,4 +19,4 @@ pub use self::view::{Detail, Status, TaskView};
 pub(crate) use self::watch::TaskWatchers;
 pub use self::watch::Watch;
 pub(crate) use self::writer::CancelledBy;
-pub use self::writer::{Cancellation, NewTask, TaskWriter};
+pub use self::writer::{CancelOutcome, NewTask, TaskWriter};

@@ -26,6 +26,7 @@ pub struct TaskReader {
     pub(crate) watchers: Arc<TaskWatchers>,
 }
 
+#[derive(Default)]
 pub struct TaskPage {
     pub tasks: Vec<TaskView>,
     /// If there are more tasks, they come before this id.

@@ -41,7 +41,7 @@ pub struct NewTask<'a> {
     pub retry_of: Option<TaskId>,
 }
 
-pub struct Cancellation {
+pub struct CancelOutcome {
     /// The task, which has ended one way or another.
     pub view: TaskView,
     /// False if it had ended before.
@@ -216,17 +216,17 @@ impl TaskWriter {
         }
     }
 
-    pub async fn cancel(&self, owner: &Owner, id: TaskId) -> Result<Cancellation, Refusal> {
+    pub async fn cancel(&self, owner: &Owner, id: TaskId) -> Result<CancelOutcome, Refusal> {
         self.cancel_by(CancelledBy::Owner, owner, id).await
     }
 
-    pub(crate) async fn cancel_by(&self, by: CancelledBy, owner: &Owner, id: TaskId) -> Result<Cancellation, Refusal> {
+    pub(crate) async fn cancel_by(&self, by: CancelledBy, owner: &Owner, id: TaskId) -> Result<CancelOutcome, Refusal> {
         let view = match self.tasks.get_unless_cut_off(owner, id)? {
             Some(view) => view,
             None => self.tasks.get_current(owner, id).await?,
         };
         if view.task.end().is_some() {
-            return Ok(Cancellation { view, took_effect: false });
+            return Ok(CancelOutcome { view, took_effect: false });
         }
         let by_operator = by == CancelledBy::Operator;
         let cancel = Cancel { task_id: id.into(), owner: Some(owner.to_record()), by_operator };
@@ -235,7 +235,7 @@ impl TaskWriter {
         // If the command was sent twice, the outcome is the second copy's, and the first may have cancelled the task.
         let took_effect =
             committed.outcome.code() == Code::Done || (committed.repeated && view.task.end() == Some(End::Cancelled));
-        Ok(Cancellation { view, took_effect })
+        Ok(CancelOutcome { view, took_effect })
     }
 }
 

@@ -96,7 +96,7 @@ async fn run_rounds(request: &Request<'_>, listed: &Listed, call: DirectCall, in
     let call = DirectCall { method: request.method.to_owned(), call: Some(request.to_call()), ..call };
     for _ in 0..MAX_ROUNDS {
         let call = DirectCall { answers: round.answers.clone(), state: round.worker_state.clone(), ..call.clone() };
-        let needed = match request.coordinator.direct(listed, call, &mut on_progress).await? {
+        let needed = match request.coordinator.direct.call(listed, call, &mut on_progress).await? {
             DirectEnd::Result(result) => return Ok(Outcome::Finished { result, answers: round.answers }),
             DirectEnd::Failure(failure) => return Err(failure.into()),
             DirectEnd::InputRequired(needed) if may_ask => needed,

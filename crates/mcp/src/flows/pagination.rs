@@ -26,7 +26,7 @@ impl<'a> Pages<'a> {
         if params.raw("cursor").is_none() {
             return Ok(None);
         }
-        let sealer = coordinator.sealer().await?;
+        let sealer = coordinator.seal_key.sealer().await?;
         let position = params.text("cursor").and_then(|cursor| sealer.open(&caller.owner, &self.purpose(), &cursor));
         position.map(Some).ok_or_else(|| Error::invalid_params("Invalid cursor"))
     }
@@ -40,7 +40,7 @@ impl<'a> Pages<'a> {
     ) -> Result<Object<'static>, Error> {
         let page = Object::new().with_raw(member, format!("[{}]", items.join(",")));
         let Some(next) = next else { return Ok(page) };
-        let sealer = self.request.coordinator.sealer().await?;
+        let sealer = self.request.coordinator.seal_key.sealer().await?;
         Ok(page.with("nextCursor", sealer.seal(&self.request.caller.owner, &self.purpose(), next)))
     }
 

@@ -39,11 +39,11 @@ pub(super) async fn ask_and_wait(request: &Request<'_>, questions: &[Question]) 
     let mut mailboxes = Vec::new();
     for question in questions {
         let address = Bytes::from(rand::random::<[u8; 16]>().to_vec());
-        mailboxes.push(request.coordinator.mailbox(&request.caller.owner, &address));
+        mailboxes.push(request.coordinator.mailboxes.open(&request.caller.owner, &address));
         let asked = Asked { key: question.key.clone(), task_id: Bytes::new(), mailbox: address };
         send(request, question, asked, None).await?;
     }
-    let timeout = request.coordinator.settings().input_timeout;
+    let timeout = request.coordinator.input_timeout;
     let timed_out = || Error::new(codes::INPUT_TIMEOUT, format!("The call passed its input_timeout of {timeout:?}"));
     let receive_all = join_all(mailboxes.iter_mut().map(|mailbox| mailbox.receive()));
     tokio::select! {
@@ -68,7 +68,7 @@ async fn send(
     asked: Asked,
     related_task: Option<TaskId>,
 ) -> Result<(), Error> {
-    let id = request.coordinator.sealer().await?.seal(&request.caller.owner, PURPOSE, &asked.encode_to_vec());
+    let id = request.coordinator.seal_key.sealer().await?.seal(&request.caller.owner, PURPOSE, &asked.encode_to_vec());
     let question = Object::from_bytes(&question.request).unwrap_or_default();
     let method = question.string("method").unwrap_or_default();
     let mut params = question.object("params").unwrap_or_default();

@@ -59,14 +59,14 @@ pub(crate) async fn resume(request: &Request<'_>, listed: Option<&Listed>) -> Re
 }
 
 async fn open_state(request: &Request<'_>, listed: Option<&Listed>) -> Result<RequestState, Error> {
-    let sealer = request.coordinator.sealer().await?;
+    let sealer = request.coordinator.seal_key.sealer().await?;
     let token = request.required_string("requestState")?;
     let open = |listed| sealer.open(&request.caller.owner, &purpose(request, listed), &token);
     // The state of a direct call is bound to its listing, and that of a held task is not.
     open(listed)
         .or_else(|| open(None))
         .and_then(|bytes| RequestState::decode(&*bytes).ok())
-        .filter(|state| state.expires_at > request.coordinator.group().now().0)
+        .filter(|state| state.expires_at > request.coordinator.clock.now().0)
         .ok_or_else(|| {
             Error::invalid_params("Invalid requestState: it was changed, has expired, or is for another request")
         })
@@ -82,13 +82,13 @@ pub(crate) async fn input_required<'a>(
     let coordinator = request.coordinator;
     let requests = input::requests(questions);
     let state = RequestState {
-        expires_at: coordinator.group().now().plus_ms(coordinator.settings().input_timeout.as_millis() as u64).0,
+        expires_at: coordinator.clock.now().plus_ms(coordinator.input_timeout.as_millis() as u64).0,
         task_id: round.task.map(Into::into).unwrap_or_default(),
         asked: requests.iter().map(|(key, _)| key.to_owned()).collect(),
         answers: round.answers.clone(),
         state: round.worker_state.clone(),
     };
-    let sealer = coordinator.sealer().await?;
+    let sealer = coordinator.seal_key.sealer().await?;
     let token = sealer.seal(&request.caller.owner, &purpose(request, listed), &state.encode_to_vec());
     Ok(input::required(&requests, &token).into())
 }
@@ -99,7 +99,7 @@ fn purpose(request: &Request<'_>, listed: Option<&Listed>) -> String {
     let name = request.params.string("name").or_else(|| request.params.string("uri")).unwrap_or_default();
     let arguments = serde_json::from_str(request.params.raw("arguments").unwrap_or("{}")).unwrap_or(RawValue::NULL);
     let holder = match listed {
-        Some(listed) => format!("{} {}", listed.is_shared(), listed.name),
+        Some(listed) => format!("{} {}", listed.audience().is_everyone(), listed.name),
         None => "task".to_owned(),
     };
     format!("{} {} {holder}", request.method, fingerprint(&name, arguments))

@@ -3,7 +3,6 @@
 use http::Uri;
 use http::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use taskraft_coordinator::{Identity, Refusal};
-use taskraft_proto::admin::Role;
 use taskraft_wire::Object;
 
 use crate::server::Server;
@@ -29,7 +28,7 @@ pub(super) async fn identify(server: &Server, headers: &HeaderMap) -> Result<Ide
         return Ok(Identity::anonymous());
     }
     let coordinator = server.coordinator.wait().await?;
-    coordinator.authenticate(headers.get(AUTHORIZATION).map(HeaderValue::as_bytes), Role::Tenant).await
+    coordinator.auth.client(headers.get(AUTHORIZATION).map(HeaderValue::as_bytes)).await
 }
 
 /// The document at [`METADATA_PATH`], which tells a client where to get a token.

@@ -148,7 +148,7 @@ async fn post(
 
 /// Reserves memory for a request's body. Nothing is counted while the node is still waiting for its cluster.
 fn reserve_bytes(server: &Server, tenant: &TenantId, bytes: usize) -> Result<Option<Permit>, Refusal> {
-    server.coordinator.get().map(|coordinator| coordinator.claim_bytes(tenant, bytes)).transpose()
+    server.coordinator.get().map(|coordinator| coordinator.limits.acquire_bytes(tenant, bytes)).transpose()
 }
 
 /// Returns a function that counts bytes which are already in memory against the tenant's limit.
@@ -156,7 +156,7 @@ fn byte_counter(server: &Arc<Server>, tenant: TenantId) -> impl Fn(usize) -> Opt
     let server = server.clone();
     move |bytes| {
         let coordinator = server.coordinator.get()?;
-        coordinator.count_bytes(&tenant, bytes)
+        Some(coordinator.limits.count_bytes(&tenant, bytes))
     }
 }
 

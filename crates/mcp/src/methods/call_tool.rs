@@ -43,7 +43,7 @@ pub(crate) async fn call(request: &Request<'_>) -> Result<Reply, Error> {
         return Box::pin(fallback_tools::call(request, tool, arguments)).await;
     }
 
-    let tool = coordinator.tool(&caller.owner.tenant, &name).await.map_err(shorten_unlisted_name)?;
+    let tool = coordinator.catalog.tool(&caller.owner.tenant, &name).await.map_err(shorten_unlisted_name)?;
     let is_direct = tool.options.mode() == Mode::Direct;
     if is_direct && support == TaskSupport::Requested {
         return Err(cannot_be_a_task(&name));
@@ -52,7 +52,7 @@ pub(crate) async fn call(request: &Request<'_>) -> Result<Reply, Error> {
     if caller.is_modern() {
         mirrored_headers::check_arguments(request.headers, &tool.input_schema, arguments.get())?;
     }
-    match coordinator.check_arguments(&tool, arguments).await {
+    match coordinator.catalog.check_arguments(&tool, arguments).await {
         // As a tool error this reaches the model, which can then correct its arguments.
         Err(Refusal::InvalidArguments(reason)) if support != TaskSupport::Requested => {
             return Ok(results::from_node(caller, results::error_text(&reason)).into());
@@ -66,7 +66,7 @@ pub(crate) async fn call(request: &Request<'_>) -> Result<Reply, Error> {
     }
     // The router charged this call as a poll, in case it only answered a held task.
     if input::has_request_state(params) {
-        coordinator.admit_work(&caller.owner).await?;
+        coordinator.rates.admit_work(&caller.owner.tenant).await?;
     }
     if is_direct {
         let outcome =
@@ -99,7 +99,7 @@ fn shorten_unlisted_name(refusal: Refusal) -> Refusal {
 /// Continues a held 2026 call, which has come back with answers for its task.
 async fn answer_and_hold(request: &Request<'_>, tool: &Tool, id: TaskId, answers: Vec<Answer>) -> Result<Reply, Error> {
     let started = Instant::now();
-    request.coordinator.answer(&request.caller.owner, id, answers).await?;
+    request.coordinator.task_writer.answer(&request.caller.owner, id, answers).await?;
     let cancels_task = request.meta.raw(names::IDEMPOTENCY_KEY).is_none();
     let call = HeldCall { has_output_schema: tool.has_output_schema, cancels_task };
     held::hold_call(request, id, call, started, request.cancellation()).await
@@ -150,7 +150,7 @@ async fn create_task(
         TaskSupport::Unsupported => caller.request_name(request.id),
         TaskSupport::Optional | TaskSupport::Requested => caller.session_name(),
     };
-    let create = request.coordinator.create(NewTask {
+    let create = request.coordinator.task_writer.create(NewTask {
         owner: &caller.owner,
         tool,
         call: request.to_call(),
@@ -181,7 +181,7 @@ async fn create_task(
                 view = wait => view?,
             };
             if is_auto && view.task.end().is_some() {
-                let detail = request.coordinator.detail(&view)?;
+                let detail = request.coordinator.tasks.detail(&view)?;
                 return Ok(results::from_task(caller, &detail)?.into());
             }
             Ok(results::modern("task", tasks::summary(caller, &view)).into())
@@ -191,10 +191,10 @@ async fn create_task(
 
 /// Returns the task once it has ended or has a question, or when `inline_wait` is over.
 async fn wait_inline(request: &Request<'_>, id: TaskId, started: Instant) -> Result<TaskView, Refusal> {
-    let watch = request.coordinator.watch(vec![id]);
+    let watch = request.coordinator.tasks.watch(vec![id]);
     let deadline = started + request.settings.inline_wait;
     loop {
-        let view = request.coordinator.peek(&request.caller.owner, id)?.ok_or(Refusal::UnknownTask)?;
+        let view = request.coordinator.tasks.get_local(&request.caller.owner, id)?.ok_or(Refusal::UnknownTask)?;
         if view.status() != Status::Working || tokio::time::timeout_at(deadline, watch.changed()).await.is_err() {
             return Ok(view);
         }

@@ -26,7 +26,7 @@ pub(crate) async fn get_prompt(request: &Request<'_>) -> Result<Reply, Error> {
 
 pub(crate) async fn read_resource(request: &Request<'_>) -> Result<Reply, Error> {
     let uri = request.required_string("uri")?;
-    let found = match request.coordinator.listed(&request.caller.owner.tenant, Kind::Resource, &uri).await? {
+    let found = match request.coordinator.catalog.find(&request.caller.owner.tenant, Kind::Resource, &uri).await? {
         Some(listed) => Some(Resource { listed, variables: HashMap::new() }),
         None => match_template(request, &uri),
     };
@@ -61,7 +61,7 @@ struct Resource {
 /// The most specific template that matches `uri`.
 fn match_template(request: &Request<'_>, uri: &str) -> Option<Resource> {
     let templates =
-        request.coordinator.list_here(&request.caller.owner.tenant, Kind::ResourceTemplate, None, usize::MAX);
+        request.coordinator.catalog.list_local(&request.caller.owner.tenant, Kind::ResourceTemplate, None, usize::MAX);
     templates
         .into_iter()
         .filter_map(|listed| Some(Resource { variables: uri_template::variables(&listed.name, uri)?, listed }))
@@ -69,14 +69,14 @@ fn match_template(request: &Request<'_>, uri: &str) -> Option<Resource> {
 }
 
 async fn find_prompt(request: &Request<'_>, name: &str) -> Result<Listed, Refusal> {
-    let prompt = request.coordinator.listed(&request.caller.owner.tenant, Kind::Prompt, name).await?;
+    let prompt = request.coordinator.catalog.find(&request.caller.owner.tenant, Kind::Prompt, name).await?;
     prompt.ok_or_else(|| Refusal::Unlisted("prompt", excerpt(name).to_owned()))
 }
 
 /// The template that is spelled exactly as `uri`, or else the resource that is.
 async fn find_template(request: &Request<'_>, uri: &str) -> Result<Listed, Refusal> {
     for kind in [Kind::ResourceTemplate, Kind::Resource] {
-        if let Some(listed) = request.coordinator.listed(&request.caller.owner.tenant, kind, uri).await? {
+        if let Some(listed) = request.coordinator.catalog.find(&request.caller.owner.tenant, kind, uri).await? {
             return Ok(listed);
         }
     }

@@ -1,7 +1,7 @@
 //! Calls of `wait_for_task`, `answer_task` and `cancel_task`.
 
 use serde_json::value::RawValue;
-use taskraft_coordinator::Refusal;
+use taskraft_coordinator::{CancelOutcome, Refusal};
 use taskraft_core::TaskId;
 use taskraft_wire::Object;
 
@@ -41,13 +41,13 @@ async fn act(request: &Request<'_>, tool: FallbackTool, arguments: &Object<'_>) 
     match tool {
         FallbackTool::Wait => {}
         FallbackTool::Answer => {
-            let view = coordinator.get(owner, id).await?;
+            let view = coordinator.tasks.get(owner, id).await?;
             let answers = fallback_tools::answers(arguments, &view.task)?;
-            coordinator.answer(owner, id, answers).await?;
+            coordinator.task_writer.answer(owner, id, answers).await?;
         }
         FallbackTool::Cancel => {
-            let (view, did_cancel) = coordinator.cancel(owner, id).await?;
-            return Ok(Next::Report(if did_cancel {
+            let CancelOutcome { view, took_effect } = coordinator.task_writer.cancel(owner, id).await?;
+            return Ok(Next::Report(if took_effect {
                 format!("The task {id} was cancelled.")
             } else {
                 format!("The task {id} had already ended: {}.", tasks::status_name(request.caller, &view))
@@ -55,7 +55,7 @@ async fn act(request: &Request<'_>, tool: FallbackTool, arguments: &Object<'_>) 
         }
     }
     // A hold reads only this node's copy of the task. This read brings that copy up to date.
-    coordinator.get(owner, id).await?;
+    coordinator.tasks.get(owner, id).await?;
     Ok(Next::Wait(id))
 }
 
@@ -63,7 +63,7 @@ async fn wait(request: &Request<'_>, id: TaskId) -> Result<Reply, Error> {
     // A 2026 client that was asked a question during an earlier wait repeats the call with its answers.
     let round = rounds::resume(request, None).await?;
     if round.task == Some(id) {
-        request.coordinator.answer(&request.caller.owner, id, round.answers).await?;
+        request.coordinator.task_writer.answer(&request.caller.owner, id, round.answers).await?;
     }
     let hold = Hold::new(request, id, HoldKind::Wait, Some(request.settings.blocking_wait));
     held::run(request, &hold, request.cancellation()).await

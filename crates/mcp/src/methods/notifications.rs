@@ -20,16 +20,16 @@ pub(crate) async fn cancelled(coordinator: &Coordinator, caller: &Caller, params
     let params = Object::parse(params).unwrap_or_default();
     let Some(session) = &caller.session else { return Ok(()) };
     let Some(id) = params.raw("requestId") else { return Ok(()) };
-    coordinator.admit_poll(&caller.owner, None).await?;
+    coordinator.polls.admit(&caller.owner, None).await?;
     let address = cancel_address(session, id);
     let request_name = caller.request_name(id);
     // The node that held the request may be gone, so this node also looks for the request's task and cancels it.
     let (task, ()) = tokio::join!(
-        coordinator.task_of_request(&caller.owner, caller.listing_scope().unwrap_or_default(), &request_name),
-        coordinator.post(&caller.owner, &address, Bytes::new())
+        coordinator.tasks.task_of_request(&caller.owner, caller.listing_scope().unwrap_or_default(), &request_name),
+        coordinator.mailboxes.send(&caller.owner, &address, Bytes::new())
     );
     if let Some(task) = task? {
-        coordinator.cancel(&caller.owner, task).await?;
+        coordinator.task_writer.cancel(&caller.owner, task).await?;
     }
     Ok(())
 }
@@ -41,7 +41,7 @@ pub(crate) async fn response(
     id: &str,
     outcome: Result<&str, RpcError>,
 ) -> Result<(), Error> {
-    let asked = questions::destination(&coordinator.sealer().await?, &caller.owner, id).ok_or_else(|| {
+    let asked = questions::destination(&coordinator.seal_key.sealer().await?, &caller.owner, id).ok_or_else(|| {
         Error::bad_request(codes::INVALID_REQUEST, "The response's id is not that of a request from this server")
     })?;
     let answer = match outcome {
@@ -49,10 +49,10 @@ pub(crate) async fn response(
         Err(error) => Answer { key: asked.key, response: error.to_json().into(), is_error: true },
     };
     let Some(task) = TaskId::from_bytes(&asked.task_id) else {
-        coordinator.post(&caller.owner, &asked.mailbox, answer.encode_to_vec().into()).await;
+        coordinator.mailboxes.send(&caller.owner, &asked.mailbox, answer.encode_to_vec().into()).await;
         return Ok(());
     };
-    match coordinator.answer(&caller.owner, task, vec![answer]).await {
+    match coordinator.task_writer.answer(&caller.owner, task, vec![answer]).await {
         // An answer that comes after its task has expired is no fault of the client's.
         Ok(()) | Err(Refusal::UnknownTask) => Ok(()),
         Err(refusal) => {

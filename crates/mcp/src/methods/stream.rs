@@ -20,14 +20,14 @@ pub(crate) async fn open(request: Request<'_>) -> Result<Response, Error> {
 async fn resume(request: Request<'_>, event_id: &HeaderValue) -> Result<Response, Error> {
     let owner = &request.caller.owner;
     let event_id = event_id.to_str().unwrap_or_default();
-    let hold = Hold::from_event_id(&request.coordinator.sealer().await?, owner, event_id)
+    let hold = Hold::from_event_id(&request.coordinator.seal_key.sealer().await?, owner, event_id)
         .ok_or_else(|| Error::bad_request(codes::INVALID_PARAMS, "Unknown Last-Event-ID"))?;
     let request = Request { id: &hold.request_id, ..request };
     // The response to a GET must be a stream, even if the task has already ended.
     request.responder.open_stream(Some(event_id)).await;
     let outcome = async {
         // A hold reads only this node's copy of the task. This read brings that copy up to date.
-        request.coordinator.get(owner, hold.task_id()?).await?;
+        request.coordinator.tasks.get(owner, hold.task_id()?).await?;
         held::run(&request, &hold, request.cancellation()).await
     };
     Ok(Response::new(request.id, outcome.await))
@@ -35,8 +35,8 @@ async fn resume(request: Request<'_>, event_id: &HeaderValue) -> Result<Response
 
 async fn announce_list_changes(request: &Request<'_>) -> Result<Response, Error> {
     let tenant = &request.caller.owner.tenant;
-    let _stream_permit = request.coordinator.claim_stream(tenant)?;
-    let mut catalog = request.coordinator.watch_catalog(tenant);
+    let _stream_permit = request.coordinator.limits.acquire_stream(tenant)?;
+    let mut catalog = request.coordinator.catalog.watch(tenant);
     request.responder.open_stream(None).await;
     let announce = async {
         loop {

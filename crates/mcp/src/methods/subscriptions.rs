@@ -31,30 +31,30 @@ pub(crate) async fn listen(request: &Request<'_>) -> Result<Reply, Error> {
     }
     let filter = request.params.object("notifications").unwrap_or_default();
     let lists: Vec<&WatchedList> = WATCHED_LISTS.iter().filter(|list| filter.get(list.filter) == Some(true)).collect();
-    let _stream_permit = coordinator.claim_stream(&owner.tenant)?;
-    let mut catalog = coordinator.watch_catalog(&owner.tenant);
+    let _stream_permit = coordinator.limits.acquire_stream(&owner.tenant)?;
+    let mut catalog = coordinator.catalog.watch(&owner.tenant);
 
     let mut accepted: Object<'_> = lists.iter().map(|list| (list.filter, "true")).collect();
     // At first every task counts as changed, so that the client gets its current state.
     let mut changed_tasks = Vec::new();
     if let Some(ids) = requested_tasks(request, &filter)? {
         // Unknown tasks and other owners' tasks are left out alike.
-        changed_tasks = coordinator.get_many(owner, &ids).await?.iter().map(|view| view.task.id).collect();
+        changed_tasks = coordinator.tasks.get_many(owner, &ids).await?.iter().map(|view| view.task.id).collect();
         accepted = accepted.with("taskIds", changed_tasks.iter().map(TaskId::to_string).collect::<Vec<_>>());
     }
-    let watch = coordinator.watch(changed_tasks.clone());
+    let watch = coordinator.tasks.watch(changed_tasks.clone());
     let acknowledgement = Object::new().with_object("notifications", &accepted);
     notify(request, "notifications/subscriptions/acknowledged", acknowledgement).await;
 
     let mut last_seen: HashMap<TaskId, Arc<Task>> = HashMap::new();
-    while coordinator.group().staleness().is_none_or(|staleness| staleness < MAX_STALENESS) {
+    while coordinator.barrier.staleness().is_none_or(|staleness| staleness < MAX_STALENESS) {
         for id in changed_tasks.drain(..) {
             responder.drained().await;
-            let Some(view) = coordinator.peek(owner, id)? else { continue };
+            let Some(view) = coordinator.tasks.get_local(owner, id)? else { continue };
             let previous = last_seen.insert(id, view.task.clone());
             let has_changed = previous.is_none_or(|previous| previous.end().is_none() && previous != view.task);
             // Reading the detail fails only for a task that has just expired.
-            if has_changed && let Ok(detail) = coordinator.detail(&view) {
+            if has_changed && let Ok(detail) = coordinator.tasks.detail(&view) {
                 notify(request, "notifications/tasks", tasks::detailed(caller, &view, detail)).await;
             }
         }

@@ -1,6 +1,6 @@
 //! The `tasks/` methods.
 
-use taskraft_coordinator::{Status, TaskView};
+use taskraft_coordinator::{CancelOutcome, Status, TaskPage, TaskView};
 use taskraft_core::TaskId;
 use taskraft_wire::Object;
 
@@ -16,7 +16,7 @@ pub(crate) fn get(request: &Request<'_>, view: &TaskView) -> Result<Reply, Error
     if !caller.is_modern() {
         return Ok(tasks::summary(caller, view).into());
     }
-    let task = tasks::detailed(caller, view, request.coordinator.detail(view)?);
+    let task = tasks::detailed(caller, view, request.coordinator.tasks.detail(view)?);
     Ok(results::modern("complete", task).into())
 }
 
@@ -24,17 +24,18 @@ pub(crate) async fn update(request: &Request<'_>) -> Result<Reply, Error> {
     let id = request.task_id()?;
     let answers = input::responses(request.params)?
         .ok_or_else(|| Error::invalid_params("Invalid params: \"inputResponses\" is missing"))?;
-    request.coordinator.answer(&request.caller.owner, id, answers).await?;
+    request.coordinator.task_writer.answer(&request.caller.owner, id, answers).await?;
     Ok(results::acknowledgement())
 }
 
 pub(crate) async fn cancel(request: &Request<'_>) -> Result<Reply, Error> {
     let caller = request.caller;
-    let (view, did_cancel) = request.coordinator.cancel(&caller.owner, request.task_id()?).await?;
+    let CancelOutcome { view, took_effect } =
+        request.coordinator.task_writer.cancel(&caller.owner, request.task_id()?).await?;
     if caller.is_modern() {
         return Ok(results::acknowledgement());
     }
-    if !did_cancel {
+    if !took_effect {
         let status = tasks::status_name(caller, &view);
         return Err(Error::invalid_params(format!("Cannot cancel the task: it is already {status}")));
     }
@@ -43,7 +44,7 @@ pub(crate) async fn cancel(request: &Request<'_>) -> Result<Reply, Error> {
 
 pub(crate) async fn result(request: &Request<'_>) -> Result<Reply, Error> {
     let cancellation = request.cancellation();
-    let view = request.coordinator.get(&request.caller.owner, request.task_id()?).await?;
+    let view = request.coordinator.tasks.get(&request.caller.owner, request.task_id()?).await?;
     let wait = match request.settings.result_wait {
         ResultWait::AtMost(wait) => Some(wait),
         ResultWait::Never if view.status() == Status::Working => return Err(tasks::not_ready(request.caller, &view)),
@@ -62,7 +63,9 @@ fn original_progress_token(request: &Request<'_>, view: &TaskView) -> Result<Opt
     if request.caller.session.is_none() {
         return Ok(None);
     }
-    let Some(call) = request.coordinator.call_from(view, &request.caller.session_name())? else { return Ok(None) };
+    let Some(call) = request.coordinator.tasks.call_from(view, &request.caller.session_name())? else {
+        return Ok(None);
+    };
     let params = Object::from_bytes(&call.params).unwrap_or_default();
     let meta = params.object("_meta").unwrap_or_default();
     Ok(meta.raw("progressToken").map(str::to_owned))
@@ -73,13 +76,13 @@ pub(crate) async fn list(request: &Request<'_>) -> Result<Reply, Error> {
     let cursor_scope = format!("{:?}", caller.listing_scope());
     let pages = Pages::within(request, &cursor_scope);
     let before = pages.position().await?.and_then(|id| TaskId::from_bytes(&id));
-    let (views, last) = match caller.listing_scope() {
+    let page = match caller.listing_scope() {
         Some(scope) => {
-            request.coordinator.list_tasks(&caller.owner, scope, before, request.settings.max_page_items).await?
+            request.coordinator.tasks.list(&caller.owner, scope, before, request.settings.max_page_items).await?
         }
-        None => (Vec::new(), None),
+        None => TaskPage::default(),
     };
-    let items: Vec<String> = views.iter().map(|view| tasks::summary(caller, view).to_json()).collect();
-    let next = last.as_ref().map(|id| &id.as_bytes()[..]);
+    let items: Vec<String> = page.tasks.iter().map(|view| tasks::summary(caller, view).to_json()).collect();
+    let next = page.next_before.as_ref().map(|id| &id.as_bytes()[..]);
     Ok(pages.page("tasks", &items, next).await?.into())
 }

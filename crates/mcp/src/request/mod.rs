@@ -89,7 +89,9 @@ impl Request<'_> {
             return Cancellation::OnDisconnect(self.responder);
         }
         let Some(session) = &self.caller.session else { return Cancellation::Never };
-        Cancellation::OnNotification(self.coordinator.mailbox(&self.caller.owner, &cancel_address(session, self.id)))
+        Cancellation::OnNotification(
+            self.coordinator.mailboxes.open(&self.caller.owner, &cancel_address(session, self.id)),
+        )
     }
 }
 

@@ -39,11 +39,12 @@ impl Charge {
         if owner.tenant.is_anonymous() {
             return Ok(());
         }
-        let is_live = |id| matches!(coordinator.peek(owner, id), Ok(Some(view)) if view.task.end().is_none());
+        let is_live =
+            |id| matches!(coordinator.tasks.get_local(owner, id), Ok(Some(view)) if view.task.end().is_none());
         match self.cost(request.params, is_live, |name| fallback_tools::find(request, name)) {
             Cost::Free => Ok(()),
-            Cost::Poll(task) => coordinator.admit_poll(owner, task).await,
-            Cost::NewWork => coordinator.admit_work(owner).await,
+            Cost::Poll(task) => coordinator.polls.admit(owner, task).await,
+            Cost::NewWork => coordinator.rates.admit_work(&owner.tenant).await,
         }
     }
 

@@ -82,7 +82,7 @@ impl Method {
             Handler::Async(handle) => handle(request).await,
             Handler::ReadTask(handle) => {
                 let id = request.task_id()?;
-                let view = request.coordinator.get(&request.caller.owner, id).await?;
+                let view = request.coordinator.tasks.get(&request.caller.owner, id).await?;
                 handle(request, &view)
             }
             Handler::Discovery(_) | Handler::Handshake(_) | Handler::NotFound => {

@@ -70,7 +70,7 @@ async fn while_authorized(server: &Server, identity: &Identity, response: impl F
     tokio::select! {
         biased;
         response = response => response,
-        refusal = coordinator.lapsed(identity) => Response::error(NO_ID, refusal.into()),
+        refusal = coordinator.auth.wait_until_invalid(&identity.credential) => Response::error(NO_ID, refusal.into()),
     }
 }
 
@@ -150,7 +150,7 @@ impl<'a> Router<'a> {
             Handler::Discovery(discover) if modern_caller.is_some() => return Ok(discover()),
             Handler::Handshake(initialize) if modern_caller.is_none() && !self.is_batched => {
                 let coordinator = self.server.coordinator.wait().await?;
-                return initialize(&coordinator.sealer().await?, self.owner, &params, self.responder);
+                return initialize(&coordinator.seal_key.sealer().await?, self.owner, &params, self.responder);
             }
             // In the other dialect, or in a batch, these are charged and refused like any unknown method.
             Handler::Discovery(_) | Handler::Handshake(_) => &table::UNKNOWN,
@@ -221,7 +221,7 @@ impl<'a> Router<'a> {
             return Ok(Caller { owner: self.owner.clone(), version, capabilities: "{}".to_owned(), session: None });
         };
         let coordinator = self.server.coordinator.wait().await?;
-        session::open(&coordinator.sealer().await?, self.owner.clone(), token)
+        session::open(&coordinator.seal_key.sealer().await?, self.owner.clone(), token)
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) fn require_token(routes: Routes, coordinator: CoordinatorHandle) -> R
             let token = request.headers().get(http::header::AUTHORIZATION).cloned();
             let authenticate = async {
                 let token = token.as_ref().map(http::HeaderValue::as_bytes);
-                Ok::<_, Status>(coordinator.for_grpc()?.authenticate(token, role).await?)
+                Ok::<_, Status>(coordinator.get_or_unavailable()?.auth.authenticate(token, role).await?)
             };
             match authenticate.await {
                 Ok(_) => next.run(request).await,

@@ -27,9 +27,9 @@ pub(super) async fn run_until_removed(
 ) -> anyhow::Result<()> {
     let was_member = node.was_admitted();
     let coordinator = health.coordinator.start(node, settings.coordinator()).await?;
-    let group = coordinator.group();
+    let group = &coordinator.group;
     let removal_timed_out = async {
-        let removal_guard = group.dismissed().await;
+        let removal_guard = group.membership_changes().dismissed().await;
         health.removing.cancel();
         drain.await;
         // Dropping the guard tells the leader that this node has drained.
@@ -39,13 +39,13 @@ pub(super) async fn run_until_removed(
     };
     tokio::select! {
         fault = group.failed() => bail!("this node has stopped, to protect the cluster's data: {fault}"),
-        wrong_cluster = node.refuted() => return Err(wrong_cluster.into()),
+        wrong_cluster = node.wait_until_foreign() => return Err(wrong_cluster.into()),
         () = removal_timed_out => return restart_process(),
-        removed = node.removed(group) => removed?,
+        removed = node.run_until_removed(group) => removed?,
     }
     // A node that has reached no quorum since it started was removed while it was down. Whoever started it wants it
     // to join again, and the restart sets its old data aside so that it can.
-    if was_member && group.staleness().is_none() {
+    if was_member && group.barrier().staleness().is_none() {
         return restart_process();
     }
     health.removing.cancel();
@@ -59,22 +59,23 @@ pub(super) async fn drain(health: &Health, shutdown_delay: Duration, mcp: McpSer
     let coordinator = health.coordinator.get();
     health.draining.cancel();
     if let Some(coordinator) = coordinator {
-        let group = coordinator.group();
+        let group = &coordinator.group;
         // The delay lets load balancers move on. It is useless if they send nothing here, or have no other node.
-        let delay = if was_ready && !group.other_members().is_empty() { shutdown_delay } else { Duration::ZERO };
-        tokio::join!(group.stand_down(), tokio::time::sleep(delay));
+        let delay =
+            if was_ready && !group.members().other_members().is_empty() { shutdown_delay } else { Duration::ZERO };
+        tokio::join!(group.membership_changes().stand_down(), tokio::time::sleep(delay));
     }
     mcp.close().await;
     if let Some(coordinator) = coordinator {
-        coordinator.hand_over_workers().await;
+        coordinator.handover.run().await;
     }
 }
 
 pub(super) async fn stop_raft(coordinator: &CoordinatorHandle) {
     if let Some(coordinator) = coordinator.get() {
         // The node may have been elected again while it drained.
-        coordinator.group().stand_down().await;
-        coordinator.group().shutdown().await;
+        coordinator.group.membership_changes().stand_down().await;
+        coordinator.group.shutdown().await;
     }
 }
 

@@ -52,7 +52,7 @@ impl Hold {
             kind,
             request_id: request.id.to_owned(),
             progress_token: request.progress_token(),
-            until_ms: request.coordinator.group().now().plus_ms(remaining.as_millis() as u64).0,
+            until_ms: request.coordinator.clock.now().plus_ms(remaining.as_millis() as u64).0,
         }
     }
 

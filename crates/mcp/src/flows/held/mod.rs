@@ -55,7 +55,7 @@ pub(crate) async fn hold_call(
 
 /// Cancels the task of a call that its client has cancelled.
 pub(crate) async fn cancel_task(request: &Request<'_>, id: TaskId) -> Result<Reply, Error> {
-    request.coordinator.cancel(&request.caller.owner, id).await?;
+    request.coordinator.task_writer.cancel(&request.caller.owner, id).await?;
     Err(Error::task_cancelled())
 }
 
@@ -66,19 +66,19 @@ pub(crate) async fn run(
 ) -> Result<Reply, Error> {
     let Request { coordinator, caller, responder, .. } = request;
     let id = hold.task_id()?;
-    let watch = coordinator.watch(vec![id]);
-    let remaining = Duration::from_millis(hold.until_ms.saturating_sub(coordinator.group().now().0));
+    let watch = coordinator.tasks.watch(vec![id]);
+    let remaining = Duration::from_millis(hold.until_ms.saturating_sub(coordinator.clock.now().0));
     let deadline = Instant::now() + remaining;
     let open_stream_at = Instant::now() + request.settings.inline_wait;
-    let stream_permit = coordinator.claim_stream(&caller.owner.tenant);
+    let stream_permit = coordinator.limits.acquire_stream(&caller.owner.tenant);
     // If the node can hold no more streams, the request waits only as long as it needs none.
     let give_up_at = if stream_permit.is_ok() { deadline } else { open_stream_at };
     let can_ask = caller.is_modern() || responder.can_stream();
     let mut notifier = Notifier::new(request, hold, id);
     let mut next_heartbeat = open_stream_at;
     loop {
-        let view = coordinator.peek(&caller.owner, id)?.ok_or(Refusal::UnknownTask)?;
-        let detail = coordinator.detail(&view)?;
+        let view = coordinator.tasks.get_local(&caller.owner, id)?.ok_or(Refusal::UnknownTask)?;
+        let detail = coordinator.tasks.detail(&view)?;
         if view.task.end().is_some() {
             notifier.notify_status(&view).await;
             return reply_ended(caller, hold.kind, id, &detail);
@@ -125,8 +125,8 @@ pub(crate) async fn run(
             _ = watch.changed() => {}
             () = sleep_until(deadline.min(next_heartbeat)) => {
                 // A node that is cut off hears of no change. This read then fails, so the hold does not last for ever.
-                if notifier.is_open() && Instant::now() < deadline && !coordinator.group().is_ready() {
-                    coordinator.get(&caller.owner, id).await?;
+                if notifier.is_open() && Instant::now() < deadline && !coordinator.readiness.is_ready() {
+                    coordinator.tasks.get(&caller.owner, id).await?;
                 }
             }
         }

@@ -62,7 +62,7 @@ impl<'a> Notifier<'a> {
         self.is_open = true;
         let Request { coordinator, caller, responder, .. } = self.request;
         let resume_id = if self.is_resumable() {
-            Some(self.hold.to_event_id(&coordinator.sealer().await?, &caller.owner))
+            Some(self.hold.to_event_id(&coordinator.seal_key.sealer().await?, &caller.owner))
         } else {
             None
         };
