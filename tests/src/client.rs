@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use serde_json::{Value, json};
-use taskraft_wire::client::{self, Reply, Url};
+use taskraft_client::{HttpClient, HttpOptions, Reply, Url};
 use taskraft_wire::{Object, RpcError, headers, names, request};
 
 use crate::{WAIT_TIMEOUT, eventually};
@@ -10,7 +10,7 @@ use crate::{WAIT_TIMEOUT, eventually};
 /// A plain MCP client. Like the official SDKs, it never retries a request.
 #[derive(Clone)]
 pub struct Client {
-    http: client::Client,
+    http: HttpClient,
     pub url: Url,
     /// The capabilities that a 2026 client sends with each request. A 2025 client has `None`.
     capabilities: Option<Value>,
@@ -60,8 +60,11 @@ impl Client {
     }
 
     pub fn with_ca(url: &str, ca: Option<&[u8]>) -> Self {
-        let http =
-            client::Client::new(&[url.parse().unwrap()], ca, HeaderMap::new(), usize::MAX, Some(WAIT_TIMEOUT)).unwrap();
+        let http = HttpClient::new(
+            &[url.parse().unwrap()],
+            HttpOptions { ca, read_timeout: Some(WAIT_TIMEOUT), ..HttpOptions::default() },
+        )
+        .unwrap();
         let capabilities = json!({"elicitation": {}, "extensions": {names::TASKS_EXTENSION: {}}});
         Self { http, url: url.parse().unwrap(), capabilities: Some(capabilities), headers: HeaderMap::new() }
     }

@@ -4,7 +4,6 @@
 //! Messages stay raw JSON. Only the members that a dialect must read or change are ever parsed, so every
 //! digit and every unknown field comes out as it went in.
 
-pub mod client;
 pub mod headers;
 mod message;
 pub mod names;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 use serde_json::Value;
-use taskraft_wire::client::Url;
+use taskraft_client::Url;
 
 use super::exit::Exit;
 use crate::config::file::ConfigFile;

@@ -9,7 +9,7 @@ use taskraft_client::{HttpClient, HttpOptions, Url};
 use taskraft_proto::dial::Dialer;
 use taskraft_wire::{Object, names, quote};
 
-use super::MAX_MESSAGE_BYTES;
+use super::admin_client::MAX_MESSAGE_BYTES;
 
 /// Makes a client that sends `TASKRAFT_TOKEN` and trusts `TASKRAFT_CA_FILE`.
 pub(super) fn http_client(urls: &[Url], read_timeout: Duration) -> anyhow::Result<HttpClient> {

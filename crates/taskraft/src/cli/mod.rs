@@ -22,7 +22,6 @@ mod worker;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::admin_client::{Admin, MAX_MESSAGE_BYTES, reply};
 pub(crate) use self::exit::Exit;
 use crate::config::NodeSettings;
 use crate::telemetry::logging;
@@ -47,7 +46,7 @@ enum Command {
     /// Call a tool and wait for its result
     Call(call::Args),
     /// Show the cluster's nodes, workers and tasks
-    Status(Admin),
+    Status(admin_client::Admin),
     /// Find, inspect, cancel and retry tasks
     Task(task::Args),
     /// List and remove tools

@@ -8,7 +8,7 @@ use clap::ArgGroup;
 use futures::future::try_join_all;
 use taskraft_bridge::Bridge;
 use taskraft_bridge::config::{self, Server};
-use taskraft_wire::client::Url;
+use taskraft_client::Url;
 use taskraft_worker::Worker;
 
 use super::admin_client::Cluster;

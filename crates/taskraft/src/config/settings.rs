@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction, Args, Command};
-use taskraft_wire::client::Url;
+use taskraft_client::Url;
 
 use super::secrets;
 use super::values::{address, duration, http_url, payload_size, positive_duration, secure_url, size, size_or_zero};

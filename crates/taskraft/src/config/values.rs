@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use taskraft_wire::client::Url;
+use taskraft_client::Url;
 
 /// The highest limit for a payload. It is far below what a gRPC message or a log entry can hold.
 const MAX_PAYLOAD_BYTES: u64 = 64 << 20;

@@ -6,7 +6,7 @@ use anyhow::Context;
 use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SdkTracerProvider;
-use taskraft_wire::client::Url;
+use taskraft_client::Url;
 use tonic::transport::ClientTlsConfig;
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);

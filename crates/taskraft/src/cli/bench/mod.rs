@@ -19,10 +19,11 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use self::call::{Caller, WeightedTool};
 use self::stats::Stats;
+use super::admin_client::{Admin, reply};
 use super::mcp::http_client;
-use super::{Admin, reply};
+use crate::cli::exit::Exit;
 use crate::config::values::{http_url, positive_duration};
-use crate::{Exit, shutdown};
+use crate::shutdown;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -22,9 +22,10 @@ use taskraft_wire::Object;
 use self::nodes::Nodes;
 use self::prompt::Prompter;
 use super::mcp::with_idempotency_key;
+use crate::cli::exit::Exit;
 use crate::config::values::http_url;
+use crate::shutdown;
 use crate::terminal::{sanitize, say};
-use crate::{Exit, shutdown};
 
 const POLL_SCHEDULE: PollSchedule = PollSchedule {
     default: Duration::from_millis(250),

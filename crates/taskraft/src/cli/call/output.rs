@@ -4,7 +4,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use taskraft_client::task::{Progress, Snapshot};
 use taskraft_wire::Object;
 
-use crate::Exit;
+use crate::cli::exit::Exit;
 use crate::terminal::{sanitize, say};
 
 const BAR_STEPS: u64 = 1000;

@@ -21,8 +21,8 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use self::dispatcher::Dispatcher;
 use self::host::Host;
 use self::upstream::Upstream;
-use super::MAX_MESSAGE_BYTES;
-use crate::Exit;
+use super::admin_client::MAX_MESSAGE_BYTES;
+use crate::cli::exit::Exit;
 use crate::config::values::http_url;
 
 /// How long the last replies get to reach stdout.
