@@ -4,20 +4,24 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-use crate::Refusal;
+use crate::error::Refusal;
 
 /// Refuses text that nests deeper than `limit`. It needs no stack, so it can run before any parser.
 pub fn check_depth(what: &str, text: &[u8], limit: usize) -> Result<(), Refusal> {
-    // Most texts have too few brackets in all, and counting them is many times quicker.
+    // Most texts have fewer opening brackets than the limit, and counting those is many times quicker than the scan.
     if text.len() < 4096
         && text.iter().map(|byte| u16::from(matches!(byte, b'{' | b'['))).sum::<u16>() as usize <= limit
     {
         return Ok(());
     }
-    let (mut depth, mut in_string, mut bytes) = (0_usize, false, text.iter());
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut bytes = text.iter();
     while let Some(byte) = bytes.next() {
         match byte {
-            b'\\' => drop(bytes.next()),
+            b'\\' => {
+                bytes.next();
+            }
             b'"' => in_string = !in_string,
             b'{' | b'[' if !in_string && depth == limit => {
                 return Err(Refusal::OverLimit(format!(
@@ -37,9 +41,9 @@ pub(crate) fn members(text: &[u8]) -> Option<BTreeMap<String, &RawValue>> {
     serde_json::from_slice(text).ok()
 }
 
-/// A digest of a call that spacing and the order of members do not change. Numbers count digit by digit.
+/// A digest of a call, which ignores spacing and the order of members. Numbers are compared digit by digit.
 pub fn fingerprint(name: &str, arguments: &RawValue) -> blake3::Hash {
-    /// Each level is parsed again, so the cost is bounded by taking deeper ones as they are written.
+    /// Each level of nesting parses its text again. To bound that cost, deeper levels are hashed as they are written.
     const LEVELS: usize = 16;
     fn add_text(digest: &mut blake3::Hasher, tag: u8, text: &str) {
         digest.update(&[tag]).update(&(text.len() as u64).to_be_bytes()).update(text.as_bytes());

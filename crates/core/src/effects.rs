@@ -7,7 +7,7 @@ use bytes::Bytes;
 use taskraft_proto::storage::{self, CatalogEntry};
 use taskraft_proto::worker::listing;
 
-use crate::QuickMap;
+use crate::FastMap;
 use crate::catalog::ListingKey;
 use crate::ids::{Audience, TaskId, TenantId, WorkerId};
 use crate::task::{End, Task};
@@ -49,9 +49,9 @@ pub struct Effects {
 pub struct Changes {
     /// The log time before the first of these changes. A task that was created later is not on disk yet.
     pub started_at: Option<LogTime>,
-    pub live: QuickMap<TaskId, Option<Arc<Task>>>,
-    pub ended: QuickMap<TaskId, Option<Arc<Task>>>,
-    pub payloads: QuickMap<(TaskId, Payload), Option<Bytes>>,
+    pub live: FastMap<TaskId, Option<Arc<Task>>>,
+    pub ended: FastMap<TaskId, Option<Arc<Task>>>,
+    pub payloads: FastMap<(TaskId, Payload), Option<Bytes>>,
     /// Idempotency keys. Clients choose them, so this map has the standard hash.
     pub keys: HashMap<Bytes, Option<TaskId>>,
     /// The index of ended tasks by when they next need a sweep.
@@ -60,13 +60,13 @@ pub struct Changes {
     pub scopes: Vec<IndexChange<ScopeEntry>>,
     /// The index of ended tasks by their end, tenant and tool, which operators search.
     pub ended_index: Vec<IndexChange<Arc<Task>>>,
-    pub workers: QuickMap<WorkerId, Option<storage::Worker>>,
-    pub catalog: QuickMap<ListingKey, Option<Arc<CatalogEntry>>>,
-    pub tenants: QuickMap<TenantId, Option<storage::Tenant>>,
+    pub workers: FastMap<WorkerId, Option<storage::Worker>>,
+    pub catalog: FastMap<ListingKey, Option<Arc<CatalogEntry>>>,
+    pub tenants: FastMap<TenantId, Option<storage::Tenant>>,
     /// API keys by id. They are revoked but never deleted.
-    pub api_keys: QuickMap<String, storage::ApiKey>,
+    pub api_keys: FastMap<String, storage::ApiKey>,
     /// The bytes that each tenant's ended tasks hold. Zero deletes the tenant's record.
-    pub ended_bytes: QuickMap<TenantId, u64>,
+    pub ended_bytes: FastMap<TenantId, u64>,
     pub globals: Option<storage::Globals>,
     /// The state must be hashed exactly as these changes leave it, so no later entry may be added to them.
     pub verify: bool,

@@ -42,4 +42,4 @@ pub use workers::Worker;
 
 /// A map with a fast hash, for the maps that every task passes through. It does not resist collisions that are made on
 /// purpose, so use it only for keys that clients cannot choose.
-pub type QuickMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
+pub type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;

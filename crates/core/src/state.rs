@@ -13,7 +13,7 @@ use bytes::Bytes;
 use taskraft_proto::storage::{CatalogEntry, Globals};
 use taskraft_proto::worker::Listing;
 
-use crate::QuickMap;
+use crate::FastMap;
 use crate::catalog::{Catalog, ListingKey};
 use crate::ids::{Audience, TaskId, TenantId, WorkerId};
 use crate::queues::{QueueIndex, Queues};
@@ -39,7 +39,7 @@ pub struct State {
     tasks: BTreeMap<TaskId, Arc<Task>>,
     queues: QueueIndex,
     /// How many tasks of each tool are running. A tool with none has no entry.
-    running_by_tool: QuickMap<ListingKey, u64>,
+    running_by_tool: FastMap<ListingKey, u64>,
     /// Each live task's earliest deadline.
     deadlines: BTreeSet<(LogTime, TaskId)>,
     /// How many live tasks have each retention, in milliseconds.
@@ -137,7 +137,7 @@ impl State {
     }
 
     /// How many of a tool's tasks are running.
-    pub fn running_with(&self, tool: &ListingKey) -> u64 {
+    pub fn running_count(&self, tool: &ListingKey) -> u64 {
         self.running_by_tool.get(tool).copied().unwrap_or(0)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use taskraft_proto::storage::{ApiKey, Tenant};
 
-use crate::QuickMap;
+use crate::FastMap;
 use crate::ids::TenantId;
 
 /// Everything that the state knows about tenants. A tenant can have tasks, and so usage, without having a record.
@@ -14,7 +14,7 @@ pub struct Tenancy {
     /// API keys by id, revoked ones included.
     pub keys: BTreeMap<String, ApiKey>,
     /// A tenant that uses nothing has no entry.
-    pub usage: QuickMap<TenantId, Usage>,
+    pub usage: FastMap<TenantId, Usage>,
 }
 
 /// What a tenant uses, for comparison with its quotas.

@@ -139,7 +139,7 @@ impl Replica {
     }
 
     /// Gives a restored state its position in the new cluster's log, durably.
-    pub fn reseat(&self, applied: storage::Applied) -> Result<()> {
+    pub fn set_position(&self, applied: storage::Applied) -> Result<()> {
         self.state.write().set_position(applied)
     }
 

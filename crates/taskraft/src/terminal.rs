@@ -19,13 +19,13 @@ pub(crate) fn one_line(text: &str) -> String {
 }
 
 /// Prints a line. Unlike `println!`, it does not panic if the reader has closed the pipe, as `head` does.
-pub(crate) fn say(line: impl std::fmt::Display) {
+pub(crate) fn print_line(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
 /// Prints JSON on one line, and escapes each character that is unsafe to print.
-pub(crate) fn say_json(value: &impl serde::Serialize) {
-    say(json_line(value));
+pub(crate) fn print_json(value: &impl serde::Serialize) {
+    print_line(json_line(value));
 }
 
 fn json_line(value: &impl serde::Serialize) -> String {

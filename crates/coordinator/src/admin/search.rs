@@ -64,7 +64,7 @@ impl Search {
         for (_, end) in ENDED_STATES.into_iter().filter(|(state, _)| self.wants(*state)) {
             let filter =
                 EndedFilter { end, tenant: self.request.tenant.as_deref(), tool: self.request.tool.as_deref() };
-            found.extend(state.stored().newest_in(filter, self.ids.clone(), limit)?);
+            found.extend(state.stored().search_ended(filter, self.ids.clone(), limit)?);
         }
         Ok(found.into_iter().rev().take(limit).collect())
     }

@@ -35,7 +35,7 @@ fn page_after(state: &State, after: ListingKey) -> Vec<admin::Tool> {
             retry_safe: options.retry_safe,
             workers: state.offering(key).count() as u32,
             queued: queued.get(key).copied().unwrap_or(0),
-            running: state.running_with(key),
+            running: state.running_count(key),
         }
     });
     tools.collect()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use taskraft_core::{Audience, QuickMap, TenantId};
+use taskraft_core::{Audience, FastMap, TenantId};
 
 use crate::audit;
 use crate::error::Refusal;
@@ -56,7 +56,7 @@ struct Usage {
     total: Capacity,
     /// The highest total since the last load report.
     peak: Capacity,
-    by_tenant: QuickMap<TenantId, Capacity>,
+    by_tenant: FastMap<TenantId, Capacity>,
 }
 
 impl Usage {

@@ -66,7 +66,7 @@ pub(super) struct Cluster {
     pub(super) log_digest: blake3::Hasher,
     disk: Disk,
     leader: Leader,
-    /// Each with when it arrives.
+    /// Commands on their way, each with the time at which it arrives.
     network: Vec<(LogTime, Kind)>,
     uncommitted: VecDeque<(Batch, Vec<TaskId>)>,
     newly_ended: BTreeMap<TaskId, Arc<Task>>,
@@ -74,13 +74,21 @@ pub(super) struct Cluster {
 
 impl Cluster {
     pub(super) fn new() -> Self {
-        let (state, log_digest, disk, network, uncommitted, newly_ended) = Default::default();
-        Self { state, log_digest, disk, leader: Leader::new(LogTime(0)), network, uncommitted, newly_ended }
+        Self {
+            state: State::default(),
+            log_digest: blake3::Hasher::new(),
+            disk: Disk::default(),
+            leader: Leader::new(LogTime(0)),
+            network: Vec::new(),
+            uncommitted: VecDeque::new(),
+            newly_ended: BTreeMap::new(),
+        }
     }
 
-    pub(super) fn send(&mut self, command: Kind, now: LogTime, is_stormy: bool, rng: &mut StdRng) {
-        for _ in 0..if is_stormy { [0, 1, 1, 1, 1, 2, 3][rng.random_range(0..7)] } else { 1 } {
-            let longest_ms = if is_stormy && rng.random_bool(0.1) { 20_000 } else { 200 };
+    pub(super) fn send(&mut self, command: Kind, now: LogTime, has_faults: bool, rng: &mut StdRng) {
+        let copies = if has_faults { [0, 1, 1, 1, 1, 2, 3][rng.random_range(0..7)] } else { 1 };
+        for _ in 0..copies {
+            let longest_ms = if has_faults && rng.random_bool(0.1) { 20_000 } else { 200 };
             self.network.push((now.plus_ms(rng.random_range(0..longest_ms)), command.clone()));
         }
     }
@@ -90,11 +98,13 @@ impl Cluster {
     }
 
     /// Gives the commands that were committed, with their outcomes.
-    pub(super) fn tick(&mut self, now: LogTime, is_stormy: bool, rng: &mut StdRng) -> Vec<(Kind, Outcome)> {
-        if is_stormy && rng.random_bool(0.01) {
-            // Its last entries may or may not have reached its heir, and nobody hears of them.
+    pub(super) fn tick(&mut self, now: LogTime, has_faults: bool, rng: &mut StdRng) -> Vec<(Kind, Outcome)> {
+        if has_faults && rng.random_bool(0.01) {
+            // The leader is lost. Its last entries may or may not survive, and their proposers are not told.
             self.uncommitted.truncate(rng.random_range(0..=self.uncommitted.len()));
-            std::mem::take(&mut self.uncommitted).into_iter().for_each(|(batch, _)| drop(self.apply(batch)));
+            for (batch, _) in std::mem::take(&mut self.uncommitted) {
+                self.apply(batch);
+            }
             self.leader = Leader::new(now.plus_ms(rng.random_range(200..8000)));
         }
         if now < self.leader.elected_at {
@@ -110,7 +120,8 @@ impl Cluster {
     }
 
     fn propose(&mut self, now: LogTime) {
-        let (Leader { scheduler, silences, renewed, .. }, state) = (&mut self.leader, &self.state);
+        let Leader { scheduler, silences, renewed, .. } = &mut self.leader;
+        let state = &self.state;
         let arrived = self.network.extract_if(.., |(at, _)| *at <= now);
         let mut commands: Vec<Command> = arrived.map(|(_, command)| command.into()).collect();
         commands.extend(silences.tick(state, &std::mem::take(renewed), Duration::from_millis(TICK_MS)));
@@ -128,7 +139,8 @@ impl Cluster {
 
     fn apply(&mut self, batch: Batch) -> Vec<(Kind, Outcome)> {
         self.log_digest.update(&batch.encode_to_vec());
-        let (commands, mut effects) = (batch.commands.clone(), Effects::default());
+        let commands = batch.commands.clone();
+        let mut effects = Effects::default();
         let outcomes = self.state.apply(batch, &self.disk, &mut effects).unwrap();
         let changes = effects.changes;
         self.newly_ended.extend(changes.ended.values().flatten().map(|task| (task.id, task.clone())));

@@ -19,7 +19,7 @@ use self::workers::{Runs, Worker};
 
 const SEEDS: u64 = 40;
 const TICK_MS: u64 = 100;
-const STORMY_TICKS: u64 = 900;
+const FAULTY_TICKS: u64 = 900;
 /// Long enough for every task to end, expire and be forgotten.
 const CALM_TICKS: u64 = 1500;
 const TENANT: &str = "tenant";
@@ -28,7 +28,7 @@ const MAX_RUNNING: u64 = 8;
 struct World {
     rng: StdRng,
     now: LogTime,
-    is_stormy: bool,
+    has_faults: bool,
     cluster: Cluster,
     workers: Vec<Worker>,
     runs: Runs,
@@ -41,42 +41,39 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (runs, unacknowledged, task_of_key, ends, reached) = Default::default();
-        let (rng, workers) = (StdRng::seed_from_u64(seed), (1..=3).map(Worker::new).collect());
         Self {
-            rng,
+            rng: StdRng::seed_from_u64(seed),
             now: LogTime(1 << 40),
-            is_stormy: true,
+            has_faults: true,
             cluster: Cluster::new(),
-            workers,
-            runs,
-            unacknowledged,
-            task_of_key,
-            ends,
-            reached,
+            workers: (1..=3).map(Worker::new).collect(),
+            runs: Runs::default(),
+            unacknowledged: Vec::new(),
+            task_of_key: BTreeMap::new(),
+            ends: BTreeMap::new(),
+            reached: BTreeSet::new(),
         }
     }
 
     fn send(&mut self, command: Kind) {
-        self.cluster.send(command, self.now, self.is_stormy, &mut self.rng);
+        self.cluster.send(command, self.now, self.has_faults, &mut self.rng);
     }
 
     fn act_as_clients(&mut self) {
         let owner = Some(Owner { tenant: TENANT.to_owned(), subject: String::new() });
-        if self.is_stormy && self.rng.random_bool(0.25) {
-            let (retry_safe, key) = (self.rng.random_bool(0.5), self.now.0.to_be_bytes().to_vec().into());
-            let (queue_timeout_ms, run_timeout_ms, input_timeout_ms) = (20_000, 25_000, 10_000);
-            let (max_attempts, retention_ms, backoff_ms) = (3, 65_000, 200);
+        if self.has_faults && self.rng.random_bool(0.25) {
+            let retry_safe = self.rng.random_bool(0.5);
+            let key = self.now.0.to_be_bytes().to_vec().into();
             self.unacknowledged.push(Create {
                 tool: if retry_safe { "safe" } else { "unsafe" }.to_owned(),
                 policy: Some(Policy {
                     retry_safe,
-                    max_attempts,
-                    queue_timeout_ms,
-                    run_timeout_ms,
-                    input_timeout_ms,
-                    retention_ms,
-                    backoff_ms,
+                    max_attempts: 3,
+                    queue_timeout_ms: 20_000,
+                    run_timeout_ms: 25_000,
+                    input_timeout_ms: 10_000,
+                    retention_ms: 65_000,
+                    backoff_ms: 200,
                 }),
                 idempotency: Some(Idempotency { key, ..Idempotency::default() }),
                 owner: owner.clone(),
@@ -111,12 +108,13 @@ impl World {
         let end = (task.end().unwrap(), task.updated_at);
         let first = *self.ends.entry(task.id).or_insert(end);
         assert_eq!(first.0, end.0, "{} ended twice", task.id);
-        let (runs, failure) = (self.runs.of(task.id), self.cluster.failure_code(task.id));
+        let runs = self.runs.of(task.id);
+        let failure = self.cluster.failure_code(task.id);
         if let Some(fence) = self.cluster.result(task.id) {
             assert_eq!(Some(fence), runs.iter().map(|run| run.fence).max(), "{} has an old attempt's result", task.id);
         }
         if failure == Some(codes::WORKER_LOST) && runs.last().is_some_and(|run| run.fence == task.fence) {
-            assert!(self.runs.was_troubled(runs.last().unwrap().worker), "{} was taken from a healthy worker", task.id);
+            assert!(self.runs.was_faulted(runs.last().unwrap().worker), "{} was taken from a healthy worker", task.id);
         }
         self.reached.insert(match (end.0, failure) {
             (End::Completed, _) if task.attempts > 1 => "completed on a retry",
@@ -133,25 +131,25 @@ impl World {
         self.now = self.now.plus_ms(TICK_MS);
         self.act_as_clients();
         for index in 0..self.workers.len() {
-            // The first is never harmed, so nothing may be taken from it, whatever happens to the leaders.
+            // The first worker has no faults, so nothing may be taken from it, whatever happens to the leaders.
             let worker = &mut self.workers[index];
-            if self.is_stormy && index > 0 {
-                worker.suffer(self.now, &mut self.runs, &mut self.rng);
+            if self.has_faults && index > 0 {
+                worker.maybe_crash_or_freeze(self.now, &mut self.runs, &mut self.rng);
             }
             let commands = worker.tick(self.now, &mut self.cluster, &mut self.runs, &mut self.rng);
             commands.into_iter().for_each(|command| self.send(command));
         }
-        for (command, outcome) in self.cluster.tick(self.now, self.is_stormy, &mut self.rng) {
+        for (command, outcome) in self.cluster.tick(self.now, self.has_faults, &mut self.rng) {
             match (&command, outcome.code()) {
                 // A reply can be lost, too.
-                _ if self.is_stormy && self.rng.random_bool(0.1) => {}
+                _ if self.has_faults && self.rng.random_bool(0.1) => {}
                 (Kind::Create(create), Code::Done) => {
                     self.acknowledge(create, TaskId::from_bytes(&create.task_id).unwrap())
                 }
                 (Kind::Create(create), Code::Exists) => {
                     self.acknowledge(create, TaskId::from_bytes(&outcome.task_id).unwrap())
                 }
-                (_, code) => self.workers.iter_mut().for_each(|worker| worker.hear(&command, code)),
+                (_, code) => self.workers.iter_mut().for_each(|worker| worker.on_outcome(&command, code)),
             }
         }
         self.cluster.take_ended().iter().for_each(|task| self.check_end(task));
@@ -164,8 +162,8 @@ impl World {
         // It is shown only if the test fails, and the last is the one to run again.
         println!("SIMULATION_SEED={seed}");
         let mut world = Self::new(seed);
-        for tick in 0..STORMY_TICKS + CALM_TICKS {
-            world.is_stormy = tick < STORMY_TICKS;
+        for tick in 0..FAULTY_TICKS + CALM_TICKS {
+            world.has_faults = tick < FAULTY_TICKS;
             world.tick();
         }
         assert!(world.unacknowledged.is_empty(), "a create was never acknowledged");
@@ -179,7 +177,8 @@ impl World {
 #[test]
 fn no_seed_breaks_a_promise() {
     if let Ok(seed) = std::env::var("SIMULATION_SEED") {
-        return drop(World::run(seed.parse().unwrap()));
+        World::run(seed.parse().unwrap());
+        return;
     }
     let reached: BTreeSet<_> = (0..SEEDS).flat_map(|seed| World::run(seed).reached).collect();
     let all = [

@@ -24,7 +24,7 @@ pub(super) struct Run {
 #[derive(Default)]
 pub(super) struct Runs {
     by_task: BTreeMap<TaskId, Vec<Run>>,
-    troubled: BTreeSet<WorkerId>,
+    faulted: BTreeSet<WorkerId>,
 }
 
 impl Runs {
@@ -32,8 +32,8 @@ impl Runs {
         self.by_task.get(&task).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn was_troubled(&self, worker: WorkerId) -> bool {
-        self.troubled.contains(&worker)
+    pub(super) fn was_faulted(&self, worker: WorkerId) -> bool {
+        self.faulted.contains(&worker)
     }
 
     fn start(&mut self, attempt: AttemptId, worker: WorkerId, retry_safe: bool) {
@@ -116,17 +116,17 @@ impl Worker {
         self.held.is_empty()
     }
 
-    pub(super) fn suffer(&mut self, now: LogTime, runs: &mut Runs, rng: &mut StdRng) {
+    pub(super) fn maybe_crash_or_freeze(&mut self, now: LogTime, runs: &mut Runs, rng: &mut StdRng) {
         let id = self.id;
         match rng.random_range(0..400) {
             0 => *self = Self::new(now.0 * 8 + id.0 % 8),
             1 | 2 => self.frozen_until = now.plus_ms(rng.random_range(1000..20_000)),
             _ => return,
         }
-        runs.troubled.insert(id);
+        runs.faulted.insert(id);
     }
 
-    pub(super) fn hear(&mut self, command: &Kind, code: Code) {
+    pub(super) fn on_outcome(&mut self, command: &Kind, code: Code) {
         match (command, &mut self.stream) {
             (Kind::Attach(attach), Stream::Attaching(own, held)) if attach == own => {
                 let deliveries = Deliveries::new(self.id, self.epoch, held.drain(..));
@@ -151,14 +151,17 @@ impl Worker {
         match owed {
             Delivery::Assignment { task, answers } => {
                 runs.start(task.attempt_id(), self.id, task.policy.retry_safe);
-                let (done_at, has_answer) = (now.plus_ms(rng.random_range(0..3000)), !answers.is_empty());
+                let done_at = now.plus_ms(rng.random_range(0..3000));
+                let has_answer = !answers.is_empty();
                 self.held.insert(
                     task.attempt_id(),
                     Held { done_at, has_answer, is_asking: false, sequence: 0, write: None },
                 );
             }
             Delivery::Answers { attempt, .. } => {
-                self.held.get_mut(&attempt).into_iter().for_each(|held| held.has_answer = true)
+                if let Some(held) = self.held.get_mut(&attempt) {
+                    held.has_answer = true;
+                }
             }
             Delivery::Stop { attempt, .. } => {
                 let never_arrived =
@@ -177,7 +180,8 @@ impl Worker {
             return Vec::new();
         }
         cluster.renew(self.id);
-        let (worker, mut sent) = (self.id.0, Vec::new());
+        let worker = self.id.0;
+        let mut sent = Vec::new();
         match &mut self.stream {
             Stream::Closed => {
                 self.epoch += 1;

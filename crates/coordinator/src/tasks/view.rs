@@ -68,7 +68,7 @@ fn why_queued(task: &Task, state: &State, quotas: Quotas) -> String {
         format!("Queued: no worker offers the tool {}", tool.name)
     } else if is_full(state.tenancy().usage_of(&task.owner.tenant).running, quotas.max_running) {
         format!("Queued: the tenant is at its quota max_running = {}", quotas.max_running)
-    } else if is_full(state.running_with(tool), state.concurrency_of(tool)) {
+    } else if is_full(state.running_count(tool), state.concurrency_of(tool)) {
         "Queued: the tool is at its concurrency".to_owned()
     } else if workers.all(|worker| worker.free_slots() == 0) {
         "Queued: all slots are busy".to_owned()

@@ -42,7 +42,7 @@ fn still_holds(state: &State, task: &Task, assign: &Assign) -> bool {
         && worker.free_slots() > 0
         && worker.offers.contains(&task.tool)
         && !exceeds(state.tenancy.usage_of(&task.owner.tenant).running + 1, assign.max_running)
-        && !exceeds(state.running_with(&task.tool) + 1, assign.concurrency)
+        && !exceeds(state.running_count(&task.tool) + 1, assign.concurrency)
 }
 
 #[cfg(test)]
@@ -162,7 +162,7 @@ mod tests {
         f.apply(Create { owner: owner("acme", ""), ..create(OTHER_TASK) });
         assert_eq!(f.apply_noop(Assign { concurrency: 1, ..assign(OTHER_TASK, 1) }), Code::Stale);
         assert_eq!(f.apply(Assign { concurrency: 2, ..assign(OTHER_TASK, 1) }), Code::Done);
-        assert_eq!(f.state.running_with(&tool_key("", TOOL)), 2);
+        assert_eq!(f.state.running_count(&tool_key("", TOOL)), 2);
     }
 
     #[test]

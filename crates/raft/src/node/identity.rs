@@ -58,7 +58,11 @@ impl IdentityStore {
         founding.members.push(Member { id, address: own_address.to_owned() });
         let first = LogId { term: 1, leader: id, index: 1 };
         let membership = Membership { configs: vec![Voters { ids: vec![id] }], members: founding.members.clone() };
-        replica.reseat(Applied { last: Some(first), membership_id: Some(first), membership: Some(membership) })?;
+        replica.set_position(Applied {
+            last: Some(first),
+            membership_id: Some(first),
+            membership: Some(membership),
+        })?;
         let mut write = LogWrite::default();
         write.purge_through(first);
         write.set_vote(Vote { term: 1, leader: id, committed: false });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use prost::Message;
 use rocksdb::{ColumnFamily, WriteBatch};
-use taskraft_core::{Changes, IndexChange, QuickMap, Task, TaskId};
+use taskraft_core::{Changes, FastMap, IndexChange, Task, TaskId};
 use taskraft_proto::storage::Applied;
 
 use super::ended_index;
@@ -34,7 +34,7 @@ pub(super) fn encode(tables: &Tables, changes: &Changes, applied: &Applied) -> W
     batch.inner
 }
 
-fn add_tasks(batch: &mut Batch<'_>, table: Table, tasks: &QuickMap<TaskId, Option<Arc<Task>>>) {
+fn add_tasks(batch: &mut Batch<'_>, table: Table, tasks: &FastMap<TaskId, Option<Arc<Task>>>) {
     for (id, task) in sorted_by_key(tasks) {
         let record = task.as_ref().map(|task| task.to_record().encode_to_vec());
         batch.set(table, id.as_bytes(), record.as_deref());
@@ -82,7 +82,7 @@ fn add_meta(batch: &mut Batch<'_>, changes: &Changes) {
     }
 }
 
-fn sorted_by_key<K: Ord, V>(changes: &QuickMap<K, V>) -> Vec<(&K, &V)> {
+fn sorted_by_key<K: Ord, V>(changes: &FastMap<K, V>) -> Vec<(&K, &V)> {
     let mut sorted = Vec::from_iter(changes);
     sorted.sort_unstable_by_key(|(key, _)| *key);
     sorted

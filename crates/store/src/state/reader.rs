@@ -71,7 +71,7 @@ impl<'a> Reader<'a> {
 
     /// Returns ended tasks that match the filter and whose ids are in `ids`, among them the newest `limit`. They are in
     /// no order, there may be more than `limit` and repeats, and some may have expired.
-    pub fn newest_in(self, filter: EndedFilter<'_>, ids: Range<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
+    pub fn search_ended(self, filter: EndedFilter<'_>, ids: Range<TaskId>, limit: usize) -> Result<Vec<TaskId>> {
         let (mut found, db) = self.look_in_memory(|recent| {
             let ended = recent.into_iter().flat_map(|changes| &changes.ended_index).filter_map(IndexChange::inserted);
             ended.filter(|task| ids.contains(&task.id) && filter.matches(task)).map(|task| task.id).collect::<Vec<_>>()

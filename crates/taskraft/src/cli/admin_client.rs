@@ -9,7 +9,7 @@ use taskraft_proto::dial::{Dialer, NodeChannel};
 use tonic::{Code, Response, Status};
 
 use crate::config::values::node_address;
-use crate::terminal::{sanitize, say, say_json};
+use crate::terminal::{print_json, print_line, sanitize};
 
 /// This is above any result that a cluster can be set to allow.
 pub(super) const MAX_MESSAGE_BYTES: usize = 160 << 20;
@@ -62,7 +62,7 @@ impl Admin {
 
     /// Prints `json` if `--json` was given, and otherwise the text.
     pub(super) fn report(&self, json: impl serde::Serialize, text: impl FnOnce() -> String) {
-        if self.json { say_json(&json) } else { say(sanitize(&text())) }
+        if self.json { print_json(&json) } else { print_line(sanitize(&text())) }
     }
 }
 

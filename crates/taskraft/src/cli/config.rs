@@ -11,7 +11,7 @@ use super::exit::Exit;
 use crate::config::file::ConfigFile;
 use crate::config::{NodeSettings, secrets, variable_for};
 use crate::node::tls::Tls;
-use crate::terminal::say;
+use crate::terminal::print_line;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Action {
@@ -72,10 +72,10 @@ pub(crate) fn run(Action::Check(settings): Action, matches: &ArgMatches) -> anyh
     }
     let matches = settings_in(matches).unwrap_or(matches);
     for setting in NodeSettings::declared() {
-        say(describe(&setting, matches));
+        print_line(describe(&setting, matches));
     }
     for name in secrets::ALL {
-        say(format_args!("# {name} is {}", if secrets::read(name).is_some() { "set" } else { "not set" }));
+        print_line(format_args!("# {name} is {}", if secrets::read(name).is_some() { "set" } else { "not set" }));
     }
     Ok(Exit::Success)
 }

@@ -16,7 +16,7 @@ use super::admin_client::{Connected, find_node};
 use super::exit::Exit;
 use crate::config::secrets::ADMIN_TOKEN;
 use crate::shutdown;
-use crate::terminal::{sanitize, say};
+use crate::terminal::{print_line, sanitize};
 
 /// The distance between one node's ports and the next one's.
 const PORT_STRIDE: u16 = 10;
@@ -158,22 +158,22 @@ async fn wait_until_ready(nodes: &[String], worker_pid: u32) -> Vec<String> {
 }
 
 fn print_welcome(args: &Args, processes: &[Process], tools: &[String]) {
-    say("\nTaskraft is ready.\n");
+    print_line("\nTaskraft is ready.\n");
     for (node, process) in (0..args.nodes).zip(processes) {
         let [mcp, grpc, ops] = [Port::Mcp, Port::Grpc, Port::Ops].map(|port| args.address(node, port));
         let name = &process.name;
         let pid = process.child.id().unwrap_or_default();
-        say(format_args!("  {name}  pid {pid:<7}  MCP http://{mcp}/mcp  gRPC {grpc}  dashboard http://{ops}"));
+        print_line(format_args!("  {name}  pid {pid:<7}  MCP http://{mcp}/mcp  gRPC {grpc}  dashboard http://{ops}"));
     }
     let has_default_port = args.port == DEFAULT_PORT;
     let url =
         if has_default_port { String::new() } else { format!(" --url http://{}/mcp", args.address(0, Port::Mcp)) };
     let cluster = if has_default_port { String::new() } else { format!(" --cluster {}", args.address(0, Port::Grpc)) };
     let program = std::env::args().next().unwrap_or_else(|| "taskraft".to_owned());
-    say(format_args!("\nTools: {}", sanitize(&tools.join(", "))));
-    say("\nPoint an MCP client at any node's URL, or in another terminal:\n");
+    print_line(format_args!("\nTools: {}", sanitize(&tools.join(", "))));
+    print_line("\nPoint an MCP client at any node's URL, or in another terminal:\n");
     let call = if args.command.is_empty() { r#"sleep '{"seconds": 5}'"# } else { "TOOL '{}'" };
-    say(format_args!("  {program} call {call}{url}\n  {program} status{cluster}\n\nCtrl-C stops everything."));
+    print_line(format_args!("  {program} call {call}{url}\n  {program} status{cluster}\n\nCtrl-C stops everything."));
 }
 
 async fn supervise(args: &Args, data_dir: &Path, processes: &mut Vec<Process>) -> anyhow::Result<Exit> {
@@ -191,7 +191,7 @@ async fn supervise(args: &Args, data_dir: &Path, processes: &mut Vec<Process>) -
     print_welcome(args, processes, &tools);
     // Killing a node is part of trying Taskraft out, so the other processes keep running.
     loop {
-        say(next_exit(processes).await);
+        print_line(next_exit(processes).await);
         ensure!(processes.iter().any(|process| process.name != WORKER_NAME), "no node is left");
     }
 }

@@ -9,7 +9,7 @@ use reqwest::{Certificate, Client, Method, StatusCode};
 use serde_json::{Map, Value, json};
 
 use super::exit::Exit;
-use crate::terminal::say;
+use crate::terminal::print_line;
 
 const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const MAX_TRIES: usize = 5;
@@ -115,7 +115,7 @@ pub(crate) async fn run(action: Action) -> anyhow::Result<Exit> {
     match action {
         Action::EnsureSecret { name, keys } => {
             let added = SecretsApi::for_this_pod()?.ensure(&name, &keys).await?;
-            say(format_args!("The Secret {name} has its {} keys, of which {added} are new.", keys.len()));
+            print_line(format_args!("The Secret {name} has its {} keys, of which {added} are new.", keys.len()));
         }
         Action::CopySelf { dir } => copy_self(&dir)?,
     }

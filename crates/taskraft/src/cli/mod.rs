@@ -121,7 +121,7 @@ async fn run_command(command: Command, matches: &ArgMatches) -> anyhow::Result<E
 fn print_completions(shell: clap_complete::Shell) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "taskraft", &mut script);
-    terminal::say(String::from_utf8_lossy(&script));
+    terminal::print_line(String::from_utf8_lossy(&script));
     Exit::Success
 }
 

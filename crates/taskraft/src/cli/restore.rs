@@ -7,7 +7,7 @@ use taskraft_raft::wall_time;
 use taskraft_store::Restored;
 
 use super::exit::Exit;
-use crate::terminal::{say, say_json, time};
+use crate::terminal::{print_json, print_line, time};
 
 #[derive(clap::Args)]
 pub(crate) struct Restore {
@@ -42,21 +42,23 @@ impl Recover {
         let cluster_id = format!("{cluster_id:016x}");
         let set_aside = set_aside.map(|path| path.display().to_string());
         if self.json {
-            say_json(&json!({
+            print_json(&json!({
                 "cluster_id": cluster_id, "as_of_ms": as_of.0, "continued": continued, "failed": failed, "set_aside": set_aside,
             }));
             return Exit::Success;
         }
-        say(format_args!(
+        print_line(format_args!(
             "{} now holds the new cluster {cluster_id}, as of {}.",
             self.data_dir.display(),
             time(as_of.0)
         ));
-        say(format_args!("Of its unfinished tasks, {continued} go on, and {failed} failed as \"outcome unknown\"."));
+        print_line(format_args!(
+            "Of its unfinished tasks, {continued} go on, and {failed} failed as \"outcome unknown\"."
+        ));
         if let Some(path) = set_aside {
-            say(format_args!("The survivor's own data is in {path}."));
+            print_line(format_args!("The survivor's own data is in {path}."));
         }
-        say("Stop the old cluster's nodes. Then start this node, and the others with empty data directories.");
+        print_line("Stop the old cluster's nodes. Then start this node, and the others with empty data directories.");
         Exit::Success
     }
 }

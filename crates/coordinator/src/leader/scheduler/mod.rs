@@ -15,7 +15,7 @@ mod tests;
 
 use std::collections::hash_map::Entry;
 
-use taskraft_core::{LogTime, QuickMap, State, TaskId, TenantId};
+use taskraft_core::{FastMap, LogTime, State, TaskId, TenantId};
 use taskraft_proto::storage::{Command, command::Kind};
 use taskraft_raft::Planner;
 
@@ -27,12 +27,12 @@ pub(crate) struct Scheduler {
     default_quotas: Quotas,
     pending: PendingAssignments,
     /// How much each waiting tenant has been served, divided by its weight.
-    served: QuickMap<TenantId, u64>,
+    served: FastMap<TenantId, u64>,
 }
 
 impl Scheduler {
     pub(crate) fn new(default_quotas: Quotas) -> Self {
-        Self { default_quotas, pending: QuickMap::default(), served: QuickMap::default() }
+        Self { default_quotas, pending: FastMap::default(), served: FastMap::default() }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use taskraft_core::{ListingKey, QuickMap, State, Task, TaskId, TenantId, WorkerId};
+use taskraft_core::{FastMap, ListingKey, State, Task, TaskId, TenantId, WorkerId};
 use taskraft_proto::storage::{Command, command::Kind};
 
 /// An assignment that is proposed and not yet applied.
@@ -12,17 +12,17 @@ pub(super) struct PendingAssignment {
     pub(super) tool: ListingKey,
 }
 
-pub(super) type PendingAssignments = QuickMap<TaskId, PendingAssignment>;
+pub(super) type PendingAssignments = FastMap<TaskId, PendingAssignment>;
 
 /// How many more tasks will be running than the state shows. A count is negative where more are ending.
 #[derive(Default)]
 pub(super) struct RunningDelta {
-    tenants: QuickMap<TenantId, i64>,
-    tools: QuickMap<ListingKey, i64>,
-    workers: QuickMap<WorkerId, i64>,
+    tenants: FastMap<TenantId, i64>,
+    tools: FastMap<ListingKey, i64>,
+    workers: FastMap<WorkerId, i64>,
 }
 
-fn add<K: Clone + Eq + Hash>(counts: &mut QuickMap<K, i64>, key: &K, amount: i64) {
+fn add<K: Clone + Eq + Hash>(counts: &mut FastMap<K, i64>, key: &K, amount: i64) {
     // `entry` would clone the key each time.
     if let Some(count) = counts.get_mut(key) {
         *count += amount;

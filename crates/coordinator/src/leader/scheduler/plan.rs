@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::iter::Peekable;
 
-use taskraft_core::{Fence, ListingKey, LogTime, QueuePosition, Queues, QuickMap, State, Task, TaskId, TenantId};
+use taskraft_core::{FastMap, Fence, ListingKey, LogTime, QueuePosition, Queues, State, Task, TaskId, TenantId};
 use taskraft_proto::storage::{Assign, Command, command::Kind};
 
 use super::pending::{PendingAssignment, PendingAssignments, RunningDelta};
@@ -74,7 +74,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Returns false if the entry is full while tasks are left that could run.
-    pub(super) fn place_queued(&mut self, served: &mut QuickMap<TenantId, u64>) -> bool {
+    pub(super) fn place_queued(&mut self, served: &mut FastMap<TenantId, u64>) -> bool {
         let state = self.state;
         let mut backlogs = self.backlogs();
         // A tenant that starts to wait is owed nothing for the time before. It only goes just ahead of the others.
@@ -162,7 +162,7 @@ impl<'a> Plan<'a> {
     }
 
     fn may_start(&self, tenant: &TenantId, tool: &ListingKey) -> bool {
-        let running_with_tool = self.state.running_with(tool).saturating_add_signed(self.delta.of_tool(tool));
+        let running_with_tool = self.state.running_count(tool).saturating_add_signed(self.delta.of_tool(tool));
         !is_full(self.running(tenant), self.quotas(tenant).max_running)
             && !is_full(running_with_tool, self.state.concurrency_of(tool))
             && self.slots.has_one_for(tool)

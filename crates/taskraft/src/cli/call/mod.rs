@@ -25,7 +25,7 @@ use super::mcp::with_idempotency_key;
 use crate::cli::exit::Exit;
 use crate::config::values::http_url;
 use crate::shutdown;
-use crate::terminal::{sanitize, say};
+use crate::terminal::{print_line, sanitize};
 
 const POLL_SCHEDULE: PollSchedule = PollSchedule {
     default: Duration::from_millis(250),
@@ -108,7 +108,7 @@ fn sanitize_error(error: anyhow::Error) -> anyhow::Error {
 
 fn print_result(result: &str, args: &Args) -> Exit {
     if args.json {
-        say(result);
+        print_line(result);
     } else {
         output::print_content(result);
     }

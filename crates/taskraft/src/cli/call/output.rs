@@ -5,7 +5,7 @@ use taskraft_client::task::{Progress, Snapshot};
 use taskraft_wire::Object;
 
 use crate::cli::exit::Exit;
-use crate::terminal::{sanitize, say};
+use crate::terminal::{print_line, sanitize};
 
 const BAR_STEPS: u64 = 1000;
 
@@ -33,11 +33,11 @@ pub(super) fn print_content(result: &str) {
     if blocks.is_empty()
         && let Some(structured) = result.raw("structuredContent")
     {
-        say(sanitize(structured));
+        print_line(sanitize(structured));
     }
     for block in blocks {
         let placeholder = || format!("[{} content; see it with --json]", block.string("type").unwrap_or_default());
-        say(sanitize(&block.string("text").unwrap_or_else(placeholder)));
+        print_line(sanitize(&block.string("text").unwrap_or_else(placeholder)));
     }
 }
 
