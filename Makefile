@@ -28,7 +28,7 @@ lint: lint-rust lint-rest
 lint-rust: setup
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	cargo clippy --locked --workspace --test interop --all-features -- --deny warnings
+	cargo clippy --locked --workspace --test interop --test upgrade --all-features -- --deny warnings
 
 lint-rest:
 	@scripts/lint-scripts
@@ -66,5 +66,5 @@ fuzz: setup
 
 # As in: make bench PARTS="peers soak"
 bench: setup
-	cargo build --locked --release --package taskraft --package taskraft-benches
-	PEERS_HOME=$$(benches/peers/setup) && export PEERS_HOME && target/release/taskraft-benches $(PARTS)
+	cargo build --locked --profile dist --package taskraft --package taskraft-benches
+	PEERS_HOME=$$(benches/peers/setup) && export PEERS_HOME && target/dist/taskraft-benches $(PARTS)

@@ -9,8 +9,8 @@ WORKDIR /src
 COPY . .
 # RocksDB takes 30 CPU-minutes. With the caches, only the first build pays that.
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
-    cargo build --locked --release --package taskraft \
-    && strip -o /taskraft target/release/taskraft
+    cargo build --locked --profile dist --package taskraft \
+    && strip -o /taskraft target/dist/taskraft
 
 # It needs a shell, for the bridge's watchdog and the chart's Jobs.
 FROM $RUNTIME_IMAGE
