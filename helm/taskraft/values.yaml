@@ -1,6 +1,6 @@
 # docs/kubernetes.md explains each of these.
 
-# Nodes: 1, 3, 5 or 7. Change it with `helm upgrade`, never with `kubectl scale`.
+# The number of nodes: 1, 3, 5 or 7. Change it with `helm upgrade`, never with `kubectl scale`.
 replicas: 3
 
 image:
@@ -16,14 +16,14 @@ fullnameOverride: ""
 settings:
   # Long enough for a Service to stop sending requests to a node that is leaving.
   shutdown_delay: 5s
-# The nodes' variables, such as TASKRAFT_LOG or TASKRAFT_LOG_FORMAT.
+# The nodes' environment variables, such as TASKRAFT_LOG or TASKRAFT_LOG_FORMAT.
 env: []
 
 auth:
-  # A Secret with admin-token, cluster-secret and a key for each worker. Without it, one is made in the cluster.
+  # A Secret with admin-token, cluster-secret and a key for each worker. If empty, a Job generates one.
   existingSecret: ""
 
-# Give one of the two for TLS on all ports.
+# Set either existingSecret or certManager.issuerRef to turn on TLS on all ports.
 tls:
   # A Secret with tls.crt, tls.key and ca.crt.
   existingSecret: ""
@@ -31,7 +31,7 @@ tls:
     issuerRef: {} # such as {kind: ClusterIssuer, name: internal-ca}
     extraDnsNames: []
 
-# Fixed once the release is installed.
+# These cannot be changed after the release is installed.
 persistence:
   size: 20Gi
   storageClass: "" # the cluster's default
@@ -44,13 +44,13 @@ podAnnotations: {}
 podLabels: {}
 priorityClassName: ""
 affinity: {}
-# Empty: spread over machines and zones where that is possible.
+# If empty, nodes are spread over machines and zones where possible.
 topologySpreadConstraints: []
-# These two also place the chart's Jobs.
+# nodeSelector and tolerations also apply to the chart's Jobs.
 nodeSelector: {}
 tolerations: []
 
-# For every pod. A worker can override parts of both.
+# Both security contexts apply to every pod. A worker can override parts of each.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -106,7 +106,7 @@ networkPolicy:
     grpc: []
     ops: []
 
-# The labels are those by which Prometheus and Grafana find each object.
+# Set each object's labels to those that your Prometheus or Grafana selects.
 monitoring:
   serviceMonitor:
     enabled: false
@@ -120,12 +120,12 @@ monitoring:
 
 backup:
   enabled: false
-  # A claim of your own, so that it outlives the release. A restore reads it too.
+  # A PersistentVolumeClaim that you create, so that it outlives the release. A restore reads from it too.
   existingClaim: ""
   schedule: "0 3 * * *"
   keep: 7
 
-# While one of these is set, nothing runs but a Job that prepares a volume.
+# While file or survivor is set, no node or worker runs, and a Job prepares one volume.
 restore:
   # The name of a file in backup.existingClaim.
   file: ""
