@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Shared by the set-up scripts.
 
-# What is installed for this project lies outside the checkout, so that a fresh clone reuses it.
+# This project's tools are installed outside the checkout, so that a fresh clone reuses them.
 TASKRAFT_CACHE=${TASKRAFT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/taskraft}
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -23,7 +23,7 @@ install_package() {
   fi
 }
 
-# python_env DIR PACKAGE...: a virtual environment with exactly these pins.
+# python_env DIR PACKAGE...: creates a virtual environment with exactly these pinned packages.
 python_env() {
   env_dir=$1
   shift

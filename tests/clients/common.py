@@ -28,7 +28,7 @@ def fill(params):
 def main(drive):
     try:
         result = asyncio.run(drive())
-    except Exception as error:  # noqa: BLE001 - any failure is the verdict
+    except Exception as error:  # noqa: BLE001 - any exception fails the check
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         code = getattr(getattr(error, "error", None), "code", None)

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Source this from the repository's root. It puts the real clients and servers within reach.
+# Source this from the repository's root. It lets the tests find the real MCP clients and servers.
 # shellcheck source=scripts/packages.sh
 . scripts/packages.sh
 export CLIENTS_HOME="${CLIENTS_HOME:-$TASKRAFT_CACHE/clients}"

@@ -11,7 +11,7 @@ const { StreamableHTTPClientTransport } = await load('@modelcontextprotocol/sdk/
 const { ResultSchema } = await load('@modelcontextprotocol/sdk/types.js');
 
 const [target, requests] = process.argv.slice(2);
-// What the bridge declares, since servers choose their tools by it.
+// Declare the same capabilities as the bridge, because a server may list different tools depending on them.
 const capabilities = { elicitation: { form: {}, url: {} }, sampling: {} };
 const client = new Client({ name: 'survey', version: '1' }, { capabilities });
 const [command, ...args] = target.startsWith('[') ? JSON.parse(target) : [];

@@ -1,5 +1,5 @@
-// @modelcontextprotocol/sdk 1.x as a host with no task support, whose model does as the results tell it.
-// CONNECT names a taskraft binary, through which it then speaks stdio.
+// @modelcontextprotocol/sdk 1.x as a host with no task support, whose model follows the results' instructions.
+// If CONNECT names a taskraft binary, the client speaks stdio through `taskraft connect`.
 import { accept, args, info, load, main, tool, url } from './common.mjs';
 const { Client } = await load('@modelcontextprotocol/sdk/client/index.js');
 const { StdioClientTransport } = await load('@modelcontextprotocol/sdk/client/stdio.js');

@@ -1,4 +1,4 @@
-// Chromium, and tabs that fail their test on a console error or a request to anywhere else.
+// Starts Chromium and opens tabs. A console error, or a request to anything but the dashboard, fails the test.
 
 import assert from "node:assert/strict";
 import { createRequire } from "node:module";
@@ -60,7 +60,7 @@ export function go(page, route) {
   return page.evaluate((hash) => void (location.hash = hash), `#/${route}`);
 }
 
-/** Waits until the text of what is located, with its white space collapsed, has each string or pattern. */
+/** Waits until the locator's text, with its white space collapsed, contains each string or pattern. */
 export function shows(locator, ...wanted) {
   return eventually(async () => {
     const text = (await locator.allInnerTexts()).join(" ").replace(/\s+/g, " ");
@@ -72,7 +72,7 @@ export const region = (page, name) => page.getByRole("region", { name, exact: tr
 
 export const row = (page, text) => page.locator("tbody tr", { hasText: text });
 
-/** As much of a task's id as a list shows. */
+/** The shortened task id that a list shows. */
 export const short = (id) => id.slice(-8);
 
 /** Waits until the page lists just these tasks, in this order. */

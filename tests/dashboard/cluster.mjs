@@ -38,7 +38,7 @@ async function post(url, token, body, headers = {}) {
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
   const reply = await response.json();
-  // A failed task has an `error` too, so only a JSON-RPC reply is judged by it.
+  // A failed task has an `error` too, so `error` means a failed request only in a JSON-RPC reply.
   assert.ok(response.ok && !(reply.jsonrpc && reply.error), JSON.stringify(reply));
   return reply;
 }
@@ -56,7 +56,7 @@ export class Cluster {
     this.#environment = {
       ...Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("TASKRAFT_"))),
       TASKRAFT_LOG: "error,audit=off",
-      // With it, a child stops by itself if this process is killed.
+      // With this variable, a child stops by itself if this process is killed.
       TASKRAFT_PARENT_PID: String(process.pid),
     };
     const indexes = [...Array(size).keys()];
@@ -90,7 +90,7 @@ export class Cluster {
     if (this.adminToken) this.#workerToken = (await this.command("key", "create", "--worker")).token;
   }
 
-  /** The dashboard's API, past the browser. */
+  /** Calls the dashboard's API directly, without the browser. */
   api(name, body = {}) {
     return post(`${this.url}api/${name}`, this.adminToken, JSON.stringify(body));
   }
@@ -101,7 +101,7 @@ export class Cluster {
     return JSON.parse(stdout);
   }
 
-  /** Returns its token. */
+  /** Creates a tenant and a key for it, and returns the key's token. */
   async addTenant(name, ...quotas) {
     await this.command("tenant", "create", name, ...quotas);
     return (await this.command("key", "create", "--tenant", name)).token;
@@ -127,7 +127,7 @@ export class Cluster {
     return this.#addWorker(["--shared", ...options, "--", process.execPath, SERVER, ...tools]);
   }
 
-  /** Returns the task's id. Arguments that are a string go as they are. */
+  /** Returns the task's id. If `args` is a string, it is sent unchanged as raw JSON. */
   async createTask(token, tool, args = {}) {
     const given = typeof args === "string" ? args : JSON.stringify(args);
     const params = `{"name":${JSON.stringify(tool)},"arguments":${given},"task":{}}`;

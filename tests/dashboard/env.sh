@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Source this from the repository's root. It installs Chromium and the pinned packages, unless they are there.
+# Source this from the repository's root. It installs Chromium and the pinned packages, if they are missing.
 # shellcheck source=scripts/packages.sh
 . scripts/packages.sh
 

@@ -97,7 +97,7 @@ test("a live list holds still while it is in use", inTab({ route: "tasks?tool=sl
 test("the charts fill as tasks run, and the arrow keys read them", inTab({}, async (page) => {
   await Promise.all([1, 2].map(() => addTask("sleep", { seconds: 600 }, "running")));
   await shows(region(page, "Queue depth"), "Running 2");
-  // A node leaves out what happened before its first sample.
+  // The charts omit what happened before the node's first sample, so run another task now.
   await cluster.createTask(undefined, "sleep", { seconds: 0.1 });
   for (const name of ["Throughput", "Latency"]) {
     await eventually(async () => {

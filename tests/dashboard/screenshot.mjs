@@ -8,7 +8,7 @@ import { Cluster } from "./cluster.mjs";
 const LOAD_SECONDS = 120;
 const TOOLS = ["build_report", "crawl_site", "run_tests", "transcode"];
 
-/** Tasks a second: a swell with one burst. */
+/** The load in tasks per second: a slow wave with one burst. */
 function rateAt(second) {
   return Math.round(7 + 2 * Math.sin(second / 7) + 2 * Math.random() + 8 * Math.exp(-(((second - 65) / 11) ** 2)));
 }

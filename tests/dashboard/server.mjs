@@ -1,5 +1,5 @@
 // A stdio MCP server that lists the tools named on its command line. Each does what its arguments say:
-// `say` reports progress, `ms` takes that long or with -1 forever, `error` fails, and `result` is the result.
+// `say` reports progress, `ms` waits that long (-1 is forever), `error` fails the call, and `result` is returned.
 
 import { createInterface } from "node:readline";
 

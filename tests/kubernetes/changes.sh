@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What happens to a healthy release. No request may fail in any of it.
+# Tests routine changes to a healthy release. No request may fail during any of them.
 # shellcheck disable=SC2034,SC2154 # run and release.sh share the variables.
 
 release=taskraft

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A release that loses pods and volumes. Requests may fail while it has no quorum, but no task may be lost.
+# Tests a release that loses pods and volumes. Requests may fail while it has no quorum, but no task may be lost.
 # shellcheck disable=SC2034,SC2154 # run and release.sh share the variables.
 
 release=taskraft-tls
@@ -88,7 +88,7 @@ await_job() {
 }
 has_ended() { kubectl get job "$@" -o json | jq -e '(.items[0] // .).status | .succeeded // .failed'; }
 
-# start_anew VALUE N...: as the manual says, with the volumes of these pods lost.
+# start_anew VALUE N...: deletes the volumes of pods N..., and restores as docs/kubernetes.md describes.
 start_anew() {
   local value=$1 n claims=()
   shift

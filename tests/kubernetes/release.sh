@@ -43,7 +43,7 @@ members() { on_node 0 taskraft member list --json; }
 member_id() { members | jq -er --arg pod "$release-$1." '.[] | select(.address | startswith($pod)) | .id'; }
 cluster_id() { on_node 0 taskraft status --json | jq -er .cluster_id; }
 
-# Exactly these pods exist, and each is a ready voter. The members are exactly they.
+# has_nodes N: checks that exactly N node pods exist, that each is a ready voter, and that there is no other member.
 has_nodes() {
   local wanted found
   wanted=$(seq -f "$release-%g" 0 $(($1 - 1)))
