@@ -65,14 +65,16 @@ fn inject(context: &Context) -> Option<String> {
 #[derive(Default)]
 pub struct Span {
     recording: Option<Box<BoxedSpan>>,
-    /// The caller's span. It is kept only while tracing is off.
-    parent: Option<Context>,
+    /// While tracing is off, the caller's valid `traceparent`. It is kept as text, since the propagator clears flags.
+    parent: Option<String>,
 }
 
 impl Span {
     pub fn start(name: &str, kind: SpanKind, traceparent: Option<&str>) -> Self {
         let parent = traceparent.and_then(extract);
-        let Some(tracer) = TRACER.get() else { return Self { recording: None, parent } };
+        let Some(tracer) = TRACER.get() else {
+            return Self { recording: None, parent: parent.and(traceparent).map(str::to_owned) };
+        };
         let builder = tracer.span_builder(name.to_owned()).with_kind(kind);
         let span = builder.start_with_context(tracer, &parent.unwrap_or_default());
         Self { recording: Some(Box::new(span)), parent: None }
@@ -82,7 +84,7 @@ impl Span {
     pub fn traceparent(&self) -> Option<String> {
         match &self.recording {
             Some(span) => inject(&Context::new().with_remote_span_context(span.span_context().clone())),
-            None => inject(self.parent.as_ref()?),
+            None => self.parent.clone(),
         }
     }
 
@@ -121,10 +123,9 @@ mod tests {
     fn a_parent_is_read_by_the_rules_of_w3c_trace_context() {
         let passed = |given: &str| Span::start("", SpanKind::Server, Some(given)).traceparent();
         let ids = "0af7651916cd43dd8448eb211c80319c-00f067aa0ba902b7";
-        let sampled = Some(format!("00-{ids}-01"));
-        assert_eq!(passed(&format!("00-{ids}-00")), Some(format!("00-{ids}-00")));
-        assert_eq!(passed(&format!("00-{ids}-03")), sampled, "unknown flags are cleared");
-        assert_eq!(passed(&format!("01-{ids}-01")), sampled, "a later version is read as version 0");
+        for valid in [format!("00-{ids}-00"), format!("00-{ids}-03"), format!("01-{ids}-01")] {
+            assert_eq!(passed(&valid), Some(valid));
+        }
         assert_eq!(passed(&format!("ff-{ids}-01")), None);
         assert_eq!(passed(&format!("00-{}-01", ids.to_uppercase())), None);
         assert_eq!(passed(&format!("00-{}-01", &ids[1..])), None);
