@@ -1,5 +1,6 @@
 //! `taskraft-benches [PART…]`. The nodes, the demo worker and the load share the machine.
 
+mod baseline;
 mod comparison;
 mod connection;
 mod latency;
@@ -42,6 +43,7 @@ async fn main() -> ExitCode {
                     "{tasks:.0} tasks, {polls:.0?} polls, echo {echo_ms:.2} ms, cancel {cancel_ms:.2} ms, {elections} elections"
                 );
             }
+            "baseline" => baseline::compare(duration).await,
             "failover" => {
                 let FailoverMs { kill, freeze } = failovers_ms().await;
                 println!("writes resume after [a kill, a freeze], p50: {:.0?} ms", [kill, freeze]);
@@ -61,7 +63,7 @@ async fn main() -> ExitCode {
             "tenants" => passed &= tenants::run(duration).await,
             "soak" => scale::soak(setting("SOAK_MINUTES", 20)).await,
             _ => {
-                eprintln!("The parts are {DEFAULT_PARTS:?}, and alone, failover and soak.");
+                eprintln!("The parts are {DEFAULT_PARTS:?}, and alone, baseline, failover and soak.");
                 return ExitCode::FAILURE;
             }
         }
