@@ -32,6 +32,8 @@ const LOOPS: [&str; 22] = [
 async fn a_panic_in_any_loop_stops_the_node_with_the_loops_name() {
     let mut cluster = Cluster::new(1, &[]);
     let node = &mut cluster.nodes[0];
+    // Printing a backtrace takes seconds.
+    node.env.push(("RUST_BACKTRACE", "0".to_owned()));
     for name in LOOPS {
         let fault = format!("panic_in_{name}_after_ms");
         node.inject(&fault, 50);

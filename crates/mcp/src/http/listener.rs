@@ -44,9 +44,13 @@ pub async fn serve(
     loop {
         let next = async {
             let permit = permits.clone().acquire_owned().await;
-            Some((permit, accepted.recv().await?))
+            match accepted.recv().await {
+                Some(stream) => (permit, stream),
+                // The listener has failed. If this loop ended too, it could be named as the cause.
+                None => std::future::pending().await,
+            }
         };
-        let Some((permit, stream)) = server.closing.run_until_cancelled(next).await.flatten() else { break };
+        let Some((permit, stream)) = server.closing.run_until_cancelled(next).await else { break };
         let server = server.clone();
         let service = service_fn(move |request: http::Request<Incoming>| {
             let server = server.clone();

@@ -24,7 +24,9 @@ pub(super) async fn serve(listener: Listener, routes: Routes, closing: Cancellat
         .initial_stream_window_size(4 << 20)
         .initial_connection_window_size(16 << 20)
         .max_concurrent_streams(16 << 10);
-    let connections = ReceiverStream::new(listener.connections).map(Ok::<_, std::io::Error>);
+    // The server outlasts a listener that fails. If it ended too, it could be named as the cause.
+    let connections =
+        ReceiverStream::new(listener.connections).chain(futures::stream::pending()).map(Ok::<_, std::io::Error>);
     Ok(server.add_routes(routes).serve_with_incoming_shutdown(connections, closing.cancelled()).await?)
 }
 

@@ -79,12 +79,18 @@ pub(crate) async fn run(settings: NodeSettings) -> anyhow::Result<()> {
 
     // Drain, and stop.
     reason.log();
-    drain.await;
-    lifecycle::stop_raft(&health.coordinator).await;
-    grpc.close().await;
-    if reason == StopReason::Removed {
-        // If the process exited, its service manager would restart it, and the node would join the cluster again.
-        signal.await;
+    let stop = async {
+        drain.await;
+        lifecycle::stop_raft(&health.coordinator).await;
+        grpc.close().await;
+        if reason == StopReason::Removed {
+            // If the process exited, its service manager would restart it, and the node would join the cluster again.
+            signal.await;
+        }
+    };
+    tokio::select! {
+        () = stop => {}
+        error = loop_failure(&supervisor) => return Err(error),
     }
     traces.flush().await;
     Ok(())
