@@ -48,14 +48,16 @@ impl Handlers {
 
         let runtime = self.runtime.clone();
         let events = self.event_sender.clone();
-        let stop_grace = entry.stop_grace;
+        let retry_safe = entry.is_retry_safe();
         // This task first runs when the driver yields. If the driver has read a stop for the attempt by then, the
         // handler is never called.
         tokio::spawn(async move {
-            let running = handler::run(&runtime, handler, invocation.clone(), stop_grace);
+            let running = handler::run(&runtime, handler, invocation.clone(), entry.stop_grace);
             forward_events(id, &invocation, running, &events).await;
+            // If the item has been replaced, this drops the program's closures. A panic in that must not end the driver.
+            drop(entry);
         });
-        Event::HandlerStarted { handler: id, retry_safe: entry.is_retry_safe() }
+        Event::HandlerStarted { handler: id, retry_safe }
     }
 
     /// Returns `None` for a handler that had nothing to run.
