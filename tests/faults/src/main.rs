@@ -13,7 +13,7 @@ mod model;
 mod nemesis;
 mod scenario;
 
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use clap::{Parser, ValueEnum};
 use futures::future::join_all;
@@ -88,9 +88,15 @@ async fn run(args: Args) -> bool {
     are_caught && reports.iter().all(|report| report.violations.is_empty())
 }
 
+/// Only a binary with the hooks holds the name of the variable that they read.
+fn has_fault_hooks() -> bool {
+    let mut grep = Command::new("grep");
+    grep.args(["-qF", "TASKRAFT_FAULTS"]).arg(taskraft_tests::binary("taskraft")).status().unwrap().success()
+}
+
 #[tokio::main]
 async fn main() -> ExitCode {
-    assert!(std::hint::black_box(cfg!(debug_assertions)), "a release build has no hooks for faults");
+    assert!(has_fault_hooks(), "this `taskraft` lacks the feature fault-injection; run `make faults`");
     // Ctrl-C drops the run, which kills its processes, even frozen ones.
     let passed = tokio::select! {
         passed = run(Args::parse()) => passed,
