@@ -10,7 +10,7 @@ use taskraft_wire::{Message, RpcError, headers};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::MAX_MESSAGE_BYTES;
+use super::lines::MAX_MESSAGE_BYTES;
 use crate::config::Server;
 use crate::upstream::error::UpstreamError;
 use crate::upstream::router::Router;

@@ -2,6 +2,9 @@
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
 
+/// This is above any result that a cluster can be set to allow, so a caller's error names the cluster's limit.
+pub(super) const MAX_MESSAGE_BYTES: usize = 65 << 20;
+
 /// How much of each end of an oversized line is searched for an id.
 const EDGE_BYTES: usize = 128;
 

@@ -17,8 +17,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use super::MAX_MESSAGE_BYTES;
-use super::lines::{id_of_oversized, read_line};
+use super::lines::{MAX_MESSAGE_BYTES, id_of_oversized, read_line};
 use super::process_group::ProcessGroup;
 use crate::config::Server;
 use crate::upstream::error::UpstreamError;
