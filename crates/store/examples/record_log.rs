@@ -1,4 +1,4 @@
-//! Writes the log that `tests/recorded_log.rs` replays: `cargo run --example record_log -- FILE`.
+//! Writes the log that `tests/recorded_log.rs` replays: `cargo run -p taskraft-store --example record_log -- FILE`.
 //!
 //! Most of it is seeded random commands, valid and not. The limits that chance would never reach are scripted.
 //! Record a format once, with the release that introduces it.

@@ -1,4 +1,6 @@
-//! The table of MCP methods. A row says everything that is particular to its method.
+//! The table of MCP methods. A row says which versions have the method, what it is charged, and what handles it.
+//!
+//! Which parameter the header `Mcp-Name` mirrors is in `taskraft_wire::headers`, because clients need that too.
 
 use super::charge::Charge;
 use super::method::Handler::{Async, Discovery, Handshake, NotFound, ReadTask};

@@ -5,7 +5,8 @@
 //! are still in flight, so the scheduler remembers its assignments in those as `pending` until they are applied.
 //!
 //! The next slot goes to the tenant that holds the fewest for its weight, and among equals to the one that has been
-//! served least. Within a tenant it goes by priority, and then by age. `plan` does that, and `slots` picks the worker.
+//! served least. Within a tenant it goes by the queues' own order: priority, and then age. `plan` picks the task, and
+//! `slots` picks the worker.
 
 mod pending;
 mod plan;
