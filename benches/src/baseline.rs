@@ -1,12 +1,12 @@
 //! Compares the processor time of a task with what another `taskraft` binary takes. It is steadier than a rate.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use taskraft_tests::{Cluster, binary};
 
 use crate::connection::{Connection, NOOP};
-use crate::measure::{cpu_time, median, processes};
+use crate::measure::{cpu_time, median, processes, total};
 use crate::throughput::{CONNECTIONS, run_tasks};
 
 const ALTERNATIONS: usize = 9;
@@ -20,23 +20,10 @@ async fn microseconds_per_task(taskraft: &Path, duration: Duration) -> f64 {
     let mut connections = Connection::spread(&cluster, &cluster.client(0), NOOP, CONNECTIONS).await;
     let spent = || processes(&cluster).chain([&worker]).map(cpu_time).sum::<Duration>();
 
-    load(&mut connections, Duration::from_secs(1)).await;
+    total(&mut connections, Duration::from_secs(1), run_tasks).await;
     let before = spent();
-    let tasks = load(&mut connections, duration).await;
+    let tasks = total(&mut connections, duration, run_tasks).await;
     (spent() - before).as_micros() as f64 / tasks as f64
-}
-
-/// Returns how many tasks were run.
-async fn load(connections: &mut [Connection], duration: Duration) -> usize {
-    let until = Instant::now() + duration;
-    let loads = connections.iter_mut().map(async |connection| {
-        let mut tasks = 0;
-        while Instant::now() < until {
-            tasks += run_tasks(connection).await;
-        }
-        tasks
-    });
-    futures::future::join_all(loads).await.into_iter().sum()
 }
 
 /// The two take turns, and swap places each time, so that a drift in the machine's speed affects both alike.

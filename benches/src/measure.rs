@@ -9,8 +9,8 @@ use taskraft_tests::{Cluster, Process, WAIT_TIMEOUT};
 
 use crate::connection::between;
 
-/// Runs `round` on every connection for `duration`, and returns how much it counted each second.
-pub(crate) async fn rate<T>(connections: &mut [T], duration: Duration, round: impl AsyncFn(&mut T) -> usize) -> f64 {
+/// Runs `round` on every connection for `duration`, and returns how much it counted in all.
+pub(crate) async fn total<T>(connections: &mut [T], duration: Duration, round: impl AsyncFn(&mut T) -> usize) -> usize {
     let started = Instant::now();
     let count = Cell::new(0);
     let connections = connections.iter_mut().map(async |connection| {
@@ -20,7 +20,13 @@ pub(crate) async fn rate<T>(connections: &mut [T], duration: Duration, round: im
         }
     });
     join_all(connections).await;
-    count.get() as f64 / started.elapsed().as_secs_f64()
+    count.get()
+}
+
+/// Like [`total`], but returns how much it counted each second.
+pub(crate) async fn rate<T>(connections: &mut [T], duration: Duration, round: impl AsyncFn(&mut T) -> usize) -> f64 {
+    let started = Instant::now();
+    total(connections, duration, round).await as f64 / started.elapsed().as_secs_f64()
 }
 
 pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
