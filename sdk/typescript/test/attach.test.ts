@@ -1,0 +1,168 @@
+import { Client as McpClient, type ClientOptions, StreamableHTTPClientTransport } from '@modelcontextprotocol/client';
+import { TasksClientExtension } from '@modelcontextprotocol/client/ext/tasks';
+import { McpServer } from '@modelcontextprotocol/server';
+import assert from 'node:assert/strict';
+import { join } from 'node:path';
+import { after, test, type TestContext } from 'node:test';
+import { attach } from 'taskraft/attach';
+import { Client, type RemoteTask } from 'taskraft/client';
+import { admin, eventually, failureOf, Program, questionOf, startNode, textOf, valueOf } from './support.ts';
+
+const ADMIN_TOKEN = 'the-administrators-token-for-this-test';
+const MODERN = { versionNegotiation: { mode: 'auto' } } as const;
+const node = await startNode({ adminToken: ADMIN_TOKEN });
+await admin(node, ADMIN_TOKEN, 'tenants', { name: 'acme' });
+const newKey = async (body: object) => (await admin(node, ADMIN_TOKEN, 'keys', { tenant: 'acme', ...body })).token;
+const env = {
+  TASKRAFT_CLUSTER: node.cluster,
+  TASKRAFT_URL: node.url,
+  TASKRAFT_TOKEN: await newKey({ role: 'worker' }),
+  TASKRAFT_GATEWAY_TOKEN: await newKey({ role: 'gateway' }),
+};
+
+async function startReplica(name: string, overrides?: object) {
+  const program = new Program(join(import.meta.dirname, 'fixtures/attached-server.ts'), {
+    ...env,
+    ...overrides,
+    REPLICA: name,
+  });
+  after(() => program.kill());
+  const [, url = ''] = await program.prints(/listening at (\S+)/);
+  return { name, program, url, as: (user: string) => new Client({ url, token: encodeURIComponent(user) }) };
+}
+
+const [a, b] = await Promise.all([startReplica('a'), startReplica('b')]);
+
+async function connectHost(t: TestContext, options: ClientOptions): Promise<McpClient> {
+  const host = new McpClient({ name: 'host', version: '1' }, options);
+  const requestInit = { headers: { Authorization: 'Bearer ada' } };
+  await host.connect(new StreamableHTTPClientTransport(new URL(a.url), { requestInit }));
+  t.after(() => host.close());
+  return host;
+}
+
+/** The replica that runs a `hang` task, and the other one. */
+async function replicasOf(task: RemoteTask) {
+  const name = await eventually(async () => {
+    const { progress, message } = await task.status();
+    assert.ok(progress);
+    return message;
+  });
+  return name === 'a' ? { running: a, other: b } : { running: b, other: a };
+}
+
+test("a stock client's call becomes a task of its user, and the other replica has the result", async (t) => {
+  const tasks = new TasksClientExtension();
+  await connectHost(t, { ...MODERN, extensions: [tasks] });
+  const started = await tasks.callTool({ name: 'describe', arguments: { words: 'x y' } });
+  assert.ok(started.kind === 'task');
+  assert.equal((await tasks.waitFor(started.task.taskId)).status, 'completed');
+  const outcome = await b.as('ada').task(started.task.taskId).wait();
+  assert.deepEqual(valueOf(outcome), { words: ['x', 'y'], caller: 'acme/ada', sawRequest: false });
+});
+
+test('only its owner can read, answer or cancel a task, on either replica', async () => {
+  const task = await a.as('ada').start('hang', { name: 'owned' });
+  const { running, other } = await replicasOf(task);
+  for (const replica of [a, b]) {
+    const stolen = replica.as('eve').task(task.id);
+    await assert.rejects(stolen.status(), { code: -32602 });
+    await assert.rejects(stolen.answer('key', {}), { code: -32602 });
+    await assert.rejects(stolen.cancel(), { code: -32602 });
+  }
+  assert.equal((await task.status()).status, 'working');
+  await other.as('ada').task(task.id).cancel();
+  assert.equal(failureOf(await task.wait()).code, 7001);
+  await running.program.prints(/owned aborted/);
+});
+
+test('a name that is not ASCII is kept, and one that could pass for another is refused', async () => {
+  const outcome = await a.as('zoë 🙂').call<{ caller: string }>('describe', { words: 'x' });
+  assert.equal(valueOf(outcome).caller, 'acme/zoë 🙂');
+  const { id } = await a.as('ada').start('describe', { words: 'x' });
+  for (const user of ['ada ', 'anonymous', 'client:app']) {
+    await assert.rejects(a.as(user).task(id).status(), { code: -32603 });
+  }
+});
+
+test("the server's authentication, middleware and schema come before a task is made", async () => {
+  await assert.rejects(a.as('').start('describe', { words: 'x' }), { name: 'AuthenticationError' });
+  await assert.rejects(a.as('banned').start('describe', { words: 'x' }), { code: 4003 });
+  await assert.rejects(a.as('ada').start('describe', { words: 1 }), /Input validation error/);
+});
+
+test("no other key can call an attached tool at the cluster's own URLs", async () => {
+  const others = [
+    { token: await newKey({ subject: 'ada' }) },
+    { token: await newKey({ role: 'gateway' }), subject: 'ada' },
+  ];
+  for (const url of [node.url, `${node.url}/acme%20reports`]) {
+    const own = new Client({ url, token: env.TASKRAFT_GATEWAY_TOKEN, subject: 'ada' });
+    textOf(await own.call('describe', { words: 'x' }));
+    for (const key of others) await assert.rejects(new Client({ url, ...key }).start('describe', { words: 'x' }));
+  }
+});
+
+test('clients without the tasks extension get the result, and other tools stay as they were', async (t) => {
+  for (const options of [MODERN, {}]) {
+    const host = await connectHost(t, options);
+    const { structuredContent } = await host.callTool({ name: 'describe', arguments: { words: 'x' } });
+    assert.deepEqual(structuredContent, { words: ['x'], caller: 'acme/ada', sawRequest: false });
+    assert.deepEqual((await host.callTool({ name: 'local' })).content, [{ type: 'text', text: 'local, for ada' }]);
+  }
+});
+
+test('a held call reports progress, and its task is cancelled when the client leaves', async (t) => {
+  const host = await connectHost(t, MODERN);
+  const leave = new AbortController();
+  const options = { signal: leave.signal, onprogress: () => leave.abort() };
+  await assert.rejects(host.callTool({ name: 'hang', arguments: { name: 'held' } }, options));
+  await eventually(() => assert.match(a.program.output + b.program.output, /held aborted/));
+});
+
+test("a callback's question reaches clients with and without the tasks extension", async (t) => {
+  const task = await a.as('ada').start('greet');
+  await b
+    .as('ada')
+    .task(task.id)
+    .answer((await questionOf(task)).key, { name: 'task' });
+  assert.equal(textOf(await task.wait()), 'hello task');
+
+  const host = await connectHost(t, { ...MODERN, capabilities: { elicitation: { form: {} } } });
+  host.setRequestHandler('elicitation/create', () => ({ action: 'accept', content: { name: 'host' } }));
+  assert.deepEqual((await host.callTool({ name: 'greet' })).content, [{ type: 'text', text: 'hello host' }]);
+
+  const mute = await connectHost(t, MODERN);
+  assert.match(JSON.stringify(await mute.callTool({ name: 'greet' })), /did not declare the capability/);
+});
+
+test('an attached tool can call another as a child', async () => {
+  assert.equal(textOf(await a.as('ada').call('delegate')), 'acme/ada');
+});
+
+test('attach names a tool that is missing, and a token that is no key', async () => {
+  const empty = () => new McpServer({ name: 'empty', version: '1' });
+  const options = { cluster: node.cluster, url: node.url, tools: { missing: {} } };
+  await assert.rejects(attach(empty, { ...options, gatewayToken: env.TASKRAFT_GATEWAY_TOKEN }), /has no tool missing/);
+  await assert.rejects(attach(empty, { ...options, gatewayToken: 'secret' }), { name: 'AuthenticationError' });
+});
+
+test('without a gateway key, a user who has signed in is refused', async () => {
+  const open = await startNode();
+  const overrides = { TASKRAFT_CLUSTER: open.cluster, TASKRAFT_URL: open.url, TASKRAFT_GATEWAY_TOKEN: '' };
+  const replica = await startReplica('open', overrides);
+  await assert.rejects(replica.as('ada').start('describe', { words: 'x' }), /cannot serve this request/);
+  await replica.program.prints(/Set TASKRAFT_GATEWAY_TOKEN/);
+});
+
+// This test comes last, because it ends both replicas.
+test('a retry-safe task finishes after its replica is killed, and SIGTERM still ends a server', async () => {
+  const task = await a.as('ada').start('hang', { name: 'killed' });
+  const { running, other } = await replicasOf(task);
+  await running.program.kill();
+  const outcome = await other.as('ada').task(task.id).wait();
+  assert.equal(textOf(outcome), `begun on ${running.name}, finished on ${other.name}`);
+
+  other.program.process.kill('SIGTERM');
+  assert.equal(await other.program.ended, 'SIGTERM');
+});
