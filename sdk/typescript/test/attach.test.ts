@@ -1,10 +1,12 @@
 import { Client as McpClient, type ClientOptions, StreamableHTTPClientTransport } from '@modelcontextprotocol/client';
 import { TasksClientExtension } from '@modelcontextprotocol/client/ext/tasks';
-import { McpServer } from '@modelcontextprotocol/server';
+import { InMemoryTransport, McpServer } from '@modelcontextprotocol/server';
+import { InMemoryTaskStore, TasksExtension } from '@modelcontextprotocol/server/ext/tasks';
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { after, test, type TestContext } from 'node:test';
-import { attach } from 'taskraft/attach';
+import { Worker } from 'taskraft';
+import { attach, taskOf } from 'taskraft/attach';
 import { Client, type RemoteTask } from 'taskraft/client';
 import { admin, eventually, failureOf, Program, questionOf, startNode, textOf, valueOf } from './support.ts';
 
@@ -18,6 +20,13 @@ const env = {
   TASKRAFT_URL: node.url,
   TASKRAFT_TOKEN: await newKey({ role: 'worker' }),
   TASKRAFT_GATEWAY_TOKEN: await newKey({ role: 'gateway' }),
+};
+
+const inProcess = {
+  cluster: node.cluster,
+  url: node.url,
+  token: env.TASKRAFT_TOKEN,
+  gatewayToken: env.TASKRAFT_GATEWAY_TOKEN,
 };
 
 async function startReplica(name: string, overrides?: object) {
@@ -99,8 +108,21 @@ test("no other key can call an attached tool at the cluster's own URLs", async (
   for (const url of [node.url, `${node.url}/acme%20reports`]) {
     const own = new Client({ url, token: env.TASKRAFT_GATEWAY_TOKEN, subject: 'ada' });
     textOf(await own.call('describe', { words: 'x' }));
-    for (const key of others) await assert.rejects(new Client({ url, ...key }).start('describe', { words: 'x' }));
+    for (const key of others) {
+      await assert.rejects(new Client({ url, ...key }).start('describe', { words: 'x' }), /Unknown tool/);
+    }
   }
+});
+
+test("a user with a key of its own cannot reach an attached tool through another tool's child", async (t) => {
+  const relay = new Worker().tool('relay', { retrySafe: true }, async (_, task) => {
+    const refuse = (error: Error) => ({ text: error.message });
+    return (await task.call('child', 'describe', { words: 'x' }, { server: 'acme reports' }).catch(refuse)).text;
+  });
+  await node.serve(relay, { token: env.TASKRAFT_TOKEN });
+  t.after(() => relay.stop());
+  const ada = new Client({ url: node.url, token: await newKey({ subject: 'ada' }) });
+  assert.match(textOf(await ada.call('relay')), /Unknown tool/i);
 });
 
 test('clients without the tasks extension get the result, and other tools stay as they were', async (t) => {
@@ -140,11 +162,45 @@ test('an attached tool can call another as a child', async () => {
   assert.equal(textOf(await a.as('ada').call('delegate')), 'acme/ada');
 });
 
-test('attach names a tool that is missing, and a token that is no key', async () => {
+test('a 2025 session gets a question as a request, and the subject option names its owner', async (t) => {
+  let taskId = '';
+  const createServer = () => {
+    const server = new McpServer({ name: 'sessions', version: '1' });
+    server.registerTool('confirm', {}, async (context) => {
+      taskId = taskOf(context).id ?? '';
+      await context.mcpReq.log('notice', 'asking');
+      const { action } = await context.mcpReq.elicitInput({
+        message: 'Sure?',
+        requestedSchema: { type: 'object', properties: {} },
+      });
+      return { content: [{ type: 'text', text: action }] };
+    });
+    return server;
+  };
+  const attached = await attach(createServer, { ...inProcess, tools: { confirm: {} }, subject: () => 'grace' });
+  t.after(() => attached.close());
+  const [hostSide, serverSide] = InMemoryTransport.createLinkedPair();
+  await (await attached({ era: 'legacy' })).connect(serverSide);
+  const host = new McpClient({ name: 'host', version: '1' }, { capabilities: { elicitation: { form: {} } } });
+  host.setRequestHandler('elicitation/create', () => ({ action: 'decline' }));
+  await host.connect(hostSide);
+  t.after(() => host.close());
+
+  assert.deepEqual((await host.callTool({ name: 'confirm' })).content, [{ type: 'text', text: 'decline' }]);
+  const grace = new Client({ url: node.url, token: env.TASKRAFT_GATEWAY_TOKEN, subject: 'grace' });
+  const first = await grace.task(taskId).output().next();
+  assert.partialDeepStrictEqual(first.value, { level: 'notice', text: 'asking' });
+});
+
+test('attach refuses a missing tool, a token that is no key, and a server that has tasks of its own', async () => {
   const empty = () => new McpServer({ name: 'empty', version: '1' });
-  const options = { cluster: node.cluster, url: node.url, tools: { missing: {} } };
-  await assert.rejects(attach(empty, { ...options, gatewayToken: env.TASKRAFT_GATEWAY_TOKEN }), /has no tool missing/);
-  await assert.rejects(attach(empty, { ...options, gatewayToken: 'secret' }), { name: 'AuthenticationError' });
+  await assert.rejects(attach(empty, { ...inProcess, tools: { missing: {} } }), /has no tool missing/);
+  await assert.rejects(attach(empty, { ...inProcess, tools: {}, gatewayToken: 'secret' }), {
+    name: 'AuthenticationError',
+  });
+  const extensions = [new TasksExtension(new InMemoryTaskStore())];
+  const withTasks = () => new McpServer({ name: 'tasks', version: '1' }, { extensions });
+  await assert.rejects(attach(withTasks, { ...inProcess, tools: {} }), /io.modelcontextprotocol.tasks/);
 });
 
 test('without a gateway key, a user who has signed in is refused', async () => {

@@ -92,7 +92,7 @@ test('a refusal for a quota is tried again, unless its wait is past the deadline
 test('an unknown tool or task is refused, and so is a direct tool, before it runs', async () => {
   await assert.rejects(client.start('missing'), { name: 'RpcError', code: -32602 });
   await assert.rejects(client.task('missing').wait(), { name: 'RpcError', code: -32602 });
-  await assert.rejects(client.start('direct'), { name: 'RpcError' });
+  await assert.rejects(client.start('direct'), { name: 'RpcError', code: -32602 });
   assert.equal(timesCalled('direct'), 0);
 });
 

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { RetryableError, RpcError, type Task, ToolError, Worker } from 'taskraft';
+import { GiveBack, RetryableError, RpcError, type Task, ToolError, Worker } from 'taskraft';
 import type { RemoteTask } from 'taskraft/client';
 import * as z from 'zod';
 import { captureLog, eventually, failureOf, questionOf, startNode, textOf, toolErrorOf, valueOf } from './support.ts';
@@ -86,6 +86,18 @@ test('after a RetryableError in a step, the next attempt repeats that step and n
   });
   textOf(outcome);
   assert.deepEqual(calls, ['first', 'flaky', 'flaky']);
+});
+
+test('a step that gives the call back runs again, even in a tool that is not retry-safe', async () => {
+  const calls: string[] = [];
+  const outcome = await run(async (task) => {
+    await task.step('first', () => calls.push('first'));
+    await task.step('connect', () => {
+      if (calls.push('connect') === 2) throw new GiveBack('the connection was refused', { delayMs: 1 });
+    });
+  }, 'resumable');
+  textOf(outcome);
+  assert.deepEqual(calls, ['first', 'connect', 'connect']);
 });
 
 test("a handler's catch and finally do not see a suspension", async () => {

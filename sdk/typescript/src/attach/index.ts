@@ -55,6 +55,8 @@ export async function attach(createServer: ServerFactory, options: AttachOptions
   const urls = urlsFrom(options.url).map((url) => `${url.replace(/\/$/, '')}/${encodeURIComponent(server.name)}`);
   const tools = new Set(Object.keys(options.tools));
   const gateway = new Gateway({ nodes: nodesAt(urls), token, tools, subjectOf: options.subject ?? defaultSubject });
+  // A server that cannot take the gateway, as when it has a tasks extension already, fails here and not on each request.
+  gateway.install(workerServer);
   await worker.start();
   const stopListening = drainOnSignals(worker);
 

@@ -46,10 +46,11 @@ async function executeAndSave(run: Run, key: string, action: () => unknown): Pro
     value = stringify(await currentStep.run(step, action), `The result of the step "${key}"`);
   } catch (error) {
     const failure = shorten(messageOf(error));
-    const retryable = error instanceof RetryableError || error instanceof GiveBack;
+    const retryable = error instanceof RetryableError;
+    const isGivenBack = error instanceof GiveBack;
     // This sends nothing once the run is stopped, so an abort is never saved as the step's result.
-    await run.request({ type: 'save', key, failure, retryable });
-    throw retryable || isMisuse(error) ? error : new StepError(failure, { cause: error });
+    await run.request({ type: 'save', key, failure, retryable, give_back: isGivenBack });
+    throw retryable || isGivenBack || isMisuse(error) ? error : new StepError(failure, { cause: error });
   } finally {
     step.isRunning = false;
   }

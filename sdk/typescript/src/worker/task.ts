@@ -108,7 +108,7 @@ export class Task {
     if (!LOG_LEVELS.includes(level)) throw new RangeError(`A level must be one of ${LOG_LEVELS.join(', ')}`);
     const content =
       typeof entry === 'string' ? { text: entry.toWellFormed() } : { data: stringify(entry, 'The entry') };
-    this.#run.report({ type: 'log', level, ...content, step: enclosingStep(this.#run) });
+    this.#run.report({ type: 'log', level, ...content });
   }
 
   /**
