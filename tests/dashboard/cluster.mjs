@@ -50,7 +50,7 @@ export class Cluster {
   #firstPort;
   #workerToken;
 
-  constructor({ firstPort, size, isSecured }) {
+  constructor({ firstPort, size, isSecured, flags = [] }) {
     this.#firstPort = firstPort;
     this.adminToken = isSecured ? randomBytes(24).toString("hex") : undefined;
     this.#environment = {
@@ -65,7 +65,7 @@ export class Cluster {
     this.nodes = indexes.map((node) => {
       const listeners = LISTENERS.map((name) => `--${name}-listen=${this.address(name, node)}`);
       const directory = join(this.#directory, String(node));
-      return this.#start(["serve", `--data-dir=${directory}`, `--peers=${peers}`, ...listeners], secrets);
+      return this.#start(["serve", `--data-dir=${directory}`, `--peers=${peers}`, ...listeners, ...flags], secrets);
     });
     this.url = `http://${this.address("ops")}/`;
   }
@@ -99,6 +99,11 @@ export class Cluster {
     return send("POST", `${this.url}v1/tasks/${id}/cancel`, this.adminToken);
   }
 
+  /** Declines the task's only open question. */
+  decline(id) {
+    return send("POST", `${this.url}v1/tasks/${id}/answer`, this.adminToken, JSON.stringify({ decline: true }));
+  }
+
   async command(...args) {
     const env = { ...this.#environment, TASKRAFT_CLUSTER: this.address("grpc"), TASKRAFT_TOKEN: this.adminToken };
     const { stdout } = await promisify(execFile)(BINARY, [...args, "--json"], { env, timeout: PATIENCE_MS });
@@ -129,6 +134,11 @@ export class Cluster {
   /** Bridges a server that lists these tools, and does what each call's arguments say. */
   addScriptedWorker(tools, ...options) {
     return this.#addWorker(["--shared", ...options, "--", process.execPath, SERVER, ...tools]);
+  }
+
+  /** Like `addScriptedWorker`, but callers do not share the server, so it may ask questions. */
+  addAskingWorker(tools, ...options) {
+    return this.#addWorker([...options, "--", process.execPath, SERVER, ...tools]);
   }
 
   /** Like `addScriptedWorker`, but only this tenant has the server. */

@@ -8,7 +8,7 @@ pub(super) struct Asset {
     pub(super) text: &'static str,
 }
 
-pub(super) const ASSETS: [Asset; 14] = [
+pub(super) const ASSETS: [Asset; 18] = [
     Asset { path: "/", media_type: "text/html; charset=utf-8", text: include_str!("assets/index.html") },
     Asset { path: "/assets/style.css", media_type: "text/css; charset=utf-8", text: include_str!("assets/style.css") },
     Asset { path: "/assets/icon.svg", media_type: "image/svg+xml", text: include_str!("assets/icon.svg") },
@@ -23,4 +23,8 @@ pub(super) const ASSETS: [Asset; 14] = [
     Asset { path: "/assets/cluster.js", media_type: SCRIPT, text: include_str!("assets/cluster.js") },
     Asset { path: "/assets/tasks.js", media_type: SCRIPT, text: include_str!("assets/tasks.js") },
     Asset { path: "/assets/task.js", media_type: SCRIPT, text: include_str!("assets/task.js") },
+    Asset { path: "/assets/output.js", media_type: SCRIPT, text: include_str!("assets/output.js") },
+    Asset { path: "/assets/children.js", media_type: SCRIPT, text: include_str!("assets/children.js") },
+    Asset { path: "/assets/questions.js", media_type: SCRIPT, text: include_str!("assets/questions.js") },
+    Asset { path: "/assets/form.js", media_type: SCRIPT, text: include_str!("assets/form.js") },
 ];

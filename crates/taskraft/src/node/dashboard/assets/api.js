@@ -1,6 +1,7 @@
 // The node's API: the types of its replies, the admin token, and polling.
 
 import { redraw } from "./dom.js";
+import { quoteMembers } from "./json.js";
 
 /** @typedef {{queued: number, running: number, suspended: number}} TaskCounts */
 /**
@@ -38,17 +39,25 @@ import { redraw } from "./dom.js";
  *   create_rate: number, poll_rate: number, tools: string[] | null, open_tasks: number, running_tasks: number,
  *   stored_bytes: number, servers: string[] | null, suspended: boolean}} Tenant
  */
-/** @typedef {"queued" | "running" | "input_required" | "completed" | "failed" | "cancelled"} State */
+/** @typedef {"queued" | "running" | "waiting" | "input_required" | "completed" | "failed" | "cancelled"} State */
 /**
  * @typedef {{id: string, tenant: string, subject: string, tool: string, state: State, message: string,
  *   created_at_ms: number, updated_at_ms: number, attempt: number, max_attempts: number, worker: string,
- *   progress: number | null, total: number | null, retry_of: string, server: string}} Task
+ *   progress: number | null, total: number | null, retry_of: string, server: string, parent: string,
+ *   children: number, wakes_at_ms: number | null, last_output: number}} Task
  */
 /** @typedef {{text: string, whole_bytes: number}} Json */
 /** @typedef {{at_ms: number, kind: string, detail: string}} TaskEvent */
+/** @typedef {{key: string, request: Json | null, answer: Json | null, open: boolean}} Question */
+/** @typedef {{key: string, content: string} | {key: string, decline: true}} Answer */
+/**
+ * An entry without `text` has JSON, whose text is `data`.
+ * @typedef {{sequence: number, at_ms: number, level: string, text: string | null, data: string}} OutputEntry
+ */
+/** @typedef {{entries: OutputEntry[], dropped: number, has_more: boolean, ended: boolean}} OutputPage */
 /**
  * @typedef {Task & {history: TaskEvent[], params: Json | null, result: Json | null, error: Json | null,
- *   questions: {key: string, request: Json | null, answer: Json | null}[], stale: boolean}} TaskDetail
+ *   questions: Question[], stale: boolean}} TaskDetail
  */
 /** @typedef {{tasks: Task[], next_page_token: string, stale: boolean}} TaskList */
 /**
@@ -59,9 +68,12 @@ import { redraw } from "./dom.js";
 /** @typedef {Record<string, string | number | string[] | undefined>} Query */
 /** @template T @typedef {{items: T[], isComplete: boolean}} Listing */
 
+export const POLL_INTERVAL_MS = 1000;
 const TOKEN_KEY = "taskraft.token";
 /** This is a little longer than a node waits for a quorum. */
 const TIMEOUT_MS = 25_000;
+/** How long the node holds a request for output that is not written yet. It must be well under the timeout. */
+const OUTPUT_WAIT = "10s";
 const MAX_PAGES = 10;
 /** A page shows only this much of each of a task's payloads. */
 const MAX_PAYLOAD_BYTES = 256 * 1024;
@@ -98,19 +110,25 @@ export function hasEnded(task) {
 /**
  * @param {"GET" | "POST"} method
  * @param {string} path The part of the URL after `v1/`.
- * @param {AbortSignal} [signal]
+ * @param {{signal?: AbortSignal, body?: object, parse?: (text: string) => unknown}} options
  * @returns {Promise<any>} Rejects with an ApiError.
  */
-async function request(method, path, signal) {
+async function request(method, path, { signal, body, parse = JSON.parse } = {}) {
   const bearer = token.get();
-  let response, reply;
+  let response;
+  /** @type {any} */
+  let reply;
   try {
     response = await fetch(`v1/${path}`, {
       method,
-      headers: bearer ? { Authorization: `Bearer ${bearer}` } : {},
+      headers: {
+        ...(bearer && { Authorization: `Bearer ${bearer}` }),
+        ...(body && { "Content-Type": "application/json" }),
+      },
+      body: body && JSON.stringify(body),
       signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]),
     });
-    reply = await response.json();
+    reply = parse(await response.text());
   } catch {
     if (!response || response.ok) throw new ApiError(0, "The node does not answer");
   }
@@ -133,7 +151,7 @@ async function request(method, path, signal) {
 export function get(path, query, signal) {
   const parameters = Object.entries(query).map(([name, value]) => [name, String(value ?? "")]);
   const search = new URLSearchParams(parameters.filter(([, text]) => text)).toString();
-  return request("GET", search ? `${path}?${search}` : path, signal);
+  return request("GET", search ? `${path}?${search}` : path, { signal });
 }
 
 /**
@@ -143,7 +161,25 @@ export function get(path, query, signal) {
  * @returns {Promise<TaskDetail>}
  */
 export function getTask(id, signal) {
-  return request("GET", `tasks/${encodeURIComponent(id)}?max_json_bytes=${MAX_PAYLOAD_BYTES}`, signal);
+  return request("GET", `tasks/${encodeURIComponent(id)}?max_json_bytes=${MAX_PAYLOAD_BYTES}`, { signal });
+}
+
+/**
+ * Waits for the entries after the one numbered `after`.
+ * @param {string} id
+ * @param {number} after
+ * @param {AbortSignal} signal
+ * @returns {Promise<OutputPage>}
+ */
+export function getOutput(id, after, signal) {
+  // This call has no `max_json_bytes`, so each `entries[].data` comes as JSON, whose numbers the parser would round.
+  const parse = (/** @type {string} */ text) => JSON.parse(quoteMembers(text, "data", 3));
+  return request("GET", `tasks/${encodeURIComponent(id)}/output?after=${after}&wait=${OUTPUT_WAIT}`, { signal, parse });
+}
+
+/** @param {string} id @param {Answer} answer @returns {Promise<Task>} */
+export function answerTask(id, answer) {
+  return request("POST", `tasks/${encodeURIComponent(id)}/answer`, { body: answer });
 }
 
 /** @param {string} id @param {"cancel" | "retry"} action @returns {Promise<Task>} */
@@ -205,11 +241,17 @@ export class Poller {
   #running;
   #load;
   #intervalMs;
+  #isWanted;
 
-  /** @param {(signal: AbortSignal) => Promise<T>} load */
-  constructor(load, intervalMs = 1000) {
+  /**
+   * @param {(signal: AbortSignal) => Promise<T>} load
+   * @param {number} intervalMs
+   * @param {() => boolean} isWanted Once this is false, polling stops until the next `restart`.
+   */
+  constructor(load, intervalMs = POLL_INTERVAL_MS, isWanted = () => true) {
     this.#load = load;
     this.#intervalMs = intervalMs;
+    this.#isWanted = isWanted;
   }
 
   /** Loads the value at once, and ignores the reply to any earlier request. */
@@ -225,7 +267,7 @@ export class Poller {
 
   /** @param {AbortSignal} signal */
   async #poll(signal) {
-    while (!signal.aborted && !document.hidden) {
+    while (!signal.aborted && !document.hidden && this.#isWanted()) {
       const outcome = await this.#load(signal).then(
         (value) => ({ value, error: undefined }),
         (error) => ({ error }),

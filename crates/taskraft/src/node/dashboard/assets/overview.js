@@ -40,7 +40,7 @@ const CHARTS = [
     series: [
       { name: "Queued", tone: "warn", of: (sample) => sample.tasks.queued },
       { name: "Running", tone: "busy", of: (sample) => sample.tasks.running },
-      { name: "Suspended", tone: "ask", of: (sample) => sample.tasks.suspended },
+      { name: "Suspended", tone: "idle", of: (sample) => sample.tasks.suspended },
     ],
   },
   {
@@ -93,7 +93,7 @@ function clusterProblems({ members, workers, tasks, pressure }) {
     ...members
       .flatMap((member) => memberProblems(member, members))
       .map((text) => problem(text, href("nodes"), "See the nodes")),
-    isFull && tasks.queued > 0 && problem("Every slot is busy, and tasks are waiting.", queued, "See the queue"),
+    isFull && tasks.queued > 0 && problem("Every slot is busy, and tasks are queued.", queued, "See the queue"),
     pressure >= HIGH_PRESSURE && problem("A node is near overload.", href("tenants"), "See the tenants"),
   ].filter(Boolean);
 }
@@ -144,9 +144,12 @@ function figure(name, target, value, note) {
 
 /** @param {Status} status */
 function taskFigures({ tasks }) {
+  // A suspended task is `waiting` if it sleeps or awaits its children, and `input_required` if it awaits an answer.
+  const suspended = href("tasks", { state: "waiting,input_required" });
   return [
-    figure("Running", href("tasks", { state: "running" }), count(tasks.running), `${count(tasks.suspended)} suspended`),
-    figure("Queued", href("tasks", { state: "queued" }), count(tasks.queued), "waiting to run"),
+    figure("Running", href("tasks", { state: "running" }), count(tasks.running), "holding a slot"),
+    figure("Queued", href("tasks", { state: "queued" }), count(tasks.queued), "in line for a slot"),
+    figure("Suspended", suspended, count(tasks.suspended), "waiting, without a slot"),
   ];
 }
 
@@ -196,15 +199,17 @@ function taskCard(title, search, state, whenEmpty) {
 
 /** The cards of the tasks that wait and of the latest failures, and their pollers. */
 function taskCards() {
-  const waiting = new TaskSearch("waiting", { status: ["queued", "input_required"], page_size: BRIEF_ROWS });
+  const states = ["queued", "waiting", "input_required"];
+  const waiting = new TaskSearch("waiting", { status: states, page_size: BRIEF_ROWS });
   const failed = new TaskSearch("failed", { status: ["failed"], page_size: BRIEF_ROWS });
-  const nothingWaiting = empty("check", "Nothing is waiting", "A task that is queued or needs an answer shows here.");
+  const whatWaits = "A task shows here while it waits for a slot, a time, its children or an answer.";
+  const nothingWaiting = empty("check", "Nothing is waiting", whatWaits);
   const nothingFailed = empty("check", "Nothing has failed", "A failed task shows here until it expires.");
   const view = () =>
     h(
       "div.pairs",
       {},
-      taskCard("Waiting", waiting, "queued,input_required", nothingWaiting),
+      taskCard("Waiting", waiting, states.join(","), nothingWaiting),
       taskCard("Latest failures", failed, "failed", nothingFailed),
     );
   return { pollers: [waiting.poller, failed.poller], view };

@@ -1,13 +1,16 @@
 // One task: what it is doing or why it waits, how it got there, and what went in and came out.
 
-import { ApiError, Poller, actOnTask, getTask, hasEnded } from "./api.js";
+import { ApiError, Poller, actOnTask, answerTask, getTask, hasEnded, now } from "./api.js";
+import { TaskChildren } from "./children.js";
 import { h, redraw } from "./dom.js";
 import { bytes, capitalised, count, dateTime, duration, percent, timeOfDay } from "./format.js";
 import { highlightJson } from "./json.js";
+import { TaskOutput } from "./output.js";
+import { answerCards, originOf, questionBadge } from "./questions.js";
 import { STATE_TONES, lifetime, progressFraction, stateBadge, taskHref, taskLink } from "./tasks.js";
 import { badge, bar, card, code, copyButton, empty, heading, href, link, loaded, muted, notice } from "./widgets.js";
 
-/** @import { Access, Json, TaskDetail, TaskEvent } from "./api.js" */
+/** @import { Access, Answer, Json, TaskDetail, TaskEvent } from "./api.js" */
 /** @import { Child, View } from "./dom.js" */
 /** @import { Page, Tone } from "./widgets.js" */
 
@@ -17,7 +20,8 @@ const EVENTS = {
   assigned: ["busy", "Assigned to a worker"],
   asked: ["ask", "Asked a question"],
   answered: ["ask", "Got its answer"],
-  suspended: ["ask", "Suspended, and freed its slot"],
+  unanswered: ["warn", "Got no answer in time"],
+  suspended: ["idle", "Suspended, and freed its slot"],
   given_back: ["warn", "Given back without having started"],
   retried: ["warn", "Queued for another attempt"],
   completed: ["good", "Completed"],
@@ -49,7 +53,8 @@ const ACTIONS = {
  * @returns {Child}
  */
 function advice({ state, message, tenant }, access) {
-  if (state === "input_required") return "Only the task's owner can answer, from an MCP client.";
+  if (state === "input_required") return "The task's owner can answer from an MCP client.";
+  if (state === "waiting") return "It holds no slot while it waits.";
   if (state !== "queued") return null;
   if (message.startsWith("Queued: the tenant is suspended")) return "It starts when the tenant is resumed.";
   if (message.startsWith("Queued: the tenant")) {
@@ -62,6 +67,14 @@ function advice({ state, message, tenant }, access) {
   if (message.startsWith("Queued: no worker")) return ["It starts when a worker offers the tool. ", workers];
   if (message.startsWith("Queued: all slots")) return ["Add workers, or give them more slots. ", workers];
   return null;
+}
+
+/** When the task's sleep ends, or a question passes its deadline. @param {TaskDetail} task */
+function timer(task) {
+  if (task.wakes_at_ms === null || hasEnded(task)) return null;
+  const secondsLeft = Math.ceil((task.wakes_at_ms - now()) / 1000);
+  const left = secondsLeft > 0 ? `in ${duration(secondsLeft * 1000)}` : "due now";
+  return [dateTime(task.wakes_at_ms), muted(` (${left})`)];
 }
 
 /** @param {TaskDetail} task @param {Access} access */
@@ -94,6 +107,9 @@ function facts(task) {
     Progress: progress !== null && (total === null ? count(progress) : `${count(progress)} of ${count(total)}`),
     Created: dateTime(task.created_at_ms),
     Duration: lifetime(task),
+    "Waits until": timer(task),
+    Parent: task.parent && taskLink(task.parent),
+    Children: task.children > 0 && count(task.children),
     "Retry of": task.retry_of && taskLink(task.retry_of),
   };
   const known = Object.entries(all).filter(([, value]) => value);
@@ -136,17 +152,17 @@ function payloadViewer() {
 function payloads(task, payload) {
   /** @type {(title: string, json: Json | null) => Child} */
   const payloadCard = (title, json) => json && card(title, muted(bytes(json.whole_bytes)), payload(title, json));
-  // A live task with an unanswered question needs input, unless its tool has withdrawn the question.
-  const closed = badge("plain", hasEnded(task) ? "never answered" : "withdrawn");
-  const unanswered = task.state === "input_required" ? badge("ask", "open") : closed;
-  const questions = task.questions.map(({ key, request, answer }) =>
-    card(
-      `Question: ${key}`,
-      answer ? badge("good", "answered") : unanswered,
+  const questions = task.questions.map((question) => {
+    const { request, answer } = question;
+    const { name, askerId } = originOf(question);
+    return card(
+      `Question: ${name}`,
+      questionBadge(question, task),
+      askerId && h("p.caption", {}, "Asked by ", taskLink(askerId)),
       request && payload("Request", request),
       answer && [h("p.caption", {}, "Answer"), payload("Answer", answer)],
-    ),
-  );
+    );
+  });
   const outcome = [payloadCard("Result", task.result), payloadCard("Error", task.error)];
   return h("div.stack", {}, outcome, questions, payloadCard("Call", task.params));
 }
@@ -183,18 +199,25 @@ function buttonWithConfirmation(action, isBusy, onConfirm) {
 
 /** @param {string} id @param {Access} access @returns {Page} */
 export function taskPage(id, access) {
-  const poller = new Poller((signal) => getTask(id, signal));
+  const output = new TaskOutput(id);
+  const children = new TaskChildren(id);
+  const poller = new Poller(async (signal) => {
+    const task = await getTask(id, signal);
+    output.update(task);
+    children.update(task);
+    return task;
+  });
   const payload = payloadViewer();
   let isBusy = false;
   let failure = "";
 
-  const perform = async (/** @type {keyof typeof ACTIONS} */ action) => {
+  const perform = async (/** @type {keyof typeof ACTIONS | Answer} */ action) => {
     const hashAtStart = location.hash;
     isBusy = true;
     failure = "";
     redraw();
     try {
-      const task = await actOnTask(id, action);
+      const task = await (typeof action === "string" ? actOnTask(id, action) : answerTask(id, action));
       if (location.hash !== hashAtStart) return;
       if (action === "retry") location.hash = taskHref(task.id);
       else poller.restart();
@@ -217,7 +240,10 @@ export function taskPage(id, access) {
       ),
       failure && notice("bad", "The node did not confirm that", h("p", {}, failure)),
       summary(task, access),
+      !access.read_only && answerCards(task, isBusy, perform),
       facts(task),
+      output.view(),
+      children.view(),
       h("div.task-columns", {}, timeline(task), payloads(task, payload)),
     ];
   };
@@ -227,5 +253,5 @@ export function taskPage(id, access) {
     return [heading("Task", code(id)), h("section.card", {}, empty("search", "No such task", advice))];
   };
   const view = () => (poller.error?.status === 404 ? unknown() : loaded(poller, details));
-  return { title: `Task ${id}`, pollers: [poller], view };
+  return { title: `Task ${id}`, pollers: [poller, output.poller, children.poller], view };
 }

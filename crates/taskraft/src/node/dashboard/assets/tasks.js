@@ -1,6 +1,6 @@
 // Searching for tasks, and the tables that list them.
 
-import { Poller, get, hasEnded, now } from "./api.js";
+import { POLL_INTERVAL_MS, Poller, get, hasEnded, now } from "./api.js";
 import { h, isInUse } from "./dom.js";
 import { ago, dateTime, duration, percent } from "./format.js";
 import { badge, bar, empty, heading, href, link, loaded, muted, table } from "./widgets.js";
@@ -12,6 +12,7 @@ import { badge, bar, empty, heading, href, link, loaded, muted, table } from "./
 export const STATE_TONES = {
   queued: "warn",
   running: "busy",
+  waiting: "idle",
   input_required: "ask",
   completed: "good",
   failed: "bad",
@@ -34,18 +35,31 @@ const SHORT_ID_LENGTH = 8;
 /** A live search whose rows keep their places while the user points at them, selects text or tabs through them. */
 export class TaskSearch {
   isFrozen = false;
+  /** Another page has been asked for, and the old one is still shown. */
+  isTurning = false;
+  #filter;
 
-  /** @param {string} name @param {Query} filter */
-  constructor(name, filter) {
+  /** @param {string} name @param {Query} filter @param {() => boolean} isWanted Polling stops when this is false. */
+  constructor(name, filter, isWanted = () => true) {
     this.elementId = `${name}-tasks`;
-    /** @type {Poller<TaskList>} */
-    this.poller = new Poller(async (signal) => this.#keepRowsInPlace(await get("tasks", filter, signal)));
+    this.#filter = filter;
+    /** @type {(signal: AbortSignal) => Promise<TaskList>} */
+    const load = async (signal) => this.#keepRowsInPlace(await get("tasks", this.#filter, signal));
+    this.poller = new Poller(load, POLL_INTERVAL_MS, isWanted);
+  }
+
+  /** @param {string} pageToken */
+  turnTo(pageToken) {
+    this.#filter = { ...this.#filter, page_token: pageToken };
+    this.isTurning = true;
+    this.poller.restart();
   }
 
   /** @param {TaskList} found */
   #keepRowsInPlace(found) {
     const shown = this.poller.value;
-    this.isFrozen = isInUse(document.querySelector(`#${this.elementId} tbody`));
+    this.isFrozen = !this.isTurning && isInUse(document.querySelector(`#${this.elementId} tbody`));
+    this.isTurning = false;
     if (!shown || !this.isFrozen) return found;
     return { ...shown, tasks: shown.tasks.map((old) => found.tasks.find((task) => task.id === old.id) ?? old) };
   }
@@ -107,6 +121,11 @@ export function briefTaskTable(search) {
   return search.table([COLUMNS.id, COLUMNS.tool, COLUMNS.status, COLUMNS.created]);
 }
 
+/** @param {TaskSearch} search */
+export function childTaskTable(search) {
+  return search.table([COLUMNS.id, COLUMNS.state, COLUMNS.tool, COLUMNS.status, COLUMNS.lifetime]);
+}
+
 /** @param {Record<string, string>} chosen @param {Status} status */
 function filterForm(chosen, { tools, workers, access }) {
   const apply = (/** @type {Event & {currentTarget: HTMLFormElement}} */ event) => {
@@ -136,6 +155,7 @@ function filterForm(chosen, { tools, workers, access }) {
     suggestions("tool-names", tools),
     !access.tenant && field("tenant", "Tenant"),
     (chosen.tenant || access.tenant) && field("subject", "Subject"),
+    chosen.parent && field("parent", "Parent"),
     h("select", { name: "age", "aria-label": "Age" }, ages),
     // Enter submits a form of several fields only if it has a button.
     h("button", { type: "submit", hidden: true }),
@@ -144,7 +164,7 @@ function filterForm(chosen, { tools, workers, access }) {
 
 /** @param {URLSearchParams} query @param {Access} access @returns {Page} */
 export function tasksPage(query, access) {
-  const filters = ["state", "server", "tool", "tenant", "subject", "age"];
+  const filters = ["state", "server", "tool", "tenant", "subject", "parent", "age"];
   const chosen = Object.fromEntries(filters.map((name) => [name, query.get(name) ?? ""]));
   const before = query.get("before") ?? "";
   const tenant = chosen.tenant || access.tenant;
@@ -155,6 +175,7 @@ export function tasksPage(query, access) {
     tenant,
     // A subject is a name within a tenant, so the node refuses a subject alone.
     subject: tenant && chosen.subject,
+    parent: chosen.parent,
     ...AGES.find((age) => age.name === chosen.age)?.filter,
     page_token: before,
   });
@@ -177,8 +198,9 @@ export function tasksPage(query, access) {
     tasks.length > 0 ? search.table(Object.values(COLUMNS)) : whenEmpty(),
     (before || next_page_token) && footer(next_page_token),
   ];
+  const scope = chosen.parent && ["The children of ", taskLink(chosen.parent), ". "];
   const view = (/** @type {Status} */ cluster) => [
-    heading("Tasks", search.isFrozen ? "Newest first. Held still while you use it." : "Newest first."),
+    heading("Tasks", [scope, "Newest first.", search.isFrozen && " Held still while you use it."]),
     h("section.card", {}, filterForm(chosen, cluster), loaded(search.poller, results)),
   ];
   return { title: "Tasks", pollers: [search.poller], view };

@@ -7,7 +7,7 @@ import { capitalised, count } from "./format.js";
 /** @import { Child, Children } from "./dom.js" */
 
 /** @typedef {{title: string, pollers: Poller<unknown>[], view: (status: Status, isOffline: boolean) => Child}} Page */
-/** @typedef {"good" | "warn" | "bad" | "busy" | "ask" | "plain"} Tone */
+/** @typedef {"good" | "warn" | "bad" | "busy" | "ask" | "idle" | "plain"} Tone */
 /** @template Row @typedef {{title: string, style?: string, cell: (row: Row) => Child}} Column */
 
 const ICONS = {
@@ -28,6 +28,7 @@ const ICONS = {
   bad: "M12 3a9 9 0 100 18 9 9 0 000-18M9 9l6 6M15 9l-6 6",
   busy: "M12 3a9 9 0 100 18 9 9 0 000-18M10 8.5v7l5.5-3.5z",
   ask: "M4 4h16v12H10l-5 4v-4H4zM8 10h.01M12 10h.01M16 10h.01",
+  idle: "M12 3a9 9 0 100 18 9 9 0 000-18M12 7v5l3 2",
   plain: "M12 3a9 9 0 100 18 9 9 0 000-18M8 12h8",
 };
 const COPIED_FOR_MS = 1500;
