@@ -126,6 +126,5 @@ async def test_a_call_whose_reply_is_lost_moves_to_the_next_url_and_runs_once(wo
         async with Client([lossy, node.url]) as client:
             assert not (await client.call("durable")).is_error
         async with Client([lossy, node.url]) as client:
-            with pytest.raises(taskraft.RpcError):
-                await client.call("direct")
+            assert (await client.call("direct")).error_code is not None
     assert ran == ["task", "direct"]

@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from taskraft import BlockingTask, RetryableError, StepFailedError, Task
+from taskraft import BlockingTask, GiveBack, RetryableError, StepFailedError, Task
 from taskraft.testing import serve
 
 
@@ -54,16 +54,21 @@ async def test_a_failed_step_fails_alike_in_every_run_and_runs_once(worker):
     assert (ran, seen) == ([1], ["ValueError: Card declined"] * 2)
 
 
-async def test_a_retryable_step_runs_again_and_the_steps_before_it_do_not(worker):
+@pytest.mark.parametrize(
+    ("option", "error"),
+    [("retry_safe", RetryableError("Busy", retry_after=0.01)), ("resumable", GiveBack("Refused", delay=0.01))],
+    ids=["retryable", "given back"],
+)
+async def test_a_step_that_may_be_repeated_runs_again_and_the_steps_before_it_do_not(worker, option, error):
     ran = []
 
     def fetch():
         ran.append("fetch")
         if ran.count("fetch") == 1:
-            raise RetryableError("Busy", retry_after=0.01)
+            raise error
         return "page"
 
-    @worker.tool(retry_safe=True)
+    @worker.tool(**{option: True})
     async def tool(task: Task) -> str:
         await task.step("login", lambda: ran.append("login"))
         return await task.step("fetch", fetch)
@@ -157,7 +162,7 @@ async def test_a_plain_function_has_all_the_durable_methods(worker):
         day = task.step("day", lambda: ran.append(1) or date(2030, 1, 2), date)
         child = task.call("child", "double", {"n": 4})
         try:
-            assert task.first("race", task.timer("deadline", 3600), child) is child
+            assert task.first("race", task.timer("deadline", 3600), child) == 1
             task.sleep("nap", 0.05)
             name = task.ask("name", "Who?", str)
         except Exception as error:

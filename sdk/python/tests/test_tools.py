@@ -58,7 +58,8 @@ async def test_each_kind_of_value_becomes_a_result(worker):
     assert results["blocks"].content == [image]
 
 
-async def test_numbers_keep_every_digit(worker, node):
+@pytest.mark.parametrize("fraction", ["", ".0"])
+async def test_numbers_keep_every_digit(worker, node, fraction):
     @worker.tool(resumable=True)
     async def exact(task: Task, whole: int, amount: Decimal) -> dict[str, int | Decimal]:
         saved = await task.step("s", lambda: (whole, amount), tuple[int, Decimal])
@@ -66,7 +67,7 @@ async def test_numbers_keep_every_digit(worker, node):
         return {"whole": saved[0], "amount": saved[1]}
 
     whole, amount = 10**30 + 1, "0.100000000000000000000000010"
-    params = f'{{"name": "exact", "arguments": {{"whole": {whole}, "amount": {amount}}}}}'
+    params = f'{{"name": "exact", "arguments": {{"whole": {whole}{fraction}, "amount": {amount}}}}}'
     async with serve(worker, node), httpx2.AsyncClient(trust_env=False, timeout=30) as http:
         body = f'{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}'
         headers = {
@@ -122,14 +123,15 @@ async def test_an_exception_is_a_tool_error_with_a_traceback_in_the_log(worker, 
     assert "Traceback" in caplog.text
 
 
-async def test_the_librarys_errors_choose_how_a_task_ends(worker, caplog):
+@pytest.mark.parametrize("mode", ["task", "auto", "direct"])
+async def test_the_librarys_errors_choose_how_a_task_ends(worker, caplog, mode):
     calls = []
 
     @worker.tool(mode="task")
     async def refuse() -> None:
         raise ToolError("No such city")
 
-    @worker.tool(mode="task")
+    @worker.tool(mode=mode)
     async def fail() -> None:
         raise RpcError(4242, "Broken", {"part": 1})
 

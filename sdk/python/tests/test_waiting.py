@@ -122,7 +122,7 @@ async def test_first_gives_the_same_winner_after_the_loser_has_ended(worker):
     @worker.tool(resumable=True)
     async def race(task: Task) -> str:
         child = task.call("child", "slow")
-        winners.append((await task.first("race", child, task.sleep("timer", timedelta(milliseconds=50)))).key)
+        winners.append(await task.first("race", child, task.sleep("timer", timedelta(milliseconds=50))))
         may_end.set()
         text = (await child).text
         await task.ask("replay", "Go on?", bool)
@@ -131,7 +131,7 @@ async def test_first_gives_the_same_winner_after_the_loser_has_ended(worker):
     async with serve(worker) as client:
         assert (await client.call("race", answers={"replay": True})).text == "late"
     assert len(winners) > 1
-    assert set(winners) == {"timer"}
+    assert set(winners) == {1}
 
 
 async def test_sleep_in_a_tool_that_cannot_resume_names_the_options(worker):

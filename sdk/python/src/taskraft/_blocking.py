@@ -14,7 +14,6 @@ from ._task import Child, Task, Timer
 from ._task_base import TaskBase
 
 T = TypeVar("T")
-W = TypeVar("W", bound="BlockingTimer | BlockingChild")
 
 
 def _block_on(run: Run, coroutine: Coroutine[Any, Any, T]) -> T:
@@ -35,7 +34,6 @@ class BlockingTimer:
     """A durable timer that is running, to pass to `BlockingTask.first`."""
 
     def __init__(self, timer: Timer) -> None:
-        self.key = timer.key
         self._started = timer
 
     def wait(self) -> None:
@@ -46,7 +44,6 @@ class BlockingChild:
     """A child task that has been started."""
 
     def __init__(self, child: Child) -> None:
-        self.key = child.key
         self._started = child
 
     def result(self) -> Result:
@@ -65,9 +62,9 @@ class BlockingTask(TaskBase):
         self._task = Task(run)
 
     @overload
-    def step(self, key: str, function: Callable[[], object]) -> Any: ...
-    @overload
     def step(self, key: str, function: Callable[[], object], type: type[T]) -> T: ...
+    @overload
+    def step(self, key: str, function: Callable[[], object], type: object = None) -> Any: ...
     def step(self, key: str, function: Callable[[], object], type: Any = None) -> Any:
         """`function` runs in the handler's own thread."""
         step = Step(self._run, key, function, type)
@@ -90,13 +87,18 @@ class BlockingTask(TaskBase):
     def call(self, key: str, tool: str, arguments: object = None, *, server: str | None = None) -> BlockingChild:
         return BlockingChild(self._task.call(key, tool, arguments, server=server))
 
-    def first(self, key: str, *started: W) -> W:
-        winner = _block_on(self._run, self._task.first(key, *(one._started for one in started)))
-        return next(one for one in started if one._started is winner)
+    def first(self, key: str, *started: BlockingTimer | BlockingChild) -> int:
+        return _block_on(self._run, self._task.first(key, *(one._started for one in started)))
 
+    @overload
     def ask(
         self, key: str, message: str, type: type[T], *, timeout: Duration | None = None, default: T | None = None
-    ) -> T | None:
+    ) -> T | None: ...
+    @overload
+    def ask(
+        self, key: str, message: str, type: object, *, timeout: Duration | None = None, default: object = None
+    ) -> Any: ...
+    def ask(self, key: str, message: str, type: Any, *, timeout: Duration | None = None, default: Any = None) -> Any:
         return _block_on(self._run, self._task.ask(key, message, type, timeout=timeout, default=default))
 
     def request(

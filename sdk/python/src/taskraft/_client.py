@@ -7,7 +7,7 @@ from typing import Self
 from . import _json
 from ._connection import IDEMPOTENCY_KEY, Connection
 from ._durations import Duration, to_millis, to_seconds
-from ._errors import TaskraftError
+from ._errors import RpcError, TaskraftError
 from ._handle import Question, TaskHandle, acceptance
 from ._pipe import Message
 from ._result import Result
@@ -58,7 +58,7 @@ class Client:
         priority: int | None = None,
         answers: Mapping[str, object] | None = None,
     ) -> TaskHandle:
-        """Starts a task, and returns once the cluster has stored it. It raises `ToolError` if the call is refused.
+        """Starts a task, and returns once the cluster has stored it. A refusal raises `ToolError` or `RpcError`.
 
         While the task is kept, the same `idempotency_key` gives the same task. `answers` are for the questions that a
         tool asks before its task is made.
@@ -81,10 +81,15 @@ class Client:
     ) -> Result:
         """Calls a tool and waits for its result. `answers` are for its questions, by key.
 
-        A question that has no answer there raises `TaskraftError`, and cancels the task.
+        A call that fails or is refused gives a `Result` with `is_error`. A question that has no answer in `answers`
+        raises `TaskraftError`, and cancels the task.
         """
         answers = answers or {}
-        reply = await self._call(tool, arguments, _json.without_none(**{IDEMPOTENCY_KEY: idempotency_key}), answers)
+        try:
+            reply = await self._call(tool, arguments, _json.without_none(**{IDEMPOTENCY_KEY: idempotency_key}), answers)
+        except RpcError as error:
+            # A task that fails quickly gives its error in place of the task, and must look like one that fails later.
+            return Result._failed({"code": error.code, "message": str(error), "data": error.data}, None)
         if reply.get("resultType") != "task":
             return Result._completed(reply, None)
         handle = self.task(reply["taskId"])

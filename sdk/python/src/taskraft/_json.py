@@ -22,6 +22,10 @@ class _ExactFloat(float):
         number = float(text)
         if repr(number) == text:
             return number
+        whole, _, fraction = text.partition(".")
+        if abs(number) >= 2**53 and set(fraction) == {"0"}:
+            # As a float, a number such as 9007199254740993.0 would reach an `int` rounded.
+            return int(whole)
         exact = cls(number)
         exact._text = text
         return exact

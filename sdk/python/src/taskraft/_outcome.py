@@ -10,19 +10,19 @@ from ._pipe import Message
 logger = logging.getLogger("taskraft")
 
 
-def outcome_of(error: BaseException, start: Message) -> Message:
+def outcome_of(raised: BaseException, start: Message) -> Message:
     """The member of the `end` message for this exception. An unexpected one is logged with its traceback."""
-    error = unwrap_group(error)
+    error = unwrap_group(raised)
     if isinstance(error, GiveBack):
         return {"give_back": {"delay_ms": to_millis(error.delay), "reason": str(error)}}
     if isinstance(error, RpcError):
         try:
             return {"failure": _failure(error)}
         except NotJsonError as not_json:
-            error = not_json
+            error = raised = not_json
     if not isinstance(error, ToolError) or error.__cause__ is not None:
         call = start.get("task_id") or "a direct call"
-        logger.error("The %s %s failed in %s", start["kind"], start["name"], call, exc_info=error)
+        logger.error("The %s %s failed in %s", start["kind"], start["name"], call, exc_info=raised)
     if start["kind"] == "tool":
         return {"tool_error": describe(error)}
     return {"failure": {"code": INTERNAL_ERROR, "message": describe(error)}}

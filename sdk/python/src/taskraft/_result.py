@@ -32,9 +32,9 @@ class Result:
         return "\n".join(block["text"] for block in self.content if block.get("type") == "text")
 
     @overload
-    def value(self) -> Any: ...
-    @overload
     def value(self, type: type[T]) -> T: ...
+    @overload
+    def value(self, type: object = None) -> Any: ...
     def value(self, type: Any = None) -> Any:
         """The structured content, or else the text, as a `type`. It raises `ToolError` if the call did not succeed."""
         if self.is_error:

@@ -85,9 +85,10 @@ class Step:
             self._abandon()
             raise error
         cause = unwrap_group(error)
-        retryable = self._run.retry_safe and isinstance(cause, RetryableError | GiveBack)
-        await self._save({"failure": describe(cause), "retryable": retryable})
-        if retryable or isinstance(cause, NotJsonError | InsideStepError):
+        retryable = self._run.retry_safe and isinstance(cause, RetryableError)
+        give_back = isinstance(cause, GiveBack)
+        await self._save({"failure": describe(cause), "retryable": retryable, "give_back": give_back})
+        if retryable or give_back or isinstance(cause, NotJsonError | InsideStepError):
             raise cause
         raise StepFailedError(describe(cause)) from error
 

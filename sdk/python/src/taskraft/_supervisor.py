@@ -50,7 +50,10 @@ class Supervisor:
             if self._leaving.is_set():
                 return
             if not self.attached.is_set() and code is not None and code >= 0:
-                raise BinaryNotFoundError(f"`{binary} pipe` exited with {code}. Is the binary older than this library?")
+                raise BinaryNotFoundError(
+                    f"`{binary} pipe` exited with {code}, and its standard error says why. "
+                    "The binary may be older than this library"
+                )
             logger.warning("The taskraft child ended with %s. Its handlers were stopped, and another starts", code)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._leaving.wait(), self._restart_delay)

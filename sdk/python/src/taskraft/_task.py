@@ -17,7 +17,6 @@ from ._task_base import TaskBase
 from ._threads import run_in_thread
 
 T = TypeVar("T")
-W = TypeVar("W", bound="Timer | Child")
 
 
 class _Started:
@@ -26,7 +25,6 @@ class _Started:
     def __init__(self, run: Run, key: str, message: Message) -> None:
         refuse_inside_step(message["type"])
         run.claim_key(key)
-        self.key = key
         self._run = run
         self._method: str = message["type"]
         self._number = next(run.numbers)
@@ -70,9 +68,9 @@ class Task(TaskBase):
     """
 
     @overload
-    async def step(self, key: str, function: Callable[[], object]) -> Any: ...
-    @overload
     async def step(self, key: str, function: Callable[[], object], type: type[T]) -> T: ...
+    @overload
+    async def step(self, key: str, function: Callable[[], object], type: object = None) -> Any: ...
     async def step(self, key: str, function: Callable[[], object], type: Any = None) -> Any:
         """Runs `function` and saves its value, or returns the value that an earlier run saved.
 
@@ -101,18 +99,26 @@ class Task(TaskBase):
         text = _json.dumps({} if arguments is None else arguments, f"An argument of the call {key!r}")
         return Child(self._run, key, _json.without_none(type="call", tool=tool, arguments=text, server=server))
 
-    async def first(self, key: str, *started: W) -> W:
-        """Returns the timer or child that ends first, and the same one in every later run. The others go on."""
+    async def first(self, key: str, *started: Timer | Child) -> int:
+        """Returns the index of the one that ends first, and the same index in every later run. The others go on."""
         refuse_inside_step("first")
         if not started or not all(isinstance(one, _Started) for one in started):
             raise TypeError("task.first needs one or more timers or children, from task.sleep and task.call")
         self._run.claim_key(key)
         reply = await self._run.request({"type": "first", "key": key, "handles": [one._number for one in started]})
-        return started[int(reply["index"])]
+        return int(reply["index"])
 
+    @overload
     async def ask(
         self, key: str, message: str, type: type[T], *, timeout: Duration | None = None, default: T | None = None
-    ) -> T | None:
+    ) -> T | None: ...
+    @overload
+    async def ask(
+        self, key: str, message: str, type: object, *, timeout: Duration | None = None, default: object = None
+    ) -> Any: ...
+    async def ask(
+        self, key: str, message: str, type: Any, *, timeout: Duration | None = None, default: Any = None
+    ) -> Any:
         """Asks the user for a `type`: a boolean, a number, text, a choice, or a model with such fields.
 
         It returns `None` if the user declines, and `default` if `timeout` passes without an answer.
@@ -120,8 +126,7 @@ class Task(TaskBase):
         form = Form(type)
         params = {"mode": "form", "message": message, "requestedSchema": form.schema}
         response = await self.request(key, "elicitation/create", params, timeout=timeout)
-        answer: T | None = default if response is None else form.read(key, response)
-        return answer
+        return default if response is None else form.read(key, response)
 
     async def request(
         self, key: str, method: str, params: Mapping[str, Any], *, timeout: Duration | None = None

@@ -9,7 +9,6 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar, get_args, overload
 from . import _json
 from ._errors import TaskraftError
 from ._run import Run, current_run
-from ._steps import current_step
 
 T = TypeVar("T")
 Level: TypeAlias = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
@@ -94,12 +93,12 @@ class TaskBase:
         if level not in _LEVELS:
             raise ValueError(f"The level must be one of {', '.join(_LEVELS)}, and {level!r} is not")
         body = {"text": entry} if isinstance(entry, str) else {"data": _json.dumps(entry, "The log entry")}
-        self._run.send_output(_json.without_none(type="log", level=level, step=current_step.get(), **body))
+        self._run.send_output({"type": "log", "level": level, **body})
 
     @overload
-    def checkpoint(self) -> Any: ...
-    @overload
     def checkpoint(self, type: type[T]) -> T | None: ...
+    @overload
+    def checkpoint(self, type: object = None) -> Any: ...
     def checkpoint(self, type: Any = None) -> Any:
         """The state that an earlier run saved last, or `None`."""
         saved = self._run.start.get("checkpoint")

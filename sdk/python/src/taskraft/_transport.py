@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 import httpx2
 
 from . import _json
-from ._errors import AuthenticationError, ClusterUnreachableError, RpcError, TaskraftError
+from ._errors import NO_QUORUM, AuthenticationError, ClusterUnreachableError, RpcError, TaskraftError
 from ._headers import request_headers
 from ._pipe import Message
 
@@ -112,10 +112,10 @@ class Transport:
         return _result_of(url, response.status_code, replies[0] if replies else {})
 
     def _give_up(self, cause: BaseException | None) -> TaskraftError:
-        if isinstance(cause, RpcError):
+        if isinstance(cause, RpcError) and cause.code != NO_QUORUM:
             return RpcError(cause.code, str(cause), cause.data)
         return ClusterUnreachableError(
-            f"No node answered at {', '.join(self._urls)} for {self._patience:g} s ({cause!r}). "
+            f"No node could answer at {', '.join(self._urls)} for {self._patience:g} s ({cause!r}). "
             "Set TASKRAFT_URL to the MCP URLs of the nodes, or start a cluster with `taskraft dev`"
         )
 
