@@ -70,7 +70,8 @@ export class Supervisor {
       if (signal.aborted) return;
       if (!this.#hasAttached) {
         throw new TaskraftError(
-          `"taskraft pipe" ended with ${status} before it reached the cluster. Is the binary older than this library?`,
+          `"taskraft pipe" ended with ${status} before it reached the cluster. ` +
+            'Its standard error says why: a setting may be wrong, or the binary older than this library',
         );
       }
       warn(`The taskraft child ended with ${status}. Its handlers were stopped, and another child is starting`);
