@@ -66,6 +66,10 @@ labels:
 {{ include "taskraft.fullname" . }}-grpc.{{ .Release.Namespace }}.svc
 {{- end }}
 
+{{- define "taskraft.opsHost" -}}
+{{ include "taskraft.fullname" . }}-ops.{{ .Release.Namespace }}.svc
+{{- end }}
+
 {{- define "taskraft.scheme" -}}
 http{{ if include "taskraft.tlsSecret" . }}s{{ end }}
 {{- end }}

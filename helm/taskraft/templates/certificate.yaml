@@ -14,6 +14,7 @@ spec:
     - "*.{{ include "taskraft.peerDomain" $ }}"
     - {{ include "taskraft.mcpHost" $ }}
     - {{ include "taskraft.grpcHost" $ }}
+    - {{ include "taskraft.opsHost" $ }}
     # For `kubectl port-forward`.
     - localhost
     {{- range .extraDnsNames }}

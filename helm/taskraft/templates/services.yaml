@@ -25,6 +25,16 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
+  {{- include "taskraft.metadata" (list . "ops" "-ops") | nindent 2 }}
+spec:
+  selector:
+    {{- include "taskraft.selector" (list . "node") | nindent 4 }}
+  ports:
+    - {name: ops, port: 7703, targetPort: ops, appProtocol: {{ include "taskraft.scheme" . }}}
+---
+apiVersion: v1
+kind: Service
+metadata:
   {{- include "taskraft.metadata" (list . "peers" "-peers") | nindent 2 }}
 spec:
   clusterIP: None
