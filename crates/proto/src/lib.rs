@@ -3,6 +3,7 @@
 pub mod codes;
 pub mod dial;
 pub mod json;
+pub mod limits;
 
 pub use generated::{admin::v1 as admin, peer::v1 as peer, storage::v1 as storage, worker::v1 as worker};
 
@@ -58,15 +59,79 @@ impl admin::GetStatusResponse {
     }
 }
 
+impl admin::list_tasks_request::Status {
+    pub fn states(self) -> &'static [admin::task::State] {
+        use admin::task::State;
+        match self {
+            Self::Unspecified => &[State::Unspecified],
+            Self::Queued => &[State::Queued],
+            Self::Running => &[State::Running],
+            Self::Waiting => &[State::Waiting],
+            Self::Working => &[State::Queued, State::Running, State::Waiting],
+            Self::InputRequired => &[State::InputRequired],
+            Self::Completed => &[State::Completed],
+            Self::Failed => &[State::Failed],
+            Self::Cancelled => &[State::Cancelled],
+        }
+    }
+}
+
+impl admin::task::State {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+}
+
 impl worker::Failure {
     /// A failure that is not retried and carries no data.
     pub fn new(code: i64, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), ..Self::default() }
     }
 
+    /// Cuts the failure to what a journal keeps.
+    pub fn for_journal(mut self) -> Self {
+        self.message.truncate(self.message.floor_char_boundary(limits::MAX_JOURNAL_FAILURE_BYTES));
+        if self.data.len() > limits::MAX_JOURNAL_FAILURE_BYTES {
+            self.data = Default::default();
+        }
+        self
+    }
+
     /// Says that `what` has `size` bytes, although the setting named `setting` allows only `limit`.
     pub fn over_limit(what: &str, size: usize, setting: &str, limit: usize) -> Self {
         Self::new(codes::OVER_LIMIT, format!("{what}: {size} bytes is over the limit {setting} = {limit}"))
+    }
+}
+
+impl worker::JournalEntry {
+    /// What the entry counts for against [`limits::MAX_STEP_BYTES`].
+    pub fn value_bytes(&self) -> usize {
+        if let Some(worker::journal_entry::Kind::Value(value)) = &self.kind { value.len() } else { 0 }
+    }
+}
+
+impl worker::OutputEntry {
+    /// What the entry counts for against `max_output_bytes`.
+    pub fn charged_bytes(&self) -> usize {
+        let content = match &self.content {
+            Some(worker::output_entry::Content::Text(text)) => text.len(),
+            Some(worker::output_entry::Content::Data(data)) => data.len(),
+            None => 0,
+        };
+        content + limits::OUTPUT_ENTRY_OVERHEAD_BYTES
+    }
+
+    /// Cuts an entry that is over [`limits::MAX_OUTPUT_ENTRY_BYTES`], and says so at its end.
+    pub fn truncate(&mut self) {
+        use worker::output_entry::Content;
+        const NOTE: &str = "… (cut at the limit of 64 KiB for an output entry)";
+        let text = match &self.content {
+            Some(Content::Text(text)) if text.len() > limits::MAX_OUTPUT_ENTRY_BYTES => text.into(),
+            Some(Content::Data(data)) if data.len() > limits::MAX_OUTPUT_ENTRY_BYTES => String::from_utf8_lossy(data),
+            _ => return,
+        };
+        let kept = &text[..text.floor_char_boundary(limits::MAX_OUTPUT_ENTRY_BYTES - NOTE.len())];
+        self.content = Some(Content::Text(format!("{kept}{NOTE}")));
     }
 }
 

@@ -12,10 +12,17 @@ pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilitie
 pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
 pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
 pub const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 
 pub const IDEMPOTENCY_KEY: &str = "taskraft/idempotencyKey";
 pub const PRIORITY: &str = "taskraft/priority";
+pub const DELAY: &str = "taskraft/delayMs";
+/// On a tool's error result, this asks for another attempt after so many milliseconds.
+pub const RETRY_AFTER: &str = "taskraft/retryAfterMs";
+pub const OUTPUT_AFTER: &str = "taskraft/outputAfter";
+pub const OUTPUT: &str = "taskraft/output";
+pub const OUTPUT_DROPPED: &str = "taskraft/outputDropped";
 pub const PROGRESS: &str = "taskraft/progress";
 pub const STALE: &str = "taskraft/stale";
 /// On a result, this says that the server has lost what the caller's earlier calls left in it.
@@ -28,6 +35,9 @@ pub const ATTEMPT: &str = "taskraft/attempt";
 /// On a call to a bridged server, this holds the last checkpoint. On a progress notification, it holds a new one.
 pub const CHECKPOINT: &str = "taskraft/checkpoint";
 pub const INPUT_REQUESTS: &str = "taskraft/inputRequests";
+
+/// MCP's log levels, the least severe first.
+pub const LOG_LEVELS: [&str; 8] = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
 pub const HEADER_MISMATCH: i64 = -32020;
 pub const MISSING_CAPABILITY: i64 = -32021;

@@ -109,6 +109,10 @@ impl<'a> RequestBuilder<'a> {
             serde_json::from_slice(body).map_err(|error| format!("the body must be a JSON object: {error}"))?;
         for (name, json) in &object {
             let member = self.member(name)?;
+            // It would mean all tenants, and is more likely a variable that was never set.
+            if name == "tenant" && json == "" {
+                return Err("tenant is empty. Leave it out if you mean all tenants".to_owned());
+            }
             if !json.is_null() || member.refuses_null() {
                 self.set(member, json)?;
             }

@@ -15,14 +15,16 @@ use crate::admin::{
 const COUNTS: TaskCounts = TaskCounts { queued: 1, running: 2, suspended: 3 };
 
 const TASK: &str = concat!(
-    r#"{"attempt":2,"created_at_ms":1000,"id":"t1","max_attempts":3,"message":"a \"b\"\n","progress":1.0,"#,
+    r#"{"attempt":2,"children":4,"created_at_ms":1000,"id":"t1","last_output":5,"max_attempts":3,"#,
+    r#""message":"a \"b\"\n","parent":"t2","progress":1.0,"#,
     r#""retry_of":"t0","server":"web","state":"input_required","subject":"ann","tenant":"acme","#,
-    r#""tool":"echo","total":2.5,"updated_at_ms":2000,"worker":"w"}"#,
+    r#""tool":"echo","total":2.5,"updated_at_ms":2000,"wakes_at_ms":3000,"worker":"w"}"#,
 );
 const DEFAULT_TASK: &str = concat!(
-    r#"{"attempt":0,"created_at_ms":0,"id":"","max_attempts":0,"message":"","progress":null,"#,
+    r#"{"attempt":0,"children":0,"created_at_ms":0,"id":"","last_output":0,"max_attempts":0,"#,
+    r#""message":"","parent":"","progress":null,"#,
     r#""retry_of":"","server":"","state":"unspecified","subject":"","tenant":"","tool":"","#,
-    r#""total":null,"updated_at_ms":0,"worker":""}"#,
+    r#""total":null,"updated_at_ms":0,"wakes_at_ms":null,"worker":""}"#,
 );
 const TENANT: &str = concat!(
     r#"{"create_rate":5,"max_direct":2,"max_open":3,"max_open_per_subject":4,"max_running":0,"max_stored_bytes":18446744073709551615,"name":"acme","#,
@@ -85,6 +87,10 @@ fn full_task() -> Task {
         total: Some(2.5),
         retry_of: "t0".into(),
         server: "web".into(),
+        parent: "t2".into(),
+        children: 4,
+        wakes_at_ms: Some(3000),
+        last_output: 5,
     }
 }
 
@@ -123,7 +129,7 @@ fn full_detail() -> TaskDetail {
         result: payload(r#"{"cut"#),
         error: payload("1e400"),
         questions: vec![
-            TaskQuestion { key: "q".into(), request: payload("[ 1 ]"), answer: payload("true") },
+            TaskQuestion { key: "q".into(), request: payload("[ 1 ]"), answer: payload("true"), open: true },
             TaskQuestion::default(),
         ],
         stale: true,
@@ -303,13 +309,14 @@ fn an_unknown_state_is_unspecified_and_a_number_that_json_lacks_is_null() {
 #[test]
 fn raw_payloads_are_copied_unparsed_and_one_that_was_cut_becomes_a_string() {
     let expected = concat!(
-        r#"{"attempt":2,"created_at_ms":1000,"error":1e400,"#,
+        r#"{"attempt":2,"children":4,"created_at_ms":1000,"error":1e400,"#,
         r#""history":[{"at_ms":5,"detail":"w","kind":"assigned"},{"at_ms":0,"detail":"","kind":"unspecified"}],"#,
-        r#""id":"t1","max_attempts":3,"message":"a \"b\"\n","#,
-        r#""params":{"z": 1.10, "a": 123456789012345678901234567890},"progress":1.0,"#,
-        r#""questions":[{"answer":true,"key":"q","request":[ 1 ]},{"answer":null,"key":"","request":null}],"#,
+        r#""id":"t1","last_output":5,"max_attempts":3,"message":"a \"b\"\n","#,
+        r#""params":{"z": 1.10, "a": 123456789012345678901234567890},"parent":"t2","progress":1.0,"#,
+        r#""questions":[{"answer":true,"key":"q","open":true,"request":[ 1 ]},"#,
+        r#"{"answer":null,"key":"","open":false,"request":null}],"#,
         r#""result":"{\"cut","retry_of":"t0","server":"web","stale":true,"state":"input_required","subject":"ann","#,
-        r#""tenant":"acme","tool":"echo","total":2.5,"updated_at_ms":2000,"worker":"w"}"#,
+        r#""tenant":"acme","tool":"echo","total":2.5,"updated_at_ms":2000,"wakes_at_ms":3000,"worker":"w"}"#,
     );
     assert_eq!(text(View::of(&full_detail())), expected);
 }
@@ -317,15 +324,15 @@ fn raw_payloads_are_copied_unparsed_and_one_that_was_cut_becomes_a_string() {
 #[test]
 fn text_payloads_come_with_their_whole_size() {
     let expected = concat!(
-        r#"{"attempt":2,"created_at_ms":1000,"error":{"text":"1e400","whole_bytes":50},"#,
+        r#"{"attempt":2,"children":4,"created_at_ms":1000,"error":{"text":"1e400","whole_bytes":50},"#,
         r#""history":[{"at_ms":5,"detail":"w","kind":"assigned"},{"at_ms":0,"detail":"","kind":"unspecified"}],"#,
-        r#""id":"t1","max_attempts":3,"message":"a \"b\"\n","#,
+        r#""id":"t1","last_output":5,"max_attempts":3,"message":"a \"b\"\n","#,
         r#""params":{"text":"{\"z\": 1.10, \"a\": 123456789012345678901234567890}","whole_bytes":50},"#,
-        r#""progress":1.0,"questions":[{"answer":{"text":"true","whole_bytes":50},"key":"q","#,
-        r#""request":{"text":"[ 1 ]","whole_bytes":50}},{"answer":null,"key":"","request":null}],"#,
+        r#""parent":"t2","progress":1.0,"questions":[{"answer":{"text":"true","whole_bytes":50},"key":"q","open":true,"#,
+        r#""request":{"text":"[ 1 ]","whole_bytes":50}},{"answer":null,"key":"","open":false,"request":null}],"#,
         r#""result":{"text":"{\"cut","whole_bytes":50},"retry_of":"t0","server":"web","stale":true,"#,
         r#""state":"input_required","subject":"ann","tenant":"acme","tool":"echo","#,
-        r#""total":2.5,"updated_at_ms":2000,"worker":"w"}"#,
+        r#""total":2.5,"updated_at_ms":2000,"wakes_at_ms":3000,"worker":"w"}"#,
     );
     assert_eq!(text(View::of(&full_detail()).with_text_payloads()), expected);
 }
@@ -333,9 +340,12 @@ fn text_payloads_come_with_their_whole_size() {
 #[test]
 fn an_empty_task_detail_still_has_every_key() {
     let expected = concat!(
-        r#"{"attempt":0,"created_at_ms":0,"error":null,"history":[],"id":"","max_attempts":0,"message":"","#,
-        r#""params":null,"progress":null,"questions":[],"result":null,"retry_of":"","server":"","stale":false,"#,
-        r#""state":"unspecified","subject":"","tenant":"","tool":"","total":null,"updated_at_ms":0,"worker":""}"#,
+        r#"{"attempt":0,"children":0,"created_at_ms":0,"error":null,"history":[],"id":"","#,
+        r#""last_output":0,"max_attempts":0,"message":"","#,
+        r#""params":null,"parent":"","progress":null,"questions":[],"result":null,"#,
+        r#""retry_of":"","server":"","stale":false,"#,
+        r#""state":"unspecified","subject":"","tenant":"","tool":"","total":null,"#,
+        r#""updated_at_ms":0,"wakes_at_ms":null,"worker":""}"#,
     );
     assert_eq!(text(View::of(&TaskDetail::default())), expected);
     assert_eq!(text(View::of(&TaskDetail::default()).with_text_payloads()), expected);
