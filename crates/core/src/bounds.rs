@@ -5,9 +5,12 @@
 //! they reach these bounds. This is the last check, which the proposing node makes and the leader makes again.
 
 use prost::Message;
+use taskraft_proto::limits::MAX_KEY_BYTES;
+use taskraft_proto::limits::{MAX_JOURNAL_ENTRIES, MAX_JOURNAL_ENTRIES_IN_A_WRITE, MAX_OUTPUT_ENTRIES_IN_A_WRITE};
 use taskraft_proto::storage::command::Kind;
 use taskraft_proto::storage::outcome::Code;
 use taskraft_proto::storage::{Command, Report};
+use taskraft_proto::worker::write;
 use taskraft_proto::worker::{Answer, Listing};
 
 use crate::ids::AttemptId;
@@ -16,8 +19,7 @@ use crate::ids::AttemptId;
 pub const MAX_QUESTIONS: usize = 1000;
 /// How many bytes one task's questions and answers may hold together. An assignment carries all the answers.
 pub const MAX_INPUT_BYTES: u64 = 16 << 20;
-/// The longest key of a question or an answer.
-pub const MAX_KEY_BYTES: usize = 128;
+
 /// How many listings one worker may offer.
 pub const MAX_LISTINGS: usize = 10_000;
 /// How many holds, and how many ended homes, one status of a worker may have.
@@ -83,6 +85,7 @@ pub fn check_proposal(command: &Command) -> Result<(), Code> {
         | Kind::AdvanceWebhook(_)
         | Kind::Silence(_)
         | Kind::Sweep(_)
+        | Kind::Wake(_)
         | Kind::SetSealKey(_)
         | Kind::Verify(_)
         | Kind::RaiseFormat(_) => return Err(Code::Malformed),
@@ -104,7 +107,17 @@ fn report_fits(report: &Report) -> Result<bool, Code> {
     write.id.as_ref().and_then(AttemptId::from_wire).ok_or(Code::Malformed)?;
     // A write with one question too many is logged, so that the rules fail its task.
     let has_few_questions = write.questions.len() <= MAX_QUESTIONS + 1 && write.withdrawn.len() <= MAX_QUESTIONS;
-    Ok(has_few_questions && write.questions.iter().all(|question| question.key.len() <= MAX_KEY_BYTES))
+    let (awaited, awaited_questions) = match &write.end {
+        Some(write::End::Suspend(suspend)) => (suspend.wait_for.len(), suspend.questions.len()),
+        _ => (0, 0),
+    };
+    let has_few_entries = write.journal.len().max(report.children.len()) <= MAX_JOURNAL_ENTRIES_IN_A_WRITE
+        && write.output.len() <= MAX_OUTPUT_ENTRIES_IN_A_WRITE
+        && awaited <= MAX_JOURNAL_ENTRIES
+        && awaited_questions <= MAX_QUESTIONS;
+    Ok(has_few_entries
+        && has_few_questions
+        && write.questions.iter().all(|question| question.key.len() <= MAX_KEY_BYTES))
 }
 
 #[cfg(test)]

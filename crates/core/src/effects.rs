@@ -27,6 +27,8 @@ pub trait Archive {
 
     /// The task, live or ended, that has this idempotency key.
     fn task_with_key(&self, key: &[u8]) -> Result<Option<TaskId>, Self::Error>;
+
+    fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>, Self::Error>;
 }
 
 /// Names one of a task's large parts, which are stored apart from its record.
@@ -41,6 +43,17 @@ pub enum Payload {
     Question(u32),
     /// An encoded `Answer`, for the question at this position.
     Answer(u32),
+    /// An encoded `JournalEntry`, at this position.
+    Journal(u32),
+    /// An encoded `OutputEntry`. See [`Payload::output`].
+    Output(u32),
+}
+
+impl Payload {
+    /// The output entry with this number. Far fewer than 2³² are kept at once, so the number may wrap.
+    pub fn output(number: u64) -> Self {
+        Self::Output(number as u32)
+    }
 }
 
 /// What applying entries produces. One value may collect the effects of many entries.
@@ -58,6 +71,8 @@ pub struct Changes {
     pub live: FastMap<TaskId, Option<Arc<Task>>>,
     pub ended: FastMap<TaskId, Option<Arc<Task>>>,
     pub payloads: FastMap<(TaskId, Payload), Option<Bytes>>,
+    /// The tasks that lose all of their payloads, after the changes above. They have too many to name each.
+    pub cleared_payloads: Vec<TaskId>,
     /// Idempotency keys. Clients choose them, so this map has the standard hash.
     pub keys: HashMap<Bytes, Option<TaskId>>,
     /// The index of ended tasks by when they next need a sweep.
@@ -153,6 +168,8 @@ pub enum Event {
     Attempt(WorkerId, TaskId),
     /// This worker has changed, or has been removed.
     Worker(WorkerId),
+    /// A task has a timer, which may be the earliest.
+    Timer,
     /// This tenant has a new event in the feed.
     Announced(TenantId),
     /// A tenant or a subject has been purged.

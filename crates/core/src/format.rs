@@ -7,12 +7,14 @@ use taskraft_proto::admin::Key;
 use taskraft_proto::admin::Role;
 use taskraft_proto::storage::Tenant;
 use taskraft_proto::storage::{Report, command::Kind};
+use taskraft_proto::worker::Suspend;
 use taskraft_proto::worker::{Listing, Offer, write::End};
 
 /// The newest format that this release knows.
 pub const FORMAT: u32 = 2;
 
-/// The first format with named servers, homes, workers' statuses, give-backs, gateway keys, deletions and feeds.
+/// The first format with named servers, homes, workers' statuses, give-backs, gateway keys, deletions, feeds,
+/// journals and output.
 pub const SERVERS_FORMAT: u32 = 2;
 
 /// The format that the cluster must have before a command may be proposed.
@@ -23,7 +25,8 @@ pub fn format_of(command: &Kind) -> u32 {
         Kind::SetWorkerStatus(_) | Kind::BindHome(_) | Kind::RemoveServer(_) | Kind::Redefine(_) => 2,
         Kind::Delete(_) | Kind::Purge(_) | Kind::Audited(_) | Kind::Trim(_) | Kind::BlankEvents(_) => 2,
         Kind::CreateWebhook(_) | Kind::DeleteWebhook(_) | Kind::AdvanceWebhook(_) => 2,
-        Kind::Create(create) if create.max_open_per_subject != 0 => 2,
+        Kind::Wake(_) => 2,
+        Kind::Create(create) if create.max_open_per_subject != 0 || create.delay_ms != 0 => 2,
         Kind::CreateKey(create) if create.key.as_ref().is_some_and(key_needs_format_2) => 2,
         Kind::Create(create) if !create.server.is_empty() || !create.session.is_empty() => 2,
         Kind::Report(report) if report_needs_servers(report) => 2,
@@ -63,10 +66,20 @@ fn tenant_needs_format_2(tenant: &Tenant) -> bool {
 
 fn report_needs_servers(report: &Report) -> bool {
     let Some(write) = &report.write else { return false };
-    !report.links.is_empty() || !write.withdrawn.is_empty() || matches!(write.end, Some(End::GiveBack(_)))
+    let has_new_end = match &write.end {
+        Some(End::GiveBack(_)) => true,
+        Some(End::Suspend(suspend)) => *suspend != Suspend::default(),
+        Some(End::Failure(failure)) => failure.retry_after_ms.is_some(),
+        _ => report.retry_after_ms.is_some(),
+    };
+    let has_entries = !write.journal.is_empty() || !write.output.is_empty() || write.output_dropped != 0;
+    let has_deadline = write.questions.iter().any(|question| question.timeout_ms.is_some());
+    has_new_end || has_entries || has_deadline || !report.links.is_empty() || !write.withdrawn.is_empty()
 }
 
 fn offer_needs_servers(offer: &Offer) -> bool {
-    let skips_validation = |listing: &Listing| listing.options.as_ref().is_some_and(|options| options.skip_validation);
-    offer.server.is_some() || offer.listings.iter().any(skips_validation)
+    let has_new_option = |listing: &Listing| {
+        listing.options.as_ref().is_some_and(|options| options.skip_validation || !options.gateway_key.is_empty())
+    };
+    offer.server.is_some() || offer.listings.iter().any(has_new_option)
 }

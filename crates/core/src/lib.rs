@@ -39,8 +39,8 @@ mod worker_status;
 mod workers;
 
 pub use bounds::{
-    MAX_BLANKED_EVENTS, MAX_DELETED_TASKS, MAX_INPUT_BYTES, MAX_KEY_BYTES, MAX_LISTINGS, MAX_QUESTIONS,
-    MAX_STATUS_ITEMS, check_proposal,
+    MAX_BLANKED_EVENTS, MAX_DELETED_TASKS, MAX_INPUT_BYTES, MAX_LISTINGS, MAX_QUESTIONS, MAX_STATUS_ITEMS,
+    check_proposal,
 };
 pub use catalog::{Catalog, ListingKey};
 pub use effects::{Archive, Changes, Effects, Event, IndexChange, Payload, Retirement, ScopeEntry};
@@ -55,7 +55,8 @@ pub use queues::{OwnerKey, OwnerRotation, Queue, QueueCursor, QueuePosition, Que
 pub use reason::describe_reason;
 pub use rules::ApplyError;
 pub use state::{State, TaskCounts};
-pub use task::{Clock, End, LINK_BYTES, Phase, Question, RareFields, Task, TaskSpec};
+pub use task::{Clock, End, LINK_BYTES, Parent, Phase, Question, RareFields, Task, TaskSpec, children_scope};
+pub use taskraft_proto::limits::MAX_KEY_BYTES;
 pub use tenants::{OwnerUsage, Tenancy, Usage};
 pub use time::LogTime;
 pub use worker_status::WorkerStatus;

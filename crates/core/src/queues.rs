@@ -352,7 +352,7 @@ mod tests {
     #[test]
     fn a_task_that_is_not_queued_is_ignored() {
         let mut index = QueueIndex::default();
-        index.insert(&Task { phase: Phase::Suspended, ..queued(1, "acme", "search") });
+        index.insert(&Task { phase: Phase::Suspended { wake_at: None }, ..queued(1, "acme", "search") });
         assert_eq!(index, QueueIndex::default());
     }
 

@@ -8,16 +8,13 @@
 
 use std::sync::Arc;
 
-use prost::Message;
-use taskraft_proto::storage::{Create, Idempotency, Origin, Outcome, outcome::Code};
+use taskraft_proto::storage::{Create, Outcome, outcome::Code};
 
-use super::steps::{MAX_INPUT_BYTES, MAX_QUESTIONS, answer_bytes, copy_out, exceeds, outcome};
+use super::steps::{check_limits, new_task, outcome};
 use super::transaction::Transaction;
-use crate::catalog::ListingKey;
-use crate::effects::{Archive, Event, IndexChange, Payload, ScopeEntry};
-use crate::ids::{Fence, Owner, ServerName, TaskId};
-use crate::task::{Phase, Question, Task, TaskSpec};
-use crate::tenants::Tenancy;
+use crate::effects::Archive;
+use crate::ids::{Owner, TaskId};
+use crate::task::Task;
 use crate::time::LogTime;
 
 const CREATE_WINDOW_MS: u64 = 60_000;
@@ -46,15 +43,14 @@ pub(super) fn create<A: Archive>(
         return Ok(exists(first_id));
     }
     let owner = Owner::from_record(create.owner.take().unwrap_or_default());
-    if let Err(code) = check_limits(&create, &owner, &tx.state.tenancy) {
+    if tx.state.tenancy.is_closed(&owner.tenant) {
+        return Ok(outcome(Code::TenantClosed));
+    }
+    if let Err(code) = check_limits(&create, &owner, &tx.state.tenancy, 0) {
         return Ok(outcome(code));
     }
-
-    let tool =
-        ListingKey::tool(&owner.tenant, create.own_tool, &create.tool).on(&ServerName::from_name(&create.server));
-    let session = (!create.session.is_empty()).then(|| create.session.as_str().into());
-    let spec = tx.state.specs.intern(TaskSpec { owner, tool, policy, session });
-    insert_task(tx, id, spec, create);
+    let task = new_task(tx, id, owner, policy, create);
+    tx.put(Task { remember_until: window_end(id), ..task });
     Ok(outcome(Code::Done))
 }
 
@@ -82,79 +78,6 @@ fn remember_until(tx: &mut Transaction<'_>, task: Arc<Task>, until: LogTime) {
     if until > task.remember_until && !task.is_expired() {
         tx.amend(Task { remember_until: until, ..Arc::unwrap_or_clone(task) });
     }
-}
-
-/// Checks that the owner may make a task, the limits on one task's input, and then the quotas.
-fn check_limits(create: &Create, owner: &Owner, tenancy: &Tenancy) -> Result<(), Code> {
-    if tenancy.is_closed(&owner.tenant) {
-        return Err(Code::TenantClosed);
-    }
-    let input_bytes = answer_bytes(&create.answers);
-    if create.answers.len() > MAX_QUESTIONS || input_bytes > MAX_INPUT_BYTES {
-        return Err(Code::OverLimit);
-    }
-    if exceeds(tenancy.usage_of_owner(owner).open + 1, create.max_open_per_subject) {
-        return Err(Code::OverMaxOpenPerSubject);
-    }
-    let usage = tenancy.usage_of(&owner.tenant);
-    if exceeds(usage.open + 1, create.max_open) {
-        return Err(Code::OverMaxOpen);
-    }
-    let task_bytes = Task::OVERHEAD_BYTES + create.call.len() as u64 + input_bytes;
-    if exceeds(usage.stored_bytes() + task_bytes, create.max_stored_bytes) {
-        return Err(Code::OverMaxStoredBytes);
-    }
-    Ok(())
-}
-
-fn insert_task(tx: &mut Transaction<'_>, id: TaskId, spec: Arc<TaskSpec>, create: Create) {
-    let idempotency = create
-        .idempotency
-        .map(|given| Box::new(Idempotency { key: copy_out(&given.key), fingerprint: copy_out(&given.fingerprint) }));
-    if let Some(idempotency) = &idempotency {
-        tx.changes.keys.insert(idempotency.key.clone(), Some(id));
-    }
-    let origin = create.origin.map(|given| Box::new(Origin { scope: copy_out(&given.scope), ..given }));
-    if let Some(origin) = &origin {
-        tx.changes.scopes.push(IndexChange::Insert(ScopeEntry { scope: origin.scope.clone(), task: id }));
-    }
-
-    let payload_bytes = create.call.len() as u64;
-    tx.put_payload(id, Payload::Call, create.call);
-    // Answers that were gathered before the task existed become questions that are already answered.
-    let mut questions = Vec::new();
-    for (position, answer) in (0..).zip(&create.answers) {
-        questions.push(Question { key: answer.key.clone(), asked_at: tx.now, answered: true, withdrawn: false });
-        tx.put_payload(id, Payload::Answer(position), answer.encode_to_vec().into());
-    }
-
-    tx.emit(Event::Created);
-    tx.put(Task {
-        id,
-        spec,
-        created_at: tx.now,
-        updated_at: tx.now,
-        remember_until: window_end(id),
-        phase: Phase::Queued { ready_at: tx.now, resumes: false },
-        fence: Fence::default(),
-        attempts: 0,
-        workers_lost: 0,
-        progress: None,
-        note: Box::default(),
-        questions,
-        input_bytes: answer_bytes(&create.answers),
-        has_checkpoint: false,
-        checkpoint_is_retry_safe: false,
-        idle_suspensions: 0,
-        priority: create.priority,
-        payload_bytes,
-        checkpoint_bytes: 0,
-        idempotency,
-        origin,
-        history: Box::default(),
-        retry_of: TaskId::from_bytes(&create.retry_of).map(Box::new),
-        rare: None,
-    });
 }
 
 #[cfg(test)]

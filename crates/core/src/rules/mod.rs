@@ -31,6 +31,7 @@ mod steps;
 mod sweep;
 mod transaction;
 mod trim;
+mod wake;
 mod webhooks;
 mod worker_status;
 
@@ -99,6 +100,7 @@ fn apply_command<A: Archive>(
         Kind::Silence(command) => leases::silence(tx, command),
         Kind::RemoveWorker(command) => leases::remove_worker(tx, command),
         Kind::Sweep(command) => sweep::sweep(tx, archive, &command)?,
+        Kind::Wake(command) => wake::wake(tx, &command),
         Kind::SetTenant(command) => set_tenant::set_tenant(tx, command),
         Kind::CreateKey(command) => keys::create_key(tx, command),
         Kind::RevokeKey(command) => keys::revoke_key(tx, &command),

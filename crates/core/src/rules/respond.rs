@@ -4,15 +4,13 @@
 
 use std::collections::HashMap;
 
-use prost::Message;
-use taskraft_proto::admin::task_event::Kind as HistoryKind;
 use taskraft_proto::storage::{Respond, outcome::Code};
 use taskraft_proto::worker::Answer;
 
-use super::steps::{Lookup, MAX_INPUT_BYTES, answer_bytes, find_owned};
+use super::steps::{Lookup, MAX_INPUT_BYTES, answer_bytes, find_owned, store_answers};
 use super::transaction::Transaction;
-use crate::effects::{Archive, Event, Payload};
-use crate::task::{Phase, Task};
+use crate::effects::Archive;
+use crate::task::Task;
 
 pub(super) fn respond<A: Archive>(tx: &mut Transaction<'_>, archive: &A, respond: Respond) -> Result<Code, A::Error> {
     let task = match find_owned(tx, archive, &respond.task_id, respond.owner)? {
@@ -30,17 +28,7 @@ pub(super) fn respond<A: Archive>(tx: &mut Transaction<'_>, archive: &A, respond
 
     let Some(mut task) = tx.take(task.id) else { return Ok(Code::Done) };
     task.input_bytes = input_bytes;
-    for (position, answer) in accepted {
-        task.questions[position as usize].answered = true;
-        task.add_history(tx.now, HistoryKind::Answered, &answer.key);
-        tx.put_payload(task.id, Payload::Answer(position), answer.encode_to_vec().into());
-    }
-    if let Some(worker) = task.worker() {
-        tx.emit(Event::Attempt(worker, task.id));
-    }
-    if task.phase == Phase::Suspended && task.open_questions().next().is_none() {
-        task.phase = Phase::Queued { ready_at: tx.now, resumes: true };
-    }
+    store_answers(tx, &mut task, &accepted);
     tx.put(task);
     Ok(Code::Done)
 }
@@ -67,7 +55,7 @@ mod tests {
     fn a_suspended_task_resumes_when_its_last_question_is_answered() {
         let mut f = with_suspended_task(&["sure", "name"]);
         assert_eq!(f.at(100).apply(respond(TASK, [answer("name", "Ada")])), Code::Done);
-        assert_eq!(f.task(TASK).phase, Phase::Suspended);
+        assert_eq!(f.task(TASK).phase, Phase::Suspended { wake_at: None });
         assert_eq!(f.open_questions(TASK), ["sure"]);
         assert_eq!(f.answer(TASK, 1), Some(answer("name", "Ada")));
 

@@ -96,7 +96,7 @@ mod tests {
         f.apply(suspend_asking(TASK, 1, &["sure"]));
         f.apply(create_retry_safe(OTHER_TASK));
         f.at(500_000).restore();
-        assert_eq!(f.task(TASK).phase, Phase::Suspended);
+        assert_eq!(f.task(TASK).phase, Phase::Suspended { wake_at: None });
         assert_eq!(f.task(TASK).deadline(), Some((LogTime(530_000), Clock::Input)));
         assert_eq!(f.task(OTHER_TASK).phase, Phase::Queued { ready_at: LogTime(500_000), resumes: false });
     }

@@ -10,6 +10,7 @@ use taskraft_proto::codes;
 use taskraft_proto::storage::{Sweep, outcome::Code};
 use taskraft_proto::worker::Failure;
 
+use super::steps::keep_for_parent;
 use super::steps::{fail, retire, stop_attempt};
 use super::transaction::Transaction;
 use crate::effects::{Archive, Event};
@@ -27,6 +28,7 @@ pub(super) fn sweep<A: Archive>(tx: &mut Transaction<'_>, archive: &A, sweep: &S
     for id in sweep.retired.iter().filter_map(|id| TaskId::from_bytes(id)) {
         if let Some(task) = tx.find(archive, id)?
             && task.retires_at().is_some_and(|due| due <= tx.now)
+            && !keep_for_parent(tx, &task)
         {
             retire(tx, task);
         }

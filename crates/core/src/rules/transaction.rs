@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use prost::Message;
 
 use crate::effects::{Archive, Changes, Effects, Event, Payload};
 use crate::ids::{TaskId, WorkerId};
@@ -98,8 +99,19 @@ impl<'a> Transaction<'a> {
     /// Puts a new or changed live task into the state, and announces the change.
     pub(super) fn put(&mut self, mut task: Task) {
         task.updated_at = self.now;
-        self.emit(Event::Task(task.id));
+        self.announce_change(&task);
+        if task.next_timer().is_some() {
+            self.emit(Event::Timer);
+        }
         self.insert_live(Arc::new(task));
+    }
+
+    /// A child's questions show on its root, whose watchers must therefore hear of them too.
+    pub(super) fn announce_change(&mut self, task: &Task) {
+        self.emit(Event::Task(task.id));
+        if let Some(parent) = task.parent().filter(|_| !task.questions.is_empty()) {
+            self.emit(Event::Task(parent.root));
+        }
     }
 
     /// Replaces the record of a live or ended task, without a new `updated_at` or an event. It is for bookkeeping that
@@ -114,9 +126,28 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    /// Puts back a task that was taken for bookkeeping which its owner cannot see.
+    pub(super) fn put_unchanged(&mut self, task: Task) {
+        self.insert_live(Arc::new(task));
+    }
+
     fn insert_live(&mut self, task: Arc<Task>) {
         self.changes.live.insert(task.id, Some(task.clone()));
         self.state.insert(task);
+    }
+
+    /// Reads a payload that is an encoded message, of a task that has not expired.
+    pub(super) fn message<M: Message + Default, A: Archive>(
+        &self,
+        archive: &A,
+        id: TaskId,
+        payload: Payload,
+    ) -> Result<Option<M>, A::Error> {
+        let bytes = match self.changes.payloads.get(&(id, payload)) {
+            Some(changed) => changed.clone(),
+            None => archive.payload(id, payload)?,
+        };
+        Ok(bytes.and_then(|bytes| M::decode(bytes).ok()))
     }
 
     pub(super) fn put_payload(&mut self, id: TaskId, payload: Payload, bytes: Bytes) {

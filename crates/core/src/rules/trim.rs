@@ -48,6 +48,7 @@ pub(super) fn blank_events(tx: &mut Transaction<'_>, blank: BlankEvents) -> Code
             && (share.trimmed_through + 1..=share.latest).contains(&record.sequence)
         {
             report.task_id = copy_out(&report.task_id);
+            report.parent = copy_out(&report.parent);
             tx.changes.feed_records.insert((Feed::Events, record.sequence), Some(Arc::new(record)));
         }
     }

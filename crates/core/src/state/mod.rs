@@ -8,6 +8,7 @@
 
 mod offers;
 mod servers;
+mod waits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use taskraft_proto::admin::UsageTotals;
 use taskraft_proto::storage::{self, CatalogEntry, Globals};
 
 use self::offers::OfferIndex;
+use self::waits::WaitIndex;
 use crate::FastMap;
 use crate::catalog::{Catalog, ListingKey};
 use crate::feeds::Feeds;
@@ -53,6 +55,7 @@ pub struct State {
     pub(crate) specs: SpecInterner,
     tasks: BTreeMap<TaskId, Arc<Task>>,
     queues: QueueIndex,
+    waits: WaitIndex,
     /// How many tasks of each tool are running. A tool with none has no entry.
     running_by_tool: FastMap<ListingKey, u64>,
     /// Each live task's earliest deadline.
@@ -206,6 +209,10 @@ impl State {
         self.deadlines.iter().take_while(move |(due, _)| *due <= time).map(|(_, id)| *id)
     }
 
+    pub fn has_deadlines(&self) -> bool {
+        !self.deadlines.is_empty()
+    }
+
     pub fn shortest_live_retention_ms(&self) -> Option<u64> {
         self.tasks_by_retention.keys().next().copied()
     }
@@ -231,6 +238,7 @@ impl State {
 
     fn index(&mut self, task: &Task) {
         self.queues.insert(task);
+        self.waits.insert(task);
         if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
             worker.running.insert(task.id);
             if let Some(count) = self.running_by_tool.get_mut(&task.tool) {
@@ -254,6 +262,7 @@ impl State {
     /// Undoes [`Self::index`], step for step.
     fn unindex(&mut self, task: &Task) {
         self.queues.remove(task);
+        self.waits.remove(task);
         if let Some(worker) = task.worker().and_then(|worker| self.workers.get_mut(&worker)) {
             worker.running.remove(&task.id);
             if let Some(count) = self.running_by_tool.get_mut(&task.tool)

@@ -5,12 +5,15 @@
 //!             ▼                                     │
 //! create ─▶ Queued ───────── assign ─────────▶ Running ─▶ Ended ─▶ Ended and expired ─▶ deleted
 //!             ▲                                     │
-//!             └── all answered ── Suspended ◀───────┘
+//!             └──── resume ────── Suspended ◀───────┘
 //! ```
+//!
+//! A task with a delay starts as Suspended.
 //!
 //! A task is *live* until it has ended. A cancel or a timeout ends it from any live phase. This module only describes
 //! a task; the rules move it from phase to phase.
 
+mod family;
 mod history;
 mod record;
 mod spec;
@@ -21,8 +24,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use taskraft_proto::admin::TaskEvent;
 use taskraft_proto::storage::{Idempotency, Origin};
+use taskraft_proto::storage::{Journal, Output};
 use taskraft_proto::worker::{Progress, Reason};
 
+pub use self::family::{Parent, children_scope};
 pub(crate) use self::spec::SpecInterner;
 pub use self::spec::TaskSpec;
 use crate::ids::{AttemptId, Fence, TaskId, WorkerId};
@@ -84,6 +89,11 @@ pub struct RareFields {
     pub(crate) links: Bytes,
     /// How long the task held a slot before its current assignment.
     pub(crate) earlier_running_ms: u64,
+    pub(crate) journal: Option<Box<Journal>>,
+    pub(crate) parent: Option<Box<Parent>>,
+    pub(crate) output: Option<Box<Output>>,
+    /// A child that has ended is kept at least until then.
+    pub(crate) kept_until: LogTime,
 }
 
 /// The length of one link's digest.
@@ -102,8 +112,8 @@ pub enum Phase {
         /// The sequence number of the last write that was applied.
         sequence: u64,
     },
-    /// The task waits for answers, and holds no slot.
-    Suspended,
+    /// The task waits for answers, for a time or for children, and holds no slot.
+    Suspended { wake_at: Option<LogTime> },
     Ended {
         end: End,
         at: LogTime,
@@ -119,6 +129,8 @@ pub struct Question {
     pub answered: bool,
     /// The tool stopped asking before an answer came.
     pub withdrawn: bool,
+    /// The question's own deadline, which takes the place of `input_timeout`.
+    pub expires_at: Option<LogTime>,
 }
 
 /// The clocks that can fail a live task. If two run out at the same time, the one that is listed first counts.
@@ -143,10 +155,19 @@ impl Deref for Task {
 impl Task {
     /// What every task is charged for its record and its index entries.
     pub const OVERHEAD_BYTES: u64 = 256;
+    /// What each journal entry is charged, besides its value.
+    const JOURNAL_ENTRY_BYTES: u64 = 128;
 
     /// What the task counts against its tenant's `max_stored_bytes`.
     pub fn stored_bytes(&self) -> u64 {
-        Self::OVERHEAD_BYTES + self.payload_bytes + self.input_bytes + self.checkpoint_bytes
+        let journal_bytes =
+            self.journal().map_or(0, |journal| journal.bytes + Self::JOURNAL_ENTRY_BYTES * u64::from(journal.entries));
+        Self::OVERHEAD_BYTES
+            + self.payload_bytes
+            + self.input_bytes
+            + self.checkpoint_bytes
+            + journal_bytes
+            + self.output().bytes
     }
 
     /// Other tasks share the spec, so it is copied, but only if the value changes.
@@ -160,6 +181,24 @@ impl Task {
         let mut rare = self.rare.take().map(|rare| *rare).unwrap_or_default();
         change(&mut rare);
         self.rare = (rare != RareFields::default()).then(|| Box::new(rare));
+    }
+
+    pub fn journal(&self) -> Option<&Journal> {
+        self.rare.as_ref()?.journal.as_deref()
+    }
+
+    pub(crate) fn journal_mut(&mut self) -> &mut Journal {
+        self.rare.get_or_insert_default().journal.get_or_insert_default()
+    }
+
+    pub fn output(&self) -> Output {
+        self.rare.as_ref().and_then(|rare| rare.output.as_deref().copied()).unwrap_or_default()
+    }
+
+    /// When the task's earliest timer fires, or its earliest question expires.
+    pub fn next_timer(&self) -> Option<LogTime> {
+        let wake_at = if let Phase::Suspended { wake_at } = self.phase { wake_at } else { None };
+        self.open_questions().filter_map(|(_, question)| question.expires_at).chain(wake_at).min()
     }
 
     /// Why a worker gave the task back, if the task has waited since.
@@ -232,9 +271,9 @@ impl Task {
         let phase_deadline = match self.phase {
             Phase::Queued { .. } => Some((self.queued_since().plus_ms(self.policy.queue_timeout_ms), Clock::Queue)),
             Phase::Running { since, .. } => Some((since.plus_ms(self.policy.run_timeout_ms), Clock::Run)),
-            Phase::Suspended | Phase::Ended { .. } => None,
+            Phase::Suspended { .. } | Phase::Ended { .. } => None,
         };
-        let oldest_question = self.open_questions().next();
+        let oldest_question = self.open_questions().find(|(_, question)| question.expires_at.is_none());
         let input_deadline = oldest_question
             .map(|(_, question)| (question.asked_at.plus_ms(self.policy.input_timeout_ms), Clock::Input));
         match (phase_deadline, input_deadline) {
@@ -247,7 +286,10 @@ impl Task {
     pub fn retires_at(&self) -> Option<LogTime> {
         match self.phase {
             Phase::Ended { expired: true, .. } => Some(self.remember_until),
-            Phase::Ended { at, .. } => Some(at.plus_ms(self.policy.retention_ms)),
+            Phase::Ended { at, .. } => {
+                let kept_until = self.rare.as_ref().map(|rare| rare.kept_until).unwrap_or_default();
+                Some(at.plus_ms(self.policy.retention_ms).max(kept_until))
+            }
             _ => None,
         }
     }

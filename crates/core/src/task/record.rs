@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use taskraft_proto::storage::{self, task};
 
+use super::Parent;
 use super::{Phase, Question, RareFields, Task, TaskSpec};
 use crate::catalog::ListingKey;
 use crate::ids::{Fence, Owner, ServerName, TaskId, WorkerId};
 use crate::time::LogTime;
+
+fn unless_zero(time: u64) -> Option<LogTime> {
+    (time != 0).then_some(LogTime(time))
+}
 
 impl Task {
     pub fn to_record(&self) -> storage::Task {
@@ -16,12 +21,15 @@ impl Task {
             Phase::Running { worker, since, sequence } => {
                 task::Phase::Running(task::Running { worker: worker.0, since: since.0, sequence })
             }
-            Phase::Suspended => task::Phase::Suspended(task::Suspended {}),
+            Phase::Suspended { wake_at } => {
+                task::Phase::Suspended(task::Suspended { wake_at: wake_at.unwrap_or_default().0 })
+            }
             Phase::Ended { end, at, expired } => task::Phase::Ended(task::Ended { end: end.into(), at: at.0, expired }),
         };
         let question = |q: &Question| task::Question {
             key: q.key.clone(),
             asked_at: q.asked_at.0,
+            expires_at: q.expires_at.unwrap_or_default().0,
             answered: q.answered,
             withdrawn: q.withdrawn,
         };
@@ -55,6 +63,10 @@ impl Task {
             server: self.tool.server.stored_name().to_owned(),
             session: self.session.as_deref().unwrap_or_default().to_owned(),
             links: rare.links,
+            journal: rare.journal.map(|journal| *journal),
+            parent: rare.parent.map(|parent| parent.to_record()),
+            output: rare.output.map(|output| *output),
+            kept_until: rare.kept_until.0,
             earlier_running_ms: rare.earlier_running_ms,
             given_back: rare.given_back,
             queued_since: rare.queued_since.unwrap_or_default().0,
@@ -70,7 +82,7 @@ impl Task {
             task::Phase::Running(task::Running { worker, since, sequence }) => {
                 Phase::Running { worker: WorkerId(worker), since: LogTime(since), sequence }
             }
-            task::Phase::Suspended(_) => Phase::Suspended,
+            task::Phase::Suspended(suspended) => Phase::Suspended { wake_at: unless_zero(suspended.wake_at) },
             task::Phase::Ended(task::Ended { end, at, expired }) => {
                 Phase::Ended { end: end.try_into().ok()?, at: LogTime(at), expired }
             }
@@ -78,6 +90,7 @@ impl Task {
         let question = |q: task::Question| Question {
             key: q.key,
             asked_at: LogTime(q.asked_at),
+            expires_at: unless_zero(q.expires_at),
             answered: q.answered,
             withdrawn: q.withdrawn,
         };
@@ -86,7 +99,14 @@ impl Task {
             ListingKey::tool(&owner.tenant, record.own_tool, &record.tool).on(&ServerName::from_name(&record.server));
         let session = (!record.session.is_empty()).then(|| record.session.into());
         let rare = RareFields {
-            queued_since: (record.queued_since != 0).then_some(LogTime(record.queued_since)),
+            queued_since: unless_zero(record.queued_since),
+            journal: record.journal.map(Box::new),
+            parent: match &record.parent {
+                Some(parent) => Some(Box::new(Parent::from_record(parent)?)),
+                None => None,
+            },
+            output: record.output.map(Box::new),
+            kept_until: LogTime(record.kept_until),
             given_back: record.given_back,
             links: record.links,
             earlier_running_ms: record.earlier_running_ms,

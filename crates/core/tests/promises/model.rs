@@ -75,6 +75,10 @@ impl Archive for Disk {
     fn task_with_key(&self, key: &[u8]) -> Result<Option<TaskId>, Infallible> {
         Ok(self.keys.get(key).copied())
     }
+
+    fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>, Infallible> {
+        Ok(self.payloads.get(&(id, payload)).cloned())
+    }
 }
 
 #[derive(Default)]

@@ -149,14 +149,14 @@ pub(crate) fn command(step: &Step, state: &State, now: LogTime, ids: &mut Vec<Ta
                 checkpoint: Some(serial.to_be_bytes().to_vec().into()),
                 questions: question
                     .iter()
-                    .map(|key| Question { key: key.to_string(), request: serial.to_string().into() })
+                    .map(|key| Question { key: key.to_string(), request: serial.to_string().into(), timeout_ms: None })
                     .collect(),
                 end: end.map(|end| match end {
                     Ending::Result => End::Result(serial.to_string().into()),
                     Ending::Failure { retryable } => {
                         End::Failure(Failure { retryable, ..Failure::new(1, serial.to_string()) })
                     }
-                    Ending::Suspend => End::Suspend(worker::Suspend {}),
+                    Ending::Suspend => End::Suspend(worker::Suspend::default()),
                     Ending::Stopped => End::Stopped(worker::Stopped {}),
                 }),
                 ..Write::default()
@@ -168,7 +168,12 @@ pub(crate) fn command(step: &Step, state: &State, now: LogTime, ids: &mut Vec<Ta
             })
         }
         Step::Answer { task, question } => {
-            let answer = Answer { key: question.to_string(), response: serial.to_string().into(), is_error: false };
+            let answer = Answer {
+                key: question.to_string(),
+                response: serial.to_string().into(),
+                is_error: false,
+                timed_out: false,
+            };
             Kind::Respond(storage::Respond { task_id: recent(task)?.into(), owner: None, answers: vec![answer] })
         }
         Step::Cancel { task } => Kind::Cancel(storage::Cancel { task_id: recent(task)?.into(), ..Default::default() }),

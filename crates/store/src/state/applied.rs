@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use prost::Message;
+use taskraft_core::Payload;
 use taskraft_core::TaskRange;
 use taskraft_core::{Archive, Changes, Effects, Event, State, Task, TaskId};
 use taskraft_proto::storage::command::Kind;
@@ -254,6 +256,13 @@ impl Archive for Written {
         match self.last_write.keys.get(key) {
             Some(changed) => Ok(*changed),
             None => self.db.task_with_key(key),
+        }
+    }
+
+    fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>> {
+        match self.last_write.payloads.get(&(id, payload)) {
+            Some(changed) => Ok(changed.clone()),
+            None => self.db.payload(id, payload),
         }
     }
 }

@@ -24,6 +24,10 @@ pub(super) fn encode(tables: &Tables, changes: &Changes, applied: &Applied) -> W
     for ((id, payload), bytes) in sorted_by_key(&changes.payloads) {
         batch.set(Table::Payloads, &payload_key(*id, *payload), bytes.as_deref());
     }
+    for id in &changes.cleared_payloads {
+        let past_last = [&id.as_bytes()[..], &[u8::MAX]].concat();
+        batch.inner.delete_range_cf(batch.handles[Table::Payloads as usize], &id.as_bytes()[..], &past_last[..]);
+    }
     for (key, id) in &changes.keys {
         batch.set(Table::Keys, key, id.as_ref().map(|id| id.as_bytes().as_slice()));
     }

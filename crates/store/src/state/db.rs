@@ -119,10 +119,6 @@ impl StateDb {
         load::globals(&self.tables)
     }
 
-    pub(super) fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>> {
-        self.tables.get(Table::Payloads, &payload_key(id, payload), |bytes| Ok(Bytes::copy_from_slice(bytes)))
-    }
-
     /// The first `limit` retirements that are due within `due`, leaving out those in `skip`.
     pub(super) fn retirements(
         &self,
@@ -177,6 +173,10 @@ impl Archive for StateDb {
 
     fn task_with_key(&self, key: &[u8]) -> Result<Option<TaskId>> {
         self.tables.get(Table::Keys, key, decode_task_id)
+    }
+
+    fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>> {
+        self.tables.get(Table::Payloads, &payload_key(id, payload), |bytes| Ok(Bytes::copy_from_slice(bytes)))
     }
 }
 

@@ -46,7 +46,12 @@ impl<'a> Reader<'a> {
     }
 
     pub fn payload(self, id: TaskId, payload: Payload) -> Result<Option<Bytes>> {
-        self.get(|changes| changes.payloads.get(&(id, payload)), |db| db.payload(id, payload))
+        self.get(
+            |changes| {
+                if changes.cleared_payloads.contains(&id) { Some(&None) } else { changes.payloads.get(&(id, payload)) }
+            },
+            |db| db.payload(id, payload),
+        )
     }
 
     /// Reads a payload that is an encoded message.

@@ -21,7 +21,8 @@ pub(super) enum Table {
     Keys,
     /// An index with the keys time + task id, of when ended tasks need a sweep.
     Retirements,
-    /// An index with the keys scope + task id, of who may list tasks, and of the tasks that link to a resource.
+    /// An index with the keys scope + task id, of who may list tasks, of the tasks that link to a resource, and of each
+    /// task's children.
     Scopes,
     /// An index with the keys end + tenant + tool + task id. `ended_index` has their layout.
     EndedIndex,
@@ -122,6 +123,8 @@ pub(super) fn payload_key(id: TaskId, payload: Payload) -> [u8; TaskId::LEN + 5]
         Payload::Question(position) => (2, position),
         Payload::Answer(position) => (3, position),
         Payload::Outcome => (4, 0),
+        Payload::Journal(position) => (5, position),
+        Payload::Output(number) => (6, number),
     };
     let mut key = [0; _];
     key[..TaskId::LEN].copy_from_slice(id.as_bytes());

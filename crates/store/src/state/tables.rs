@@ -49,8 +49,10 @@ impl Tables {
             }
             ColumnFamilyDescriptor::new(table.name(), options)
         });
-        let db = DB::open_cf_descriptors(&options, path, descriptors)?;
-        Ok(Self { db, damage: damage.clone() })
+        let tables = Self { db: DB::open_cf_descriptors(&options, path, descriptors)?, damage: damage.clone() };
+        // Each deletion of a range slows the memtable's reads until it is flushed.
+        tables.db.set_options_cf(tables.handle(Table::Payloads), &[("memtable_max_range_deletions", "1024")])?;
+        Ok(tables)
     }
 
     /// Reads one record of [`Table::Meta`] from a checkpoint, without changing the checkpoint's files.

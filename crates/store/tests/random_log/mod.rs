@@ -64,7 +64,7 @@ impl Recorder {
 
     fn answers(&mut self) -> Vec<worker::Answer> {
         let key = self.pick(&QUESTION_KEYS).to_owned();
-        vec![worker::Answer { key, response: self.payload(), is_error: self.rng.random_bool(0.1) }]
+        vec![worker::Answer { key, response: self.payload(), is_error: self.rng.random_bool(0.1), timed_out: false }]
     }
 
     fn create(&mut self) -> storage::Create {
@@ -104,6 +104,7 @@ impl Recorder {
             retry_of: self.maybe(0.1, earlier).flatten().unwrap_or_default(),
             server: self.pick(&SERVERS).into(),
             session: self.pick(&["", "", "one", "two"]).into(),
+            delay_ms: self.maybe(0.1, 400).unwrap_or(0),
         }
     }
 
@@ -129,20 +130,44 @@ impl Recorder {
         });
         let (worker, attempt) = *attempts.choose(&mut self.rng)?;
         let progress = worker::Progress { progress: 0.5, total: Some(2.0), message: "half".into() };
-        let question = worker::Question { key: self.pick(&QUESTION_KEYS).into(), request: self.payload() };
+        let question = worker::Question {
+            key: self.pick(&QUESTION_KEYS).into(),
+            request: self.payload(),
+            timeout_ms: self.maybe(0.3, 500),
+        };
         let checkpoint = self.payload();
         let message = self.maybe(0.02, "é".repeat(2100)).unwrap_or("It broke".into());
-        let failure = worker::Failure { code: 1, message, data: self.payload(), retryable: self.rng.random_bool(0.7) };
+        let failure = worker::Failure {
+            code: 1,
+            message,
+            data: self.payload(),
+            retryable: self.rng.random_bool(0.7),
+            retry_after_ms: self.maybe(0.2, 300),
+        };
         let ends = [
             None,
             None,
             Some(End::Result(self.payload())),
             Some(End::Failure(failure)),
-            Some(End::Suspend(worker::Suspend {})),
+            Some(End::Suspend(worker::Suspend::default())),
+            Some(End::Suspend(worker::Suspend {
+                wait_for: vec![0, 1, 2],
+                first: self.rng.random(),
+                questions: Vec::from_iter(self.maybe(0.2, QUESTION_KEYS[0].into())),
+            })),
             Some(End::Stopped(worker::Stopped {})),
             Some(End::GiveBack(worker::GiveBack { delay_ms: self.pick(&[0, 300]), reason: self.reason() })),
         ];
+        let (journal, children) = self.journal();
+        let line = worker::OutputEntry {
+            level: "info".into(),
+            content: Some(worker::output_entry::Content::Data(self.payload())),
+            at_ms: 0,
+        };
         let write = worker::Write {
+            journal,
+            output: vec![line; self.pick(&[0, 0, 0, 1, 1, 90])],
+            output_dropped: self.maybe(0.1, 5).unwrap_or(0),
             id: Some(attempt.into()),
             sequence: self.serial,
             progress: self.maybe(0.3, progress),
@@ -154,7 +179,40 @@ impl Recorder {
         };
         let tool_error = self.maybe(0.2, "No such row".to_owned()).unwrap_or_default();
         let links = self.maybe(0.2, [[1; 16], [2; 16]].concat()).unwrap_or_default().into();
-        Some(storage::Report { worker: worker.0, write: Some(write), tool_error, links })
+        Some(storage::Report {
+            worker: worker.0,
+            write: Some(write),
+            tool_error,
+            links,
+            children,
+            max_output_bytes: self.pick(&[200, 10_000]),
+            retry_after_ms: self.maybe(0.1, 200),
+        })
+    }
+
+    /// Some entries for a write, and the children that its calls make.
+    fn journal(&mut self) -> (Vec<worker::JournalEntry>, Vec<storage::Create>) {
+        use worker::journal_entry::Kind;
+        let mut entries = Vec::new();
+        let mut children = Vec::new();
+        for _ in 0..self.pick(&[0, 0, 1, 3]) {
+            let kind = match self.rng.random_range(0..3) {
+                0 => Kind::Value(self.payload()),
+                1 => Kind::Timer(worker::Timer { delay_ms: self.pick(&[0, 700]), ..Default::default() }),
+                _ => {
+                    children.push(storage::Create { idempotency: None, ..self.create() });
+                    Kind::Call(worker::ChildCall::default())
+                }
+            };
+            entries.push(worker::JournalEntry { key: self.serial.to_string(), kind: Some(kind), awaited: false });
+        }
+        (entries, children)
+    }
+
+    fn wake(&self) -> storage::Wake {
+        storage::Wake {
+            tasks: self.replica.read(|state| state.due_timers(LogTime(self.now)).flatten().map(Bytes::from).collect()),
+        }
     }
 
     fn reason(&mut self) -> Option<worker::Reason> {
@@ -289,7 +347,7 @@ impl Recorder {
         let owner = self.maybe(0.9, owner);
         let worker = self.pick(&[1, 2, 3]);
         let epoch = self.epoch_of(worker) - self.maybe(0.1, 1).unwrap_or(0);
-        Some(match self.rng.random_range(0..124) {
+        Some(match self.rng.random_range(0..129) {
             0..12 => Kind::Create(self.create()),
             12..38 => Kind::Assign(self.assign(id)),
             38..62 => Kind::Report(self.report()?),
@@ -365,6 +423,7 @@ impl Recorder {
                 let progress = Some(storage::WebhookProgress { position, ..Default::default() });
                 Kind::AdvanceWebhook(storage::AdvanceWebhook { id: worker.to_string(), progress })
             }
+            120..125 => Kind::Wake(self.wake()),
             _ => self.sent.choose(&mut self.rng)?.clone(),
         })
     }
@@ -394,13 +453,13 @@ impl Recorder {
         };
 
         let id = self.start_plain_task(10);
-        let question = |key: usize| worker::Question { key: key.to_string(), request: Bytes::new() };
+        let question = |key: usize| worker::Question { key: key.to_string(), ..Default::default() };
         let questions = (0..=MAX_QUESTIONS).map(question).collect();
         let asked = self.commit(run(id, 10, 1, worker::Write { questions, ..Default::default() }).into());
         assert_eq!(asked, [Code::Done, Code::OverLimit]);
 
         let id = self.start_plain_task(11);
-        let suspend = worker::Write { end: Some(End::Suspend(worker::Suspend {})), ..Default::default() };
+        let suspend = worker::Write { end: Some(End::Suspend(worker::Suspend::default())), ..Default::default() };
         self.commit((1..=1001).flat_map(|fence| run(id, 11, fence, suspend.clone())).collect());
         assert!(self.replica.read(|state| state.task(id).is_none()), "it suspended too often, and has failed");
     }
@@ -435,8 +494,9 @@ impl Recorder {
         self.commit(vec![Kind::SetTenant(resume)]);
 
         // Every task ends and expires, and then the tenant can be deleted with its tools.
-        for _ in 0..3 {
+        for _ in 0..5 {
             self.now += 200_000;
+            self.commit(vec![Kind::Wake(self.wake())]);
             let sweep = self.sweep();
             self.commit(vec![Kind::Sweep(sweep)]);
         }

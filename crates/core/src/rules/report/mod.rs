@@ -1,10 +1,14 @@
-//! `Report` applies one write from a worker: progress, a checkpoint, questions, and perhaps the end of the attempt.
+//! `Report` applies one write from a worker: progress, output, a checkpoint, journal entries, questions, and perhaps
+//! the end of the attempt.
 //!
 //! A write names its attempt by task and fence, and has a sequence number that rises within the attempt. A write from
 //! any attempt but the task's current one is stale. One whose sequence number has been reached already is a repeat.
 
 mod give_back;
+mod journal;
+mod output;
 mod questions;
+mod suspend;
 
 use std::sync::Arc;
 
@@ -14,14 +18,15 @@ use taskraft_proto::worker::{Write, write};
 
 use super::steps::announce_question;
 use super::steps::{copy_out, fail, finish, lose, retry_or_fail, stop_attempt, to_note};
+use super::steps::{may_retry, retry};
 use super::transaction::Transaction;
 use crate::effects::{Archive, Event, IndexChange, Payload, ScopeEntry};
 use crate::ids::{AttemptId, WorkerId};
 use crate::task::{End, Phase, Task};
 
-pub(super) fn report<A: Archive>(tx: &mut Transaction<'_>, archive: &A, report: Report) -> Result<Code, A::Error> {
+pub(super) fn report<A: Archive>(tx: &mut Transaction<'_>, archive: &A, mut report: Report) -> Result<Code, A::Error> {
     let worker = WorkerId(report.worker);
-    let Some(write) = report.write else { return Ok(Code::Malformed) };
+    let Some(mut write) = report.write.take() else { return Ok(Code::Malformed) };
     let Some(attempt) = write.id.as_ref().and_then(AttemptId::from_wire) else { return Ok(Code::Malformed) };
 
     let phase = tx.state.task(attempt.task).filter(|task| task.fence == attempt.fence).map(|task| task.phase);
@@ -40,14 +45,26 @@ pub(super) fn report<A: Archive>(tx: &mut Transaction<'_>, archive: &A, report: 
     }
     let Some(mut task) = tx.take(attempt.task) else { return Ok(Code::Stale) };
     task.phase = Phase::Running { worker, since, sequence: write.sequence };
-    if matches!(write.end, Some(write::End::Result(_))) && !report.links.is_empty() {
-        task.update_rare(|rare| rare.links = copy_out(&report.links));
-    }
-    Ok(apply_write(tx, task, worker, write, &report.tool_error))
+
+    output::append(
+        tx,
+        archive,
+        &mut task,
+        std::mem::take(&mut write.output),
+        write.output_dropped,
+        report.max_output_bytes,
+    )?;
+    apply_write(tx, archive, task, write, report)
 }
 
-/// Applies a new write of the task's current attempt. `tool_error` is the note for a result that has `isError`.
-fn apply_write(tx: &mut Transaction<'_>, mut task: Task, worker: WorkerId, write: Write, tool_error: &str) -> Code {
+/// Applies a new write of the task's current attempt, which has been taken out of `report`.
+fn apply_write<A: Archive>(
+    tx: &mut Transaction<'_>,
+    archive: &A,
+    mut task: Task,
+    write: Write,
+    report: Report,
+) -> Result<Code, A::Error> {
     if let Some(progress) = write.progress {
         task.progress = Some(Box::new(progress));
     }
@@ -61,12 +78,14 @@ fn apply_write(tx: &mut Transaction<'_>, mut task: Task, worker: WorkerId, write
         tx.put_payload(task.id, Payload::Checkpoint, checkpoint);
     }
     let were_open = task.open_questions().count();
-    if let Err(failure) = questions::ask(tx, &mut task, write.questions) {
+    let has_questions = !write.questions.is_empty();
+    let appended = journal::append(tx, &mut task, write.journal, report.children);
+    if let Err(failure) = appended.and_then(|()| questions::ask(tx, &mut task, write.questions)) {
         if write.end.is_none() {
             stop_attempt(tx, &task);
         }
         fail(tx, task, &failure);
-        return Code::OverLimit;
+        return Ok(Code::OverLimit);
     }
 
     let has_asked = task.open_questions().count() > were_open;
@@ -77,12 +96,18 @@ fn apply_write(tx: &mut Transaction<'_>, mut task: Task, worker: WorkerId, write
     }
     let Some(end) = write.end else {
         tx.put(task);
-        return Code::Done;
+        return Ok(Code::Done);
     };
-    tx.emit(Event::Attempt(worker, task.id));
+    tx.emit(Event::Attempt(WorkerId(report.worker), task.id));
     match end {
+        write::End::Result(_) if report.retry_after_ms.is_some() && may_retry(&task) => {
+            retry(tx, task, &report.tool_error, report.retry_after_ms)
+        }
         write::End::Result(result) => {
-            task.note = to_note(tool_error);
+            if !report.links.is_empty() {
+                task.update_rare(|rare| rare.links = copy_out(&report.links));
+            }
+            task.note = to_note(&report.tool_error);
             task.payload_bytes += result.len() as u64;
             tx.put_payload(task.id, Payload::Outcome, result);
             let links = task.links().map(|scope| IndexChange::Insert(ScopeEntry { scope, task: task.id }));
@@ -90,12 +115,12 @@ fn apply_write(tx: &mut Transaction<'_>, mut task: Task, worker: WorkerId, write
             finish(tx, task, End::Completed);
         }
         write::End::Failure(failure) => retry_or_fail(tx, task, &failure),
-        write::End::Suspend(_) => questions::suspend(tx, task),
+        write::End::Suspend(waits) => suspend::suspend(tx, archive, task, waits, has_questions)?,
         write::End::GiveBack(given) => give_back::requeue(tx, task, given),
         // Nobody told this attempt to stop, or it would not be the current one.
         write::End::Stopped(_) => lose(tx, task),
     }
-    Code::Done
+    Ok(Code::Done)
 }
 
 /// Frees the slot of an attempt that was told to stop. Any write that ends the attempt confirms the stop.

@@ -1,4 +1,4 @@
-//! The parts of a write that ask for input, and that suspend the task until it comes.
+//! The parts of a write that ask for input.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -7,12 +7,9 @@ use taskraft_proto::codes;
 use taskraft_proto::worker::{self, Failure};
 
 use crate::effects::Payload;
-use crate::rules::steps::keep_running_time;
-use crate::rules::steps::{MAX_INPUT_BYTES, MAX_QUESTIONS, backoff_ms, fail};
+use crate::rules::steps::{MAX_INPUT_BYTES, MAX_QUESTIONS, due_after};
 use crate::rules::transaction::Transaction;
-use crate::task::{Phase, Question, Task};
-
-const MAX_IDLE_SUSPENSIONS: u16 = 1000;
+use crate::task::{Question, Task};
 
 /// Adds the questions whose keys are new. If they pass a limit, returns the failure that the task must end with.
 pub(super) fn ask(tx: &mut Transaction<'_>, task: &mut Task, questions: Vec<worker::Question>) -> Result<(), Failure> {
@@ -42,7 +39,14 @@ pub(super) fn ask(tx: &mut Transaction<'_>, task: &mut Task, questions: Vec<work
         tx.put_payload(task.id, Payload::Question(task.questions.len() as u32), question.request);
         task.add_history(tx.now, HistoryKind::Asked, &question.key);
         positions.insert(question.key.clone(), task.questions.len());
-        task.questions.push(Question { key: question.key, asked_at: tx.now, answered: false, withdrawn: false });
+        let expires_at = question.timeout_ms.map(|timeout_ms| due_after(tx.now, timeout_ms));
+        task.questions.push(Question {
+            key: question.key,
+            asked_at: tx.now,
+            answered: false,
+            withdrawn: false,
+            expires_at,
+        });
     }
     Ok(())
 }
@@ -53,35 +57,6 @@ pub(super) fn withdraw(task: &mut Task, keys: &[String]) {
     for question in &mut task.questions {
         question.withdrawn |= !question.answered && keys.contains(&question.key);
     }
-}
-
-/// Takes the task off its worker until its open questions are answered.
-pub(super) fn suspend(tx: &mut Transaction<'_>, mut task: Task) {
-    task.add_history(tx.now, HistoryKind::Suspended, "");
-    if task.open_questions().next().is_none() {
-        return resume_with_backoff(tx, task);
-    }
-    keep_running_time(tx, &mut task);
-    task.idle_suspensions = 0;
-    task.phase = Phase::Suspended;
-    tx.put(task);
-}
-
-/// Queues a task that has suspended with no open question.
-///
-/// The first time it resumes at once, since the answer may just have overtaken the write. A tool that keeps doing this
-/// would spin for ever, as each round restarts its clocks. So it waits longer each time, and fails in the end.
-fn resume_with_backoff(tx: &mut Transaction<'_>, mut task: Task) {
-    task.idle_suspensions += 1;
-    if task.idle_suspensions > MAX_IDLE_SUSPENSIONS {
-        let message =
-            format!("The tool suspended more than {MAX_IDLE_SUSPENSIONS} times in a row with no open question");
-        return fail(tx, task, &Failure::new(codes::OVER_LIMIT, message));
-    }
-    let pause_ms = if task.idle_suspensions == 1 { 0 } else { backoff_ms(&task, u32::from(task.idle_suspensions) - 1) };
-    keep_running_time(tx, &mut task);
-    task.phase = Phase::Queued { ready_at: tx.now.plus_ms(pause_ms), resumes: true };
-    tx.put(task);
 }
 
 #[cfg(test)]
@@ -149,7 +124,7 @@ mod tests {
     fn a_task_that_suspends_with_an_open_question_frees_its_slot() {
         let mut f = Fixture::with_running(create(TASK));
         assert_eq!(f.apply(suspend_asking(TASK, 1, &["sure"])), Code::Done);
-        assert_eq!(f.task(TASK).phase, Phase::Suspended);
+        assert_eq!(f.task(TASK).phase, Phase::Suspended { wake_at: None });
         assert_eq!(f.state.counts(), TaskCounts { queued: 0, running: 0, suspended: 1 });
         assert_eq!(f.history(TASK)[1..], [(HistoryKind::Asked, "sure"), (HistoryKind::Suspended, "")]);
     }

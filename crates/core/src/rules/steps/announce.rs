@@ -56,6 +56,7 @@ fn report_on(tx: &Transaction<'_>, task: &Task) -> TaskReport {
         attempts: task.attempts,
         call_bytes: task.payload_bytes,
         result_bytes: 0,
+        parent: task.parent().map(|parent| parent.id.into()).unwrap_or_default(),
     }
 }
 

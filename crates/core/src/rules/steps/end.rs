@@ -7,6 +7,8 @@ use taskraft_proto::admin::task_event::Kind as HistoryKind;
 use taskraft_proto::worker::Failure;
 
 use super::announce::announce_end;
+use super::wait::tell_parent;
+use crate::TaskId;
 use crate::effects::{Event, IndexChange, Payload, Retirement};
 use crate::ids::TenantId;
 use crate::rules::transaction::Transaction;
@@ -23,6 +25,9 @@ pub(in crate::rules) fn finish(tx: &mut Transaction<'_>, mut task: Task, end: En
         rare.queued_since = None;
         rare.given_back = None;
         rare.earlier_running_ms = 0;
+        if let Some(journal) = &mut rare.journal {
+            journal.awaited = Vec::new();
+        }
     });
     let kind = match end {
         End::Completed => HistoryKind::Completed,
@@ -30,7 +35,7 @@ pub(in crate::rules) fn finish(tx: &mut Transaction<'_>, mut task: Task, end: En
         End::Cancelled => HistoryKind::Cancelled,
     };
     task.add_history(tx.now, kind, "");
-    tx.emit(Event::Task(task.id));
+    tx.announce_change(&task);
     tx.emit(Event::Ended(end, tx.now.ms_since(task.created_at)));
 
     // A task that was created within these changes has no live record on disk, so it needs no tombstone.
@@ -41,7 +46,24 @@ pub(in crate::rules) fn finish(tx: &mut Transaction<'_>, mut task: Task, end: En
     update_ended_bytes(tx, &task.owner.tenant, |bytes| bytes.saturating_add(task.stored_bytes()));
     let task = Arc::new(task);
     tx.changes.ended_index.push(IndexChange::Insert(task.clone()));
-    put_ended(tx, task);
+    put_ended(tx, task.clone());
+
+    if let Some(parent) = task.parent() {
+        tell_parent(tx, parent);
+    }
+    if task.journal().is_some() {
+        cancel_children(tx, task.id);
+    }
+}
+
+fn cancel_children(tx: &mut Transaction<'_>, parent: TaskId) {
+    for (_, id) in Vec::from_iter(tx.state.live_children(parent)) {
+        if let Some(mut child) = tx.take(id) {
+            stop_attempt(tx, &child);
+            child.note = "Cancelled because its parent ended".into();
+            finish(tx, child, End::Cancelled);
+        }
+    }
 }
 
 /// Ends a task with `failure` as its outcome.

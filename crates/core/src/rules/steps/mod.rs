@@ -1,10 +1,12 @@
 //! What several commands share. Nothing here imports a command.
 
 mod announce;
+mod begin;
 mod end;
 mod homes;
 mod retire;
 mod retry;
+mod wait;
 
 use std::sync::Arc;
 
@@ -14,10 +16,12 @@ use taskraft_proto::storage::{self, Outcome, outcome::Code};
 use taskraft_proto::worker::Answer;
 
 pub(super) use self::announce::{announce_question, append, keep_running_time, update_share};
+pub(super) use self::begin::{check_limits, new_task};
 pub(super) use self::end::{fail, finish, stop_attempt, to_note};
 pub(super) use self::homes::{bind_home, end_home, forget_homes, lose_homes_on};
-pub(super) use self::retire::retire;
-pub(super) use self::retry::{backoff_ms, lose, retry_or_fail};
+pub(super) use self::retire::{keep_for_parent, retire};
+pub(super) use self::retry::{backoff_ms, lose, may_retry, retry, retry_or_fail};
+pub(super) use self::wait::{due_after, resume, store_answers};
 use super::transaction::Transaction;
 pub(super) use crate::bounds::{MAX_INPUT_BYTES, MAX_QUESTIONS};
 use crate::catalog::ListingKey;

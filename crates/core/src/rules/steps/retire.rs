@@ -3,9 +3,26 @@
 use std::sync::Arc;
 
 use super::end::{put_ended, update_ended_bytes};
+use crate::children_scope;
 use crate::effects::{Event, IndexChange, Payload, Retirement, ScopeEntry};
 use crate::rules::transaction::Transaction;
 use crate::task::{Phase, Task};
+
+/// Past this many journal and output entries, one deletion of a range is cheaper than one for each.
+const MAX_ENTRIES_DELETED_SINGLY: u64 = 64;
+const MIN_EXTENSION_MS: u64 = 60_000;
+
+/// Keeps a child for another retention if its parent is live, and so may still need its result. Returns whether it did.
+pub(in crate::rules) fn keep_for_parent(tx: &mut Transaction<'_>, task: &Task) -> bool {
+    let has_live_parent = task.parent().is_some_and(|parent| tx.state.task(parent.id).is_some());
+    let Some(due) = task.retires_at().filter(|_| has_live_parent) else { return false };
+    tx.changes.retirements.push(IndexChange::Remove(Retirement { due, task: task.id }));
+    let until = tx.now.plus_ms(task.policy.retention_ms.max(MIN_EXTENSION_MS));
+    let mut kept = task.clone();
+    kept.update_rare(|rare| rare.kept_until = until);
+    put_ended(tx, Arc::new(kept));
+    true
+}
 
 /// Expires an ended task. Its record is deleted too, unless a create could still repeat it.
 pub(in crate::rules) fn retire(tx: &mut Transaction<'_>, task: Arc<Task>) {
@@ -54,6 +71,20 @@ fn expire(tx: &mut Transaction<'_>, task: &Arc<Task>) {
         delete(Payload::Answer(position));
     }
 
+    let journal_entries = task.journal().map_or(0, |journal| journal.entries);
+    let output = task.output();
+    if u64::from(journal_entries) + output.last - output.dropped > MAX_ENTRIES_DELETED_SINGLY {
+        tx.changes.cleared_payloads.push(task.id);
+    } else {
+        for payload in
+            (0..journal_entries).map(Payload::Journal).chain((output.dropped + 1..=output.last).map(Payload::output))
+        {
+            delete(payload);
+        }
+    }
+    if let Some(parent) = task.parent() {
+        tx.changes.scopes.push(IndexChange::Remove(ScopeEntry { scope: children_scope(parent.id), task: task.id }));
+    }
     if let Some(origin) = &task.origin {
         tx.changes.scopes.push(IndexChange::Remove(ScopeEntry { scope: origin.scope.clone(), task: task.id }));
     }

@@ -12,24 +12,33 @@ use crate::task::{Phase, Task};
 
 const MAX_BACKOFF_DOUBLINGS: u32 = 6;
 
+pub(in crate::rules) fn may_retry(task: &Task) -> bool {
+    task.policy.retry_safe && task.attempts < task.policy.max_attempts
+}
+
 /// Queues the task for another attempt if that is allowed, and fails it otherwise.
-///
-/// This is the only way to a second attempt, so it keeps the promise that only a retry-safe tool runs twice.
-pub(in crate::rules) fn retry_or_fail(tx: &mut Transaction<'_>, mut task: Task, failure: &Failure) {
-    let may_retry = failure.retryable && task.policy.retry_safe && task.attempts < task.policy.max_attempts;
-    if !may_retry {
-        return fail(tx, task, failure);
+pub(in crate::rules) fn retry_or_fail(tx: &mut Transaction<'_>, task: Task, failure: &Failure) {
+    if failure.retryable && may_retry(&task) {
+        retry(tx, task, &failure.message, failure.retry_after_ms);
+    } else {
+        fail(tx, task, failure);
     }
+}
+
+/// This is the only way to a second attempt. Checking [`may_retry`] first keeps the promise that only a retry-safe tool
+/// runs twice.
+pub(in crate::rules) fn retry(tx: &mut Transaction<'_>, mut task: Task, why: &str, after_ms: Option<u64>) {
+    let delay_ms = after_ms.unwrap_or_else(|| backoff_ms(&task, task.attempts));
     keep_running_time(tx, &mut task);
-    task.phase = Phase::Queued { ready_at: tx.now.plus_ms(backoff_ms(&task, task.attempts)), resumes: false };
-    task.note = to_note(&failure.message);
+    task.phase = Phase::Queued { ready_at: tx.now.plus_ms(delay_ms), resumes: false };
+    task.note = to_note(why);
     // Nobody waits for these answers now. The next attempt opens a question again by asking it.
     if tx.state.is_past_format_1() {
         for question in &mut task.questions {
             question.withdrawn |= !question.answered;
         }
     }
-    task.add_history(tx.now, HistoryKind::Retried, &failure.message);
+    task.add_history(tx.now, HistoryKind::Retried, why);
     tx.emit(Event::Retried);
     tx.put(task);
 }
