@@ -26,6 +26,7 @@ use crate::error::Refusal;
 use crate::feed::{FeedReader, FeedWatchers, Trimmer};
 use crate::leader::DoubtedWorkers;
 use crate::leader::{LeaseMonitor, Renewals, Scheduler, Sweeper};
+use crate::leader::{NewTimers, Timers};
 use crate::log::{LogWriter, StateReader};
 use crate::mailbox::{LocalMailboxes, Mailboxes};
 use crate::relay_service::{RelayApi, RelayParts};
@@ -33,6 +34,7 @@ use crate::settings::Settings;
 use crate::stats::{TaskStats, record_gauges};
 use crate::tasks::{PollThrottle, TaskReader, TaskWatchers, TaskWriter};
 use crate::webhooks::{AddressRule, Dispatcher, Sender};
+use crate::workers::Children;
 use crate::workers::inbound;
 use crate::workers::{DirectCaller, Handover, Offers, SessionContext, SessionRegistry, WorkerApi, WorkerParts};
 
@@ -122,7 +124,7 @@ impl CoordinatorHandle {
         let coordinator = Arc::new(wiring.coordinator());
         wiring.spawn_loops(doubted);
         self.relay.set(wiring.relay_parts());
-        self.workers.set(wiring.worker_parts());
+        self.workers.set(wiring.worker_parts(&coordinator));
         self.admin.set(wiring.admin_parts(&coordinator));
         self.coordinator.set(coordinator.clone());
         Ok(coordinator)
@@ -136,6 +138,7 @@ struct Observers {
     task_watchers: Arc<TaskWatchers>,
     catalog_versions: Arc<CatalogVersions>,
     feed_watchers: Arc<FeedWatchers>,
+    new_timers: Arc<NewTimers>,
 }
 
 impl Observers {
@@ -146,11 +149,19 @@ impl Observers {
             task_watchers: Arc::default(),
             catalog_versions: Arc::default(),
             feed_watchers: Arc::default(),
+            new_timers: Arc::default(),
         }
     }
 
-    fn all(&self) -> [&dyn Observer; 5] {
-        [&*self.stats, &*self.sessions, &*self.task_watchers, &*self.catalog_versions, &*self.feed_watchers]
+    fn all(&self) -> [&dyn Observer; 6] {
+        [
+            &*self.stats,
+            &*self.sessions,
+            &*self.task_watchers,
+            &*self.catalog_versions,
+            &*self.feed_watchers,
+            &*self.new_timers,
+        ]
     }
 }
 
@@ -270,7 +281,7 @@ impl Wiring {
         }
     }
 
-    fn worker_parts(&self) -> WorkerParts {
+    fn worker_parts(&self, coordinator: &Coordinator) -> WorkerParts {
         let Self { group, log, state, auth, .. } = self;
         let sessions = SessionContext {
             cluster: group.ids().cluster,
@@ -284,6 +295,14 @@ impl Wiring {
                 log: log.clone(),
                 state: state.clone(),
                 limits: self.limits.clone(),
+            },
+            children: Children {
+                log: log.clone(),
+                state: state.clone(),
+                catalog: coordinator.catalog.clone(),
+                rates: self.rates.clone(),
+                writer: coordinator.task_writer.clone(),
+                max_json_depth: self.settings.limits.max_json_depth,
             },
             registry: self.observers.sessions.clone(),
             limits: self.settings.limits,
@@ -392,7 +411,14 @@ impl Wiring {
             sequencer: group.sequencer().clone(),
             sender: Arc::new(Sender::new(self.address_rule())),
         };
+        let timers = Timers {
+            state: state.clone(),
+            leadership: group.leadership().clone(),
+            sequencer: group.sequencer().clone(),
+            new_timers: self.observers.new_timers.clone(),
+        };
         let supervisor = group.supervisor();
+        supervisor.spawn("timers", timers.run());
         supervisor.spawn("trim", trimmer.run(group.leadership().clone(), group.sequencer().clone()));
         supervisor.spawn("webhooks", webhooks.run());
         supervisor.spawn("leases", leases.run());

@@ -13,6 +13,7 @@ const LIMITS: Limits = Limits {
     max_argument_bytes: 1024,
     max_result_bytes: 1024,
     max_checkpoint_bytes: 256,
+    max_output_bytes: 1 << 10,
     max_status_bytes: 16,
     max_json_depth: 8,
 };

@@ -10,7 +10,7 @@
 //! | `admission` | Quotas, rates and this node's own limits |
 //! | `catalog` | What a tenant is offered, and the check of a call's arguments |
 //! | `tasks` | What a client does with its tasks |
-//! | `leader` | What only the leader decides: assignments, leases and sweeps |
+//! | `leader` | What only the leader decides: assignments, leases, timers and sweeps |
 //! | `workers` | The workers that are attached to this node, and direct calls |
 //! | `feed` | Reads and trims the events and the audit trail |
 //! | `webhooks` | Delivers events |
@@ -59,7 +59,8 @@ pub use limits::Limits;
 pub use mailbox::{Mailbox, Mailboxes};
 pub use settings::Settings;
 pub use tasks::{
-    CancelOutcome, Detail, NewTask, PollThrottle, Status, TaskPage, TaskReader, TaskView, TaskWriter, Watch,
+    CancelOutcome, Detail, MAX_SHOWN_KEY_BYTES, NewTask, OpenQuestion, OutputPage, PollThrottle, Status, TaskPage,
+    TaskReader, TaskView, TaskWriter, Watch, output_bytes_after, split_key,
 };
 
 pub use workers::{DirectCaller, DirectEnd, Handover};

@@ -4,6 +4,7 @@ pub struct Limits {
     pub max_argument_bytes: usize,
     pub max_result_bytes: usize,
     pub max_checkpoint_bytes: usize,
+    pub max_output_bytes: usize,
     pub max_status_bytes: usize,
     pub max_json_depth: usize,
 }

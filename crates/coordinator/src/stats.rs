@@ -88,6 +88,7 @@ impl Observer for TaskStats {
                 | Event::OfferEnded(_)
                 | Event::Catalog(..)
                 | Event::Announced(_)
+                | Event::Timer
                 | Event::Purged => {}
             }
         }

@@ -191,7 +191,7 @@ impl TestLog {
     }
 
     pub(crate) fn ask(&self, id: TaskId, key: &str) {
-        let questions = vec![worker::Question { key: key.to_owned(), request: "{}".into() }];
+        let questions = vec![worker::Question { key: key.to_owned(), request: "{}".into(), timeout_ms: None }];
         self.apply(self.new_report(id, worker::Write { questions, ..Default::default() }));
     }
 }

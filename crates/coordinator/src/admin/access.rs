@@ -28,6 +28,7 @@ const TABLE: [(Need, &[&str]); 4] = [
             "ListAuditEntries",
             "ListEvents",
             "ListKeys",
+            "ListOutput",
             "ListServers",
             "ListTasks",
             "ListTenants",
@@ -39,6 +40,7 @@ const TABLE: [(Need, &[&str]); 4] = [
     (
         Need::ChangeTenant,
         &[
+            "AnswerTask",
             "CancelTask",
             "CreateKey",
             "CreateWebhook",

@@ -11,6 +11,7 @@ use crate::error::Refusal;
 use crate::log::{Freshness, StateReader};
 
 pub(super) const MAX_PAGE_SIZE: usize = 1000;
+const MAX_WAIT: Duration = Duration::from_secs(60);
 const QUORUM_WAIT: Duration = Duration::from_millis(1500);
 
 pub(super) type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -34,6 +35,13 @@ pub(super) fn next_page_token<T>(page: &[T], key_of: impl FnOnce(&T) -> String) 
 pub(super) fn key_in(page_token: &str) -> Result<String, Status> {
     let bytes = BASE64_URL_SAFE_NO_PAD.decode(page_token).ok();
     bytes.and_then(|bytes| String::from_utf8(bytes).ok()).ok_or_else(bad_page_token)
+}
+
+pub(super) fn parse_wait(text: &str) -> Result<Duration, Status> {
+    let seconds = if text.is_empty() { Ok(0.0) } else { text.parse() };
+    let wait = seconds.ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let wait = wait.or_else(|| humantime::parse_duration(text).ok());
+    wait.map(|wait| wait.min(MAX_WAIT)).ok_or_else(|| Status::invalid_argument("wait is a time such as 30 or 30s"))
 }
 
 pub(super) fn bad_page_token() -> Status {

@@ -4,7 +4,10 @@
 //! page token, so its caller can go on through any node. It goes through the tasks first, and then through the events.
 
 use taskraft_core::{MAX_BLANKED_EVENTS, MAX_DELETED_TASKS, State, TaskId, TenantId};
+use taskraft_core::{Task, children_scope};
 use taskraft_proto::admin::{Deletion, ListTasksRequest, PurgeTenantRequest};
+use taskraft_proto::limits::MAX_CHILDREN;
+use taskraft_proto::storage::Cancel;
 use taskraft_proto::storage::command::Kind;
 use taskraft_proto::storage::{BlankEvents, Delete, Feed, FeedRecord, Purge, feed_record};
 use tonic::Status;
@@ -56,6 +59,9 @@ impl DeletionAdmin {
             for id in ids {
                 known.extend(self.inspector.find_local(*id)?.filter(|found| by.sees(&found.summary.tenant)));
             }
+            for found in &known {
+                deleted += self.delete_descendants(by, &found.task).await?;
+            }
             deleted += known.len();
             // An unknown task may have expired, and still be in the files. Only a full administrator may have it scrubbed.
             let ids =
@@ -67,6 +73,37 @@ impl DeletionAdmin {
             }
         }
         Ok(self.deletion(deleted, String::new()))
+    }
+
+    /// Deletes the deepest first, so that a repeat of an interrupted call can still find the rest. Returns their number.
+    async fn delete_descendants(&self, by: &Administrator, task: &Task) -> Result<usize, Refusal> {
+        if task.journal().is_none() {
+            return Ok(0);
+        }
+        let (id, tenant) = (task.id.to_string(), task.owner.tenant.name());
+        if task.end().is_none() {
+            // A live task would make more children meanwhile.
+            let cancel = Cancel { task_id: task.id.into(), owner: Some(task.owner.to_record()), by_operator: true };
+            self.trail.commit(by, action("cancel task", &id, tenant, "to delete it"), Kind::Cancel(cancel)).await?;
+        }
+        let descendants = taskraft_store::off_runtime(|| self.descendants_of(task.id))?;
+        for ids in descendants.rchunks(MAX_DELETED_TASKS) {
+            let action = action("delete task", &id, tenant, &format!("{} of its descendants", ids.len()));
+            self.trail.commit(by, action, delete_command(ids.iter().copied())).await?;
+        }
+        Ok(descendants.len())
+    }
+
+    /// Each parent comes before its children.
+    fn descendants_of(&self, root: TaskId) -> Result<Vec<TaskId>, Refusal> {
+        let children_of = |id| self.inspector.state.stored().scope(&children_scope(id), None, MAX_CHILDREN as usize);
+        let mut found = children_of(root)?;
+        let mut searched = 0;
+        while let Some(&parent) = found.get(searched) {
+            found.extend(children_of(parent)?);
+            searched += 1;
+        }
+        Ok(found)
     }
 
     pub(super) async fn purge(&self, by: &Administrator, request: PurgeTenantRequest) -> Result<Deletion, Status> {

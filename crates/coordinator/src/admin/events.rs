@@ -12,13 +12,14 @@ use taskraft_proto::storage::{Feed, FeedPosition, FeedRecord};
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 
+use super::common::parse_wait;
 use super::common::{MAX_PAGE_SIZE, require_servers};
+use super::trail::DELETE_TENANT;
 use crate::admission::NodeLimits;
 use crate::auth::{Administrator, Authenticator, SealKey, Sealer};
 use crate::feed::{EventTypes, FeedQuery, FeedReader, FeedWatchers, describe_event};
 
 const DEFAULT_LIMIT: usize = 100;
-const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A reader that is woken by events of other types looks no more often than this.
 const MIN_READ_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -31,13 +32,6 @@ pub(crate) struct EventAdmin {
 
 fn page_size(limit: u32) -> usize {
     if limit == 0 { DEFAULT_LIMIT } else { MAX_PAGE_SIZE.min(limit as usize) }
-}
-
-fn parse_wait(text: &str) -> Result<Duration, Status> {
-    let seconds = if text.is_empty() { Ok(0.0) } else { text.parse() };
-    let wait = seconds.ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let wait = wait.or_else(|| humantime::parse_duration(text).ok());
-    wait.map(|wait| wait.min(MAX_WAIT)).ok_or_else(|| Status::invalid_argument("wait is a time such as 30 or 30s"))
 }
 
 fn missed() -> Status {
@@ -117,7 +111,11 @@ impl EventAdmin {
     ) -> Result<ListAuditEntriesResponse, Status> {
         let query = FeedQuery { feed: Feed::Audit, tenant: by.narrow(request.tenant.as_deref())? };
         let (sealer, position) = self.open(by, &query, &request.after).await?;
-        let page = self.reader.read(&query, position, page_size(request.limit), |_| true)?;
+        // The entry for an earlier tenant's deletion comes just after the place where this one's trail starts.
+        let is_seen = |record: &FeedRecord| {
+            by.tenant().is_none() || !matches!(&record.kind, Some(Kind::Action(action)) if action.name == DELETE_TENANT)
+        };
+        let page = self.reader.read(&query, position, page_size(request.limit), is_seen)?;
         if page.has_missed && !request.skip_missed && !request.after.is_empty() {
             return Err(missed());
         }

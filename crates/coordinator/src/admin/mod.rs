@@ -11,6 +11,7 @@ mod common;
 mod deletions;
 mod events;
 mod keys;
+mod output;
 mod search;
 mod servers;
 mod service;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use taskraft_core::children_scope;
 use taskraft_core::{End, LogTime, ServerName, Task, TaskId};
 use taskraft_core::{Owner, TenantId};
 use taskraft_proto::admin::list_tasks_request;
@@ -12,6 +13,7 @@ use tonic::Status;
 
 use super::common::bad_page_token;
 use super::common::{MAX_PAGE_SIZE, has_quorum};
+use super::task_view::parse_id;
 use super::task_view::{TaskInspector, state_of};
 use crate::error::Refusal;
 use crate::log::StateReader;
@@ -20,7 +22,7 @@ use crate::tasks::scope_key;
 const DEFAULT_PAGE_SIZE: usize = 50;
 /// How many live tasks are examined under one lock, which holds up the applying of the log.
 const SCAN_BATCH: usize = 4096;
-const LIVE_STATES: [State; 3] = [State::Queued, State::Running, State::InputRequired];
+const LIVE_STATES: [State; 4] = [State::Queued, State::Running, State::Waiting, State::InputRequired];
 const ENDED_STATES: [(State, End); 3] =
     [(State::Completed, End::Completed), (State::Failed, End::Failed), (State::Cancelled, End::Cancelled)];
 
@@ -28,6 +30,7 @@ struct Search {
     request: ListTasksRequest,
     server: Option<ServerName>,
     owner: Option<Owner>,
+    parent: Option<TaskId>,
     /// An id starts with the time at which it was minted, so a range of ages is a range of ids.
     ids: Range<TaskId>,
     page_size: usize,
@@ -41,7 +44,9 @@ impl Search {
     fn matches(&self, state: &taskraft_core::State, task: &Task) -> bool {
         self.request.tenant.as_deref().is_none_or(|tenant| tenant == task.owner.tenant.name())
             && self.request.tool.as_deref().is_none_or(|tool| tool == task.tool.name)
-            && self.wants(state_of(task))
+            && self.wants(state_of(task, state.asking_descendants(task.id).next().is_some()))
+            && self.request.subject.as_ref().is_none_or(|subject| *subject == task.owner.subject)
+            && self.parent.is_none_or(|id| task.parent().is_some_and(|parent| parent.id == id))
             && self.server.as_ref().is_none_or(|server| {
                 *server == task.tool.server && task.end().is_some() || *server == state.serving_key(&task.tool).server
             })
@@ -69,8 +74,8 @@ impl Search {
     /// The newest `limit` tasks that may match, newest first.
     fn find(&self, state: &StateReader, limit: usize) -> Result<Vec<TaskId>, Refusal> {
         // All of a named owner's tasks, live or ended, are in the scope from which the owner lists them.
-        if let Some(owner) = &self.owner {
-            let mut found = state.stored().scope(&scope_key(owner, &[]), Some(self.ids.end), limit)?;
+        if let Some(scope) = self.parent.map(children_scope).or_else(|| Some(scope_key(self.owner.as_ref()?, &[]))) {
+            let mut found = state.stored().scope(&scope, Some(self.ids.end), limit)?;
             found.retain(|id| *id >= self.ids.start);
             return Ok(found);
         }
@@ -107,22 +112,9 @@ impl Search {
     }
 }
 
-fn states_of(status: list_tasks_request::Status) -> &'static [State] {
-    use list_tasks_request::Status;
-    match status {
-        Status::Unspecified => &[State::Unspecified],
-        Status::Queued => &[State::Queued],
-        Status::Running => &[State::Running],
-        Status::Working => &[State::Queued, State::Running],
-        Status::InputRequired => &[State::InputRequired],
-        Status::Completed => &[State::Completed],
-        Status::Failed => &[State::Failed],
-        Status::Cancelled => &[State::Cancelled],
-    }
-}
-
 pub(super) async fn list(inspector: TaskInspector, mut request: ListTasksRequest) -> Result<ListTasksResponse, Status> {
-    let states = Vec::from_iter(request.status().flat_map(states_of).map(|state| i32::from(*state)));
+    let states =
+        Vec::from_iter(request.status().flat_map(list_tasks_request::Status::states).map(|state| i32::from(*state)));
     request.states.extend(states);
     request.states.sort_unstable();
     request.states.dedup();
@@ -143,7 +135,9 @@ pub(super) async fn list(inspector: TaskInspector, mut request: ListTasksRequest
         (None | Some(""), Some(_)) => return Err(Status::invalid_argument("a subject needs its tenant")),
         (Some(tenant), Some(subject)) => Some(Owner { tenant: TenantId::from_name(tenant), subject: subject.clone() }),
     };
-    let search = Search { request, server, owner, ids: start..end, page_size };
+    let parent = request.parent.as_deref().map(parse_id).transpose();
+    let parent = parent.map_err(|_| Status::invalid_argument("the parent must be a task's id"))?;
+    let search = Search { request, server, owner, parent, ids: start..end, page_size };
     let page = tokio::task::spawn_blocking(move || search.page(&inspector)).await;
     Ok(ListTasksResponse { stale, ..page.map_err(|error| Status::internal(error.to_string()))?? })
 }

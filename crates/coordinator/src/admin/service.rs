@@ -16,6 +16,7 @@ use super::common::has_quorum;
 use super::deletions::DeletionAdmin;
 use super::events::EventAdmin;
 use super::keys::KeyAdmin;
+use super::output;
 use super::search;
 use super::servers::ServerAdmin;
 use super::tasks::TaskAdmin;
@@ -210,6 +211,16 @@ impl AdminService for Admin {
     async fn cancel_task(&self, request: Request<admin::CancelTaskRequest>) -> Reply<admin::Task> {
         let call = self.admit(request).await?;
         call.parts.tasks.cancel(&call.by, &call.request.id).await.map(Response::new)
+    }
+
+    async fn answer_task(&self, request: Request<admin::AnswerTaskRequest>) -> Reply<admin::Task> {
+        let call = self.admit(request).await?;
+        call.parts.tasks.answer(&call.by, call.request).await.map(Response::new)
+    }
+
+    async fn list_output(&self, request: Request<admin::ListOutputRequest>) -> Reply<admin::ListOutputResponse> {
+        let call = self.admit(request).await?;
+        output::list(&call.parts.tasks, &call.by, call.request).await.map(Response::new)
     }
 
     async fn retry_task(&self, request: Request<admin::RetryTaskRequest>) -> Reply<admin::Task> {

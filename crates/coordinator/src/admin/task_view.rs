@@ -12,6 +12,7 @@ use crate::auth::Administrator;
 use crate::error::Refusal;
 use crate::log::StateReader;
 use crate::tasks::describe;
+use crate::tasks::{OpenQuestion, asking_below, of_descendants};
 
 /// Unlike the task reader, it checks no owner, so only the admin API may be given one.
 #[derive(Clone)]
@@ -22,6 +23,8 @@ pub(crate) struct TaskInspector {
 
 pub(super) struct Found {
     pub(super) task: Arc<Task>,
+    /// The descendants whose questions it shows.
+    pub(super) asking: Vec<Arc<Task>>,
     pub(super) summary: admin::Task,
 }
 
@@ -29,25 +32,30 @@ pub(super) fn parse_id(id: &str) -> Result<TaskId, Refusal> {
     TaskId::parse(id.trim()).ok_or(Refusal::UnknownTask)
 }
 
-pub(super) fn state_of(task: &Task) -> State {
+pub(super) fn state_of(task: &Task, has_asking_descendant: bool) -> State {
     match task.phase {
         Phase::Ended { end: End::Completed, .. } => State::Completed,
         Phase::Ended { end: End::Failed, .. } => State::Failed,
         Phase::Ended { end: End::Cancelled, .. } => State::Cancelled,
-        _ if task.open_questions().next().is_some() => State::InputRequired,
+        _ if has_asking_descendant || task.open_questions().next().is_some() => State::InputRequired,
         Phase::Queued { .. } => State::Queued,
-        Phase::Running { .. } | Phase::Suspended => State::Running,
+        Phase::Running { .. } => State::Running,
+        Phase::Suspended { .. } => State::Waiting,
     }
 }
 
-fn summarize(task: &Task, server: &ServerName, message: String, worker: String) -> admin::Task {
+fn summarize(task: &Task, asking: &[Arc<Task>], server: &ServerName, message: String, worker: String) -> admin::Task {
     admin::Task {
         id: task.id.to_string(),
         tenant: task.owner.tenant.name().to_owned(),
         subject: task.owner.subject.clone(),
         tool: task.tool.name.clone(),
         server: server.name().to_owned(),
-        state: state_of(task).into(),
+        state: state_of(task, !asking.is_empty()).into(),
+        parent: task.parent().map(|parent| parent.id.to_string()).unwrap_or_default(),
+        children: task.journal().map_or(0, |journal| journal.children),
+        wakes_at_ms: task.next_timer().map(|due| due.0),
+        last_output: task.output().last,
         message,
         created_at_ms: task.created_at.0,
         updated_at_ms: task.updated_at.0,
@@ -93,15 +101,17 @@ impl TaskInspector {
             }
             let worker_name = worker.map(|worker| worker.name.clone()).unwrap_or_default();
             let server = &state.serving_key(&task.tool).server;
-            Some(Found { summary: summarize(task, server, message, worker_name), task: task.clone() })
+            let asking = asking_below(state, task);
+            Some(Found { summary: summarize(task, &asking, server, message, worker_name), task: task.clone(), asking })
         });
         if live.is_some() {
             return Ok(live);
         }
         let ended = self.state.stored().ended_task(id)?.filter(|task| !task.is_expired());
         Ok(ended.map(|task| Found {
-            summary: summarize(&task, &task.tool.server, task.note.to_string(), String::new()),
+            summary: summarize(&task, &[], &task.tool.server, task.note.to_string(), String::new()),
             task,
+            asking: Vec::new(),
         }))
     }
 
@@ -117,7 +127,7 @@ impl TaskInspector {
         let id = parse_id(&request.id)?;
         let stale = !has_quorum(&self.state).await;
         let missing = if stale { Refusal::NoQuorum } else { Refusal::UnknownTask };
-        let Found { task, summary } =
+        let Found { task, asking, summary } =
             self.find_local(id)?.filter(|found| by.sees(&found.summary.tenant)).ok_or(missing)?;
         let stored = self.state.stored();
         let max_bytes = request.max_json_bytes.unwrap_or(u64::MAX) as usize;
@@ -144,7 +154,12 @@ impl TaskInspector {
                 key: question.key.clone(),
                 request: request.map(|request| truncate(&request)),
                 answer: answer.map(|answer| truncate(&answer.response)),
+                open: task.end().is_none() && !question.answered && !question.withdrawn,
             });
+        }
+        for OpenQuestion { key, task, position } in of_descendants(&asking) {
+            let request = stored.payload(task, Payload::Question(position))?.map(|request| truncate(&request));
+            detail.questions.push(admin::TaskQuestion { key, request, answer: None, open: true });
         }
         Ok(detail)
     }

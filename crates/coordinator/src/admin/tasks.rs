@@ -1,4 +1,4 @@
-//! Watches, cancels and retries a task of any owner.
+//! Watches, answers, cancels and retries a task of any owner.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use taskraft_core::TenantId;
 use taskraft_core::{Payload, Task};
 use taskraft_proto::admin::{self, TaskDetail, task::State};
+use taskraft_proto::worker::Answer;
 use taskraft_proto::worker::Call;
 use tonic::Status;
 
@@ -20,6 +21,7 @@ use crate::auth::{Administrator, Authenticator};
 use crate::catalog::{Catalog, Scope};
 use crate::error::Refusal;
 use crate::json;
+use crate::tasks::open_questions;
 use crate::tasks::{CancelledBy, NewTask, TaskWatchers, TaskWriter, Watch};
 
 /// The reason why a task waits can change while the task itself does not.
@@ -50,7 +52,7 @@ impl TaskFollower {
     /// Waits until the task differs from what was last sent. It gives `None` once the task's end has been sent.
     async fn next(&mut self) -> Result<Option<TaskDetail>, Refusal> {
         let last_state = self.last_sent.as_ref().and_then(|last| last.task.as_ref()).map(admin::Task::state);
-        if matches!(last_state, Some(State::Completed | State::Failed | State::Cancelled)) {
+        if last_state.is_some_and(State::has_ended) {
             return Ok(None);
         }
         loop {
@@ -96,7 +98,7 @@ impl TaskAdmin {
         Ok(changes.boxed())
     }
 
-    async fn get_current(&self, by: &Administrator, id: &str) -> Result<Arc<Task>, Refusal> {
+    pub(super) async fn get_current(&self, by: &Administrator, id: &str) -> Result<Arc<Task>, Refusal> {
         let id = parse_id(id)?;
         self.inspector.state.catch_up().await?;
         let task = self.inspector.get_local(id)?.task;
@@ -121,6 +123,38 @@ impl TaskAdmin {
         }
 
         Ok(self.inspector.get_local(task.id)?.summary)
+    }
+
+    pub(super) async fn answer(
+        &self,
+        by: &Administrator,
+        request: admin::AnswerTaskRequest,
+    ) -> Result<admin::Task, Status> {
+        let response = match json::members(request.content.as_bytes()) {
+            None if request.decline && request.content.is_empty() => r#"{"action":"decline"}"#.to_owned(),
+            Some(_) if !request.decline => format!(r#"{{"action":"accept","content":{}}}"#, request.content),
+            _ => return Err(Status::invalid_argument("give either content, as the text of a JSON object, or decline")),
+        };
+        let found = self.inspector.get_local(self.get_current(by, &request.id).await?.id)?;
+        let open = Vec::from_iter(open_questions(&found.task, &found.asking).map(|question| question.key));
+        let key = match &open[..] {
+            [] => return Err(Status::failed_precondition("the task has no open question")),
+            [only] if request.key.is_empty() => only.clone(),
+            _ if open.contains(&request.key) => request.key,
+            _ => {
+                return Err(Status::failed_precondition(format!(
+                    "give the key of an open question: {}",
+                    open.join(", ")
+                )));
+            }
+        };
+        let answer = Answer { key, response: response.into(), ..Answer::default() };
+        let writer = self.writer_for(by, "answer task", &found.task);
+        writer.answer(&found.task.owner, found.task.id, vec![answer]).await.map_err(|refusal| match refusal {
+            Refusal::OverLimit(why) => Status::invalid_argument(why),
+            other => other.into(),
+        })?;
+        Ok(self.inspector.get_local(found.task.id)?.summary)
     }
 
     /// Makes a new task with the same call and owner.
@@ -153,6 +187,7 @@ impl TaskAdmin {
             idempotency_key: (!idempotency_key.is_empty()).then_some(&key),
             priority: old.priority,
             retention: None,
+            delay: Duration::ZERO,
             // An anonymous client lists only the tasks of its own session, and this one has none.
             origin: (!old.owner.tenant.is_anonymous()).then(|| (&[][..], String::new())),
             answers: Vec::new(),

@@ -11,6 +11,7 @@ use tonic::Status;
 
 use super::common::{MAX_PAGE_SIZE, next_page_token, require_servers, unknown_tenant};
 use super::common::{id_and_secret, key_in};
+use super::trail::DELETE_TENANT;
 use super::trail::{Trail, action};
 use crate::admission::Quotas;
 use crate::auth::{Administrator, is_valid_name};
@@ -204,7 +205,7 @@ impl TenantAdmin {
         let version = self.state.read_current(|state| Some(state.tenancy().tenants.get(&id)?.version)).await?;
         let replaces = version.ok_or_else(|| unknown_tenant(name))?;
         let set = SetTenant { name: name.to_owned(), replaces, tenant: None };
-        match self.trail.commit(by, action("delete tenant", name, name, ""), Kind::SetTenant(set)).await? {
+        match self.trail.commit(by, action(DELETE_TENANT, name, name, ""), Kind::SetTenant(set)).await? {
             Code::Done => Ok(()),
             Code::Conflict => Err(Status::failed_precondition(
                 "the tenant still has tasks. Suspend it and purge it, or let its tasks expire",

@@ -14,6 +14,7 @@ use crate::error::Refusal;
 use crate::log::{LogWriter, StateReader};
 
 const MAX_TEXT_BYTES: usize = 1024;
+pub(super) const DELETE_TENANT: &str = "delete tenant";
 
 /// The admin API's only way to the log.
 #[derive(Clone)]

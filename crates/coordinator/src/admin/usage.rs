@@ -48,8 +48,13 @@ pub(super) async fn list(
     request: ListUsageRequest,
 ) -> Result<ListUsageResponse, Status> {
     let tenant = by.narrow(request.tenant.as_deref())?;
-    let mut first_hour = LogTime(parse_time("from", &request.from)?.unwrap_or(0)).hour();
-    let end_hour = parse_time("to", &request.to)?.unwrap_or(u64::MAX).div_ceil(LogTime::HOUR_MS);
+    let from = parse_time("from", &request.from)?.unwrap_or(0);
+    let to = parse_time("to", &request.to)?.unwrap_or(u64::MAX);
+    if from > to {
+        return Err(Status::invalid_argument("from must not be after to"));
+    }
+    let mut first_hour = LogTime(from).hour();
+    let end_hour = to.div_ceil(LogTime::HOUR_MS);
     require_servers(state, "Usage").await?;
     if let Some(own) = by.tenant() {
         let deleted_at = state.read(|state| state.feeds().share(storage::Feed::Events, Some(own)).deleted_at);

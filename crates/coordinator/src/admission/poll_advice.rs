@@ -18,6 +18,11 @@ pub(crate) fn interval_ms(id: TaskId, age_ms: u64, live_tasks: u64, poll_rate: u
     (under_pressure as u64).min(LONGEST_MS).max(by_rate)
 }
 
+/// Nothing happens to a sleeping task, so the next poll can wait for the end of the sleep.
+pub(crate) fn while_asleep(interval_ms: u64, sleep_ms: u64) -> u64 {
+    interval_ms.max(sleep_ms.min(LONGEST_MS))
+}
+
 #[cfg(test)]
 mod tests {
     use taskraft_core::LogTime;

@@ -154,6 +154,20 @@ impl RateLimiter {
         Err(over_quota(tenant, "create_rate", rate, retry_after))
     }
 
+    /// Like [`Self::admit_work`], for work that can wait. If its turn is far off, this pauses and returns false.
+    pub(crate) async fn try_admit_work(&self, tenant: &TenantId) -> bool {
+        match self.charge(tenant, Budget::Creates, self.rate(tenant, Budget::Creates)) {
+            Admission::Now => return true,
+            Admission::At(turn, _held) => {
+                tokio::time::sleep_until(turn).await;
+                return true;
+            }
+            Admission::TooLate(..) | Admission::TooManyHeld => {}
+        }
+        tokio::time::sleep(MAX_CREATE_WAIT / 2).await;
+        false
+    }
+
     /// Requests a second. Zero is no limit.
     fn rate(&self, tenant: &TenantId, budget: Budget) -> u64 {
         if tenant.is_anonymous() {

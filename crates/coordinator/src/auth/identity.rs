@@ -49,6 +49,13 @@ impl Identity {
         Refusal::BadToken("it has expired")
     }
 
+    /// Whether the caller may see and call a tool that has this `gateway_key` among its options.
+    pub fn may_use(&self, gateway_key: &str) -> bool {
+        gateway_key.is_empty()
+            || self.is_anonymous()
+            || matches!(&self.credential, Credential::ApiKey { id } if id == gateway_key)
+    }
+
     pub fn is_anonymous(&self) -> bool {
         matches!(self.credential, Credential::None)
     }

@@ -52,6 +52,7 @@ pub(crate) fn describe_event(record: &FeedRecord, sealer: &Sealer) -> Event {
         r#type: type_of(report).to_owned(),
         at_ms: record.at,
         task_id: TaskId::from_bytes(&report.task_id).map(|id| id.to_string()).unwrap_or_default(),
+        parent: TaskId::from_bytes(&report.parent).map(|id| id.to_string()).unwrap_or_default(),
         tenant: record.tenant.clone(),
         subject: report.subject.clone(),
         server: ServerName::from_name(&report.server).name().to_owned(),

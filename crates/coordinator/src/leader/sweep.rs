@@ -71,7 +71,7 @@ impl Sweeper {
     }
 
     fn is_idle(&self) -> bool {
-        self.state.read(|state| !state.seal_key().is_empty() && state.shortest_live_retention_ms().is_none())
+        self.state.read(|state| !state.seal_key().is_empty() && !state.has_deadlines())
     }
 
     /// Returns whether more is due already. `retired_through` is where the search for expired tasks starts.

@@ -35,6 +35,10 @@ impl Archive for Disk {
     fn task_with_key(&self, key: &[u8]) -> Result<Option<TaskId>, Infallible> {
         Ok(self.keys.get(key).copied())
     }
+
+    fn payload(&self, id: TaskId, payload: Payload) -> Result<Option<Bytes>, Infallible> {
+        Ok(self.payloads.get(&(id, payload)).cloned())
+    }
 }
 
 fn write<K: Ord, V>(table: &mut BTreeMap<K, V>, changes: impl IntoIterator<Item = (K, Option<V>)>) {

@@ -218,7 +218,7 @@ impl Worker {
                 held.report(task.attempt_id(), Vec::new(), Some(End::GiveBack(given)));
                 self.held.insert(task.attempt_id(), held);
             }
-            Delivery::Assignment { task, answers, home } => {
+            Delivery::Assignment { task, answers, home, .. } => {
                 if let Some(home) = home {
                     runs.homes.record(home, &task.owner.subject, self.id);
                     self.homes.retain(|id| *id != home.id);

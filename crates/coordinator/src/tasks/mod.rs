@@ -5,16 +5,22 @@
 //! Neither runs a task: the leader's scheduler assigns it, and the worker's session delivers it.
 
 mod links;
+mod output;
 mod policy;
 mod poll_throttle;
+mod questions;
 mod reader;
 mod view;
 mod watch;
 mod writer;
 
 pub(crate) use self::links::{link_digests, linked_uris};
+pub(crate) use self::output::read_output;
+pub use self::output::{OutputPage, output_bytes_after};
 pub(crate) use self::policy::PolicyDefaults;
 pub use self::poll_throttle::PollThrottle;
+pub use self::questions::{MAX_SHOWN_KEY_BYTES, OpenQuestion, split_key};
+pub(crate) use self::questions::{asking_below, of_descendants, open_questions};
 pub(crate) use self::reader::scope_key;
 pub use self::reader::{TaskPage, TaskReader};
 pub(crate) use self::view::describe;

@@ -10,6 +10,8 @@ use taskraft_core::{End, ListingKey, Owner, Payload, State, Task, TaskId};
 use taskraft_proto::worker::{Call, Question};
 
 use super::links::link_digest;
+use super::output::{OutputPage, read_output};
+use super::questions::{OpenQuestion, asking_below};
 use super::view::{Detail, Status, TaskView, describe};
 use super::watch::{TaskWatchers, Watch};
 use crate::admission::{ClusterLoad, Quotas, poll_advice};
@@ -41,6 +43,7 @@ pub(crate) fn scope_key(owner: &Owner, scope: &[u8]) -> Bytes {
 
 fn ended_view(task: Arc<Task>) -> TaskView {
     TaskView {
+        asking: Vec::new(),
         message: task.note.to_string(),
         ttl_ms: task.ttl_ms(task.updated_at),
         poll_interval_ms: poll_advice::interval_ms(task.id, 0, 0, 0, 0.0),
@@ -66,10 +69,15 @@ impl TaskReader {
         let live_tasks = state.tenancy().usage_of(&task.owner.tenant).open;
         let age_ms = now.ms_since(task.created_at);
         let pressure = self.cluster_load.pressure();
+        let interval_ms = poll_advice::interval_ms(id, age_ms, live_tasks, quotas.poll_rate, pressure);
+        let asking = asking_below(state, &task);
+        let only_sleeps = || task.open_questions().next().is_none() && state.live_children(id).next().is_none();
+        let sleep_ms = task.next_timer().filter(|_| only_sleeps()).map_or(0, |due| due.ms_since(now));
         Some(TaskView {
+            asking,
             message: describe(&task, state, quotas, now),
             ttl_ms: task.ttl_ms(state.now()),
-            poll_interval_ms: poll_advice::interval_ms(id, age_ms, live_tasks, quotas.poll_rate, pressure),
+            poll_interval_ms: poll_advice::while_asleep(interval_ms, sleep_ms),
             stale: false,
             task,
         })
@@ -158,6 +166,11 @@ impl TaskReader {
         Ok(self.state.stored().message(view.task.id, Payload::Call)?)
     }
 
+    /// All of the task's output after the entry with this number.
+    pub fn output(&self, view: &TaskView, after: u64) -> Result<OutputPage, Refusal> {
+        Ok(read_output(self.state.stored(), &view.task, after, usize::MAX, usize::MAX)?)
+    }
+
     /// Reads the payloads that go with the view's status.
     pub fn detail(&self, view: &TaskView) -> Result<Detail, Refusal> {
         let stored = self.state.stored();
@@ -167,10 +180,12 @@ impl TaskReader {
         Ok(match view.status() {
             Status::Working => Detail::Working,
             Status::InputRequired => {
-                let questions = view.task.open_questions().map(|(position, question)| {
-                    Ok(Question { key: question.key.clone(), request: payload(Payload::Question(position))? })
-                });
-                Detail::InputRequired(questions.collect::<Result<_, Refusal>>()?)
+                let mut questions = Vec::new();
+                for OpenQuestion { key, task, position } in view.open_questions() {
+                    let request = stored.payload(task, Payload::Question(position))?;
+                    questions.extend(request.map(|request| Question { key, request, timeout_ms: None }));
+                }
+                Detail::InputRequired(questions)
             }
             Status::Ended(End::Completed) => Detail::Completed(payload(Payload::Outcome)?),
             Status::Ended(End::Failed) => {

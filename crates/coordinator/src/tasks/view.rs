@@ -6,11 +6,14 @@ use bytes::Bytes;
 use taskraft_core::{End, LogTime, Phase, State, Task, Worker, describe_reason};
 use taskraft_proto::worker::{Failure, Question};
 
+use super::questions::{OpenQuestion, open_questions};
 use crate::admission::{Quotas, is_full};
 
 #[derive(Clone)]
 pub struct TaskView {
     pub task: Arc<Task>,
+    /// The descendants whose questions it shows.
+    pub asking: Vec<Arc<Task>>,
     /// Says what the task is doing, or why it waits. It is empty if the task has succeeded.
     pub message: String,
     pub ttl_ms: u64,
@@ -40,7 +43,7 @@ impl TaskView {
     pub fn detail_bytes(&self) -> usize {
         let bytes = match self.status() {
             Status::Working | Status::Ended(End::Cancelled) => 0,
-            Status::InputRequired => self.task.input_bytes,
+            Status::InputRequired => self.asking.iter().chain([&self.task]).map(|task| task.input_bytes).sum(),
             Status::Ended(_) => self.task.payload_bytes,
         };
         bytes as usize
@@ -49,9 +52,13 @@ impl TaskView {
     pub fn status(&self) -> Status {
         match self.task.end() {
             Some(end) => Status::Ended(end),
-            None if self.task.open_questions().next().is_some() => Status::InputRequired,
+            None if !self.asking.is_empty() || self.task.open_questions().next().is_some() => Status::InputRequired,
             None => Status::Working,
         }
+    }
+
+    pub fn open_questions(&self) -> impl Iterator<Item = OpenQuestion> {
+        open_questions(&self.task, &self.asking)
     }
 }
 
@@ -60,7 +67,13 @@ pub(crate) fn describe(task: &Task, state: &State, quotas: Quotas, now: LogTime)
     if let Some((_, question)) = task.open_questions().next() {
         return format!("Waiting for an answer to \"{}\"", question.key);
     }
+    if let Some(child) = state.asking_descendants(task.id).next()
+        && let Some((_, question)) = child.open_questions().next()
+    {
+        return format!("Waiting for an answer to \"{}\", which {} asks", question.key, child.tool.name);
+    }
     match task.phase {
+        Phase::Suspended { wake_at } => why_suspended(task, wake_at, state),
         Phase::Queued { .. } if state.tenancy().is_suspended(&task.owner.tenant) => {
             "Queued: the tenant is suspended".to_owned()
         }
@@ -69,11 +82,30 @@ pub(crate) fn describe(task: &Task, state: &State, quotas: Quotas, now: LogTime)
             None => format!("Queued: waiting to retry. {}", task.note),
         },
         Phase::Queued { .. } => why_queued(task, state, quotas),
-        Phase::Running { .. } | Phase::Suspended => match task.progress.as_deref() {
+        Phase::Running { .. } => match task.progress.as_deref() {
             Some(progress) if !progress.message.is_empty() => progress.message.clone(),
             _ => "Running".to_owned(),
         },
         Phase::Ended { .. } => task.note.to_string(),
+    }
+}
+
+fn why_suspended(task: &Task, wake_at: Option<LogTime>, state: &State) -> String {
+    let until = wake_at.map(|time| humantime::format_rfc3339_seconds(time.into()));
+    let children = match state.awaited_children(task).count() {
+        0 => None,
+        1 => Some("1 child task".to_owned()),
+        count if task.journal().is_some_and(|journal| journal.first) => {
+            Some(format!("the first of {count} child tasks"))
+        }
+        count => Some(format!("{count} child tasks")),
+    };
+    match (children, until) {
+        (Some(children), Some(until)) => format!("Waiting for {children}, or until {until}"),
+        (Some(children), None) => format!("Waiting for {children}"),
+        (None, Some(until)) if task.attempts == 0 => format!("Delayed until {until}"),
+        (None, Some(until)) => format!("Sleeping until {until}"),
+        (None, None) => "Waiting".to_owned(),
     }
 }
 

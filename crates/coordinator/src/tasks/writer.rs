@@ -1,5 +1,6 @@
 //! Creates, answers and cancels tasks, through the log.
 
+use std::collections::BTreeMap;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,11 +8,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use serde_json::value::RawValue;
+use taskraft_core::Task;
 use taskraft_core::{End, ListingKey, MAX_INPUT_BYTES, Owner, State, TaskId, TenantId};
+use taskraft_proto::limits::MAX_DELAY_MS;
 use taskraft_proto::storage::{Cancel, Create, Idempotency, Origin, Respond, command::Kind, outcome::Code};
 use taskraft_proto::worker::{Answer, Call, server::Isolation};
 
 use super::policy::PolicyDefaults;
+use super::questions::split_key;
 use super::reader::{TaskReader, scope_key};
 use super::view::TaskView;
 use crate::admission::{NodeLimits, Quotas, delay_refusal, is_full, over_quota};
@@ -35,6 +39,8 @@ pub struct NewTask<'a> {
     pub priority: i32,
     /// The retention that the client asked for.
     pub retention: Option<Duration>,
+    /// How long the task sleeps before it is queued.
+    pub delay: Duration,
     /// The scope in which the task is listed, and the name of the request that made it.
     pub origin: Option<(&'a [u8], String)>,
     /// Answers that were gathered before the task existed.
@@ -108,13 +114,13 @@ impl TaskWriter {
     /// Returns once the task is on a majority's disks.
     pub async fn create(&self, new: NewTask<'_>) -> Result<TaskView, Refusal> {
         let owner = new.owner;
-        let name = &new.tool.listed.name;
-        let quotas = self.state.read(|state| self.default_quotas.of(state, &owner.tenant));
-        let idempotency = new.idempotency_key.map(|key| Idempotency {
-            key: Bytes::copy_from_slice(&owner_digest("idempotency", owner, key.as_bytes())),
-            fingerprint: Bytes::copy_from_slice(json::fingerprint(name, new.arguments).as_bytes()),
-        });
-        self.check_admission(owner, quotas, idempotency.as_ref()).await?;
+        let server = new.tool.listed.server();
+        if !new.delay.is_zero() && self.state.is_certain(|state| !state.has_servers()).await? {
+            return Err(Refusal::NeedsUpgrade("A delay"));
+        }
+        let quotas = self.quotas_of(&owner.tenant);
+        let create = self.command_for(new);
+        self.check_admission(owner, quotas, create.idempotency.as_ref()).await?;
         let permit = match self.limits.acquire_create(&owner.tenant) {
             Ok(permit) => permit,
             Err(busy) => {
@@ -122,9 +128,36 @@ impl TaskWriter {
                 return Err(busy);
             }
         };
+        let outcome = self.commit_create(create).await?;
+        drop(permit);
+        match outcome {
+            CreateOutcome::Created(id) => self.tasks.get_local(owner, id)?.ok_or(Refusal::UnknownTask),
+            CreateOutcome::Found(id) => {
+                let first = self.tasks.get_local(owner, id)?.ok_or(Refusal::KeyExpired)?;
+                // The fingerprint names no server, so that a call can be repeated across its tool's adoption.
+                let first_server = &first.task.tool.server;
+                if first_server.is_default() || *first_server == server { Ok(first) } else { Err(Refusal::KeyConflict) }
+            }
+            CreateOutcome::OverQuota(quota) => Err(quota.refuse(&owner.tenant, quotas).await),
+        }
+    }
+
+    fn quotas_of(&self, tenant: &TenantId) -> Quotas {
+        self.state.read(|state| self.default_quotas.of(state, tenant))
+    }
+
+    /// The command that makes the task, without the task's id.
+    pub(crate) fn command_for(&self, new: NewTask<'_>) -> Create {
+        let owner = new.owner;
+        let name = &new.tool.listed.name;
+        let quotas = self.quotas_of(&owner.tenant);
+        let idempotency = new.idempotency_key.map(|key| Idempotency {
+            key: Bytes::copy_from_slice(&owner_digest("idempotency", owner, key.as_bytes())),
+            fingerprint: Bytes::copy_from_slice(json::fingerprint(name, new.arguments).as_bytes()),
+        });
         let key = new.tool.listed.key();
         let keeps_session = self.state.read(|state| has_home_for_each_session(state, &key));
-        let create = Create {
+        Create {
             server: key.server.stored_name().to_owned(),
             session: if keeps_session { new.call.session.clone() } else { String::new() },
             task_id: Bytes::new(),
@@ -138,22 +171,11 @@ impl TaskWriter {
             answers: new.answers,
             own_tool: !new.tool.listed.audience().is_everyone(),
             priority: new.priority,
+            delay_ms: new.delay.as_millis().min(MAX_DELAY_MS.into()) as u64,
             max_open: quotas.max_open,
             max_stored_bytes: quotas.max_stored_bytes,
-            // Until the upgrade is finished, only the check above holds a subject to the default.
+            // Until the upgrade is finished, only `check_admission` holds a subject to the default.
             max_open_per_subject: if self.state.read(State::has_servers) { quotas.max_open_per_subject } else { 0 },
-        };
-        let outcome = self.commit_create(create).await?;
-        drop(permit);
-        match outcome {
-            CreateOutcome::Created(id) => self.tasks.get_local(owner, id)?.ok_or(Refusal::UnknownTask),
-            CreateOutcome::Found(id) => {
-                let first = self.tasks.get_local(owner, id)?.ok_or(Refusal::KeyExpired)?;
-                // The fingerprint names no server, so that a call can be repeated across its tool's adoption.
-                let server = &first.task.tool.server;
-                if server.is_default() || *server == key.server { Ok(first) } else { Err(Refusal::KeyConflict) }
-            }
-            CreateOutcome::OverQuota(quota) => Err(quota.refuse(&owner.tenant, quotas).await),
         }
     }
 
@@ -235,16 +257,36 @@ impl TaskWriter {
     }
 
     /// Stores the answers to open questions, and ignores the rest.
-    pub async fn answer(&self, owner: &Owner, id: TaskId, mut answers: Vec<Answer>) -> Result<(), Refusal> {
+    pub async fn answer(&self, owner: &Owner, id: TaskId, answers: Vec<Answer>) -> Result<(), Refusal> {
         let size = answers.iter().map(|answer| answer.response.len()).sum();
         Refusal::check_size("The answers", size, "max_argument_bytes", self.max_argument_bytes)?;
-        let task = self.tasks.get_current(owner, id).await?.task;
+        let root = self.tasks.get_current(owner, id).await?.task;
+        let mut by_task = BTreeMap::<_, (_, Vec<_>)>::new();
+        for answer in answers {
+            let (task, key) = self.descendant_for(&root, &answer.key).unwrap_or((root.clone(), &answer.key));
+            let key = key.to_owned();
+            by_task.entry(task.id).or_insert((task, Vec::new())).1.push(Answer { key, ..answer });
+        }
+        for (task, answers) in by_task.into_values() {
+            self.respond(&task, answers).await?;
+        }
+        Ok(())
+    }
+
+    /// The live descendant whose question `root` shows under `key`, and its own key for it.
+    fn descendant_for<'k>(&self, root: &Task, key: &'k str) -> Option<(Arc<Task>, &'k str)> {
+        let (own_key, id) = split_key(key)?;
+        let task = self.state.read(|state| state.task(id).cloned())?;
+        (task.parent()?.root == root.id).then_some((task, own_key))
+    }
+
+    async fn respond(&self, task: &Task, mut answers: Vec<Answer>) -> Result<(), Refusal> {
         let mut unanswered: HashSet<_> = task.answerable_questions().map(|(_, question)| &question.key).collect();
         answers.retain(|answer| unanswered.remove(&answer.key));
         if answers.is_empty() {
             return Ok(());
         }
-        let respond = Respond { task_id: id.into(), owner: Some(owner.to_record()), answers };
+        let respond = Respond { task_id: task.id.into(), owner: Some(task.owner.to_record()), answers };
         match self.log.propose(Kind::Respond(respond)).await?.outcome.code() {
             Code::UnknownTask => Err(Refusal::UnknownTask),
             Code::OverLimit => Err(too_much_input()),
@@ -315,6 +357,7 @@ mod tests {
             origin: None,
             answers: Vec::new(),
             retry_of: None,
+            delay: std::time::Duration::ZERO,
         };
         Ok(writer.create(new).await?.task.id)
     }

@@ -10,6 +10,8 @@ use taskraft_proto::worker::Purge;
 use taskraft_proto::worker::{Answer, Answers, Assignment, Call, Stop, node_message::Kind};
 use taskraft_store::{Reader, StoreError};
 
+use super::journal;
+use crate::admission::HEAVY_BYTES;
 use crate::inbox::Hints;
 
 /// What the worker knows of one attempt.
@@ -32,7 +34,7 @@ pub(crate) struct Deliveries {
 /// A message for the worker, without its payloads. Answers are named by their questions' positions.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Delivery {
-    Assignment { task: Arc<Task>, answers: Vec<u32>, home: Option<Home> },
+    Assignment { task: Arc<Task>, answers: Vec<u32>, home: Option<Home>, live_children: Vec<u32> },
     Answers { attempt: AttemptId, answers: Vec<u32> },
     Stop { attempt: AttemptId, task_ended: bool },
 }
@@ -117,7 +119,8 @@ impl Deliveries {
         }
         if is_new {
             let home = state.home_of(&task.tool, task.caller()).filter(|home| home.worker == Some(self.worker));
-            return Some(Delivery::Assignment { task: task.clone(), answers, home });
+            let live_children = state.live_children(task.id).map(|(position, _)| position).collect();
+            return Some(Delivery::Assignment { task: task.clone(), answers, home, live_children });
         }
         (!answers.is_empty()).then_some(Delivery::Answers { attempt, answers })
     }
@@ -128,6 +131,17 @@ fn read_answers(reader: Reader<'_>, id: TaskId, positions: Vec<u32>) -> Result<O
 }
 
 impl Delivery {
+    /// The attempt, if it must start from a journal.
+    pub(super) fn attempt_with_journal(&self) -> Option<AttemptId> {
+        let Self::Assignment { task, .. } = self else { return None };
+        task.journal().map(|_| task.attempt_id())
+    }
+
+    /// Whether reading the payloads takes too long for a thread that serves requests.
+    pub(super) fn is_heavy(&self) -> bool {
+        matches!(self, Self::Assignment { task, .. } if task.journal().is_some_and(|journal| journal.entries > 32 || journal.children > 0 || journal.bytes as usize >= HEAVY_BYTES))
+    }
+
     /// Reads the payloads. It gives `None` if the task has ended and expired in the meantime.
     pub(super) fn into_message(self, reader: Reader<'_>) -> Result<Option<Kind>, StoreError> {
         match self {
@@ -136,7 +150,8 @@ impl Delivery {
                 let answers = read_answers(reader, attempt.task, answers)?;
                 Ok(answers.map(|answers| Kind::Answers(Answers { id: Some(attempt.into()), answers })))
             }
-            Self::Assignment { task, answers, home } => {
+            Self::Assignment { task, answers, home, live_children } => {
+                let Some(journal) = journal::read(reader, &task, &live_children)? else { return Ok(None) };
                 let checkpoint = if task.has_checkpoint { reader.payload(task.id, Payload::Checkpoint)? } else { None };
                 let Some(answers) = read_answers(reader, task.id, answers)? else { return Ok(None) };
                 // A task's payloads are deleted together. The call is read last, so if it is there, so was the rest.
@@ -149,6 +164,7 @@ impl Delivery {
                     attempt: task.attempts,
                     checkpoint,
                     answers,
+                    journal,
                 })))
             }
         }

@@ -62,8 +62,13 @@ pub(super) struct Inbound {
 
 impl Inbound {
     pub(super) fn new(body: &TakenBody, tenant: TenantId, limits: &Limits, node_limits: Arc<NodeLimits>) -> Self {
-        // A write may have a result, questions and a checkpoint.
-        let max_write_bytes = 2 * limits.max_result_bytes + limits.max_checkpoint_bytes + (1 << 20);
+        // A write may have a result, questions, a checkpoint, output and journal entries.
+        let journal_bytes = limits.max_result_bytes.max(limits.max_argument_bytes);
+        let max_write_bytes = 2 * limits.max_result_bytes
+            + limits.max_checkpoint_bytes
+            + limits.max_output_bytes
+            + journal_bytes
+            + (2 << 20);
         Self {
             chunks: std::mem::take(&mut *body.0.lock()).into_data_stream(),
             unread: Bytes::new(),
@@ -151,6 +156,7 @@ enum Part {
     Listing,
     Options,
     Write,
+    Suspend,
     Reply,
     Input,
     Status,
@@ -168,10 +174,12 @@ impl Part {
             (Self::Message, 6) => (Self::Status, false),
             (Self::Offer, 3) => (Self::Listing, true),
             (Self::Listing, 4) => (Self::Options, false),
+            (Self::Write, 8) => (Self::Suspend, false),
             (Self::Reply, 5) => (Self::Input, false),
             (Self::Hello, 5)
             | (Self::Options, 10)
-            | (Self::Write, 5 | 12)
+            | (Self::Write, 5 | 12..=14)
+            | (Self::Suspend, 3)
             | (Self::Input, 1)
             | (Self::Status, 4 | 5) => (Self::Other, true),
             _ => (Self::Other, false),
@@ -244,6 +252,7 @@ mod tests {
             max_checkpoint_bytes: 1,
             max_status_bytes: 1,
             max_json_depth: 1,
+            max_output_bytes: 1 << 20,
         };
         for size in 1..framed.len() {
             let chunks: Vec<_> =

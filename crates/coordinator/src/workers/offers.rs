@@ -13,6 +13,7 @@ use taskraft_proto::worker::{Listing, Offer, Server, listing::Kind, server::Isol
 use tonic::Status;
 
 use crate::admission::NodeLimits;
+use crate::error::Refusal;
 use crate::json;
 use crate::log::{LogWriter, StateReader};
 
@@ -99,6 +100,10 @@ impl Offers {
     /// Checks the offer. Returns its command, and the offer without its revision and slots.
     fn prepare(&self, from: &Attachment, mut offer: Offer) -> Result<(Attach, Offer), Status> {
         if !from.has_servers {
+            let mut options = offer.listings.iter().filter_map(|listing| listing.options.as_ref());
+            if options.any(|options| !options.gateway_key.is_empty()) {
+                return Err(Status::invalid_argument(Refusal::NeedsUpgrade("A tool for one gateway key").to_string()));
+            }
             strip_for_format_1(&mut offer);
         }
         if !from.audience.is_everyone() {

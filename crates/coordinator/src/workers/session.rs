@@ -20,13 +20,15 @@ use taskraft_proto::worker::{
     Attached, FeaturesChanged, Hello, Offer, OfferAccepted, StatusAccepted, WorkerStatus, Write, WriteAck,
     node_message, worker_message, write,
 };
-use taskraft_raft::{Readiness, Supervisor, Unavailable};
+use taskraft_proto::worker::{GiveBack, Reason};
+use taskraft_raft::{Readiness, Supervisor};
 use taskraft_store::faults;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
+use super::children::{self, Children};
 use super::deliveries::Deliveries;
 use super::features;
 use super::inbound::{Inbound, Received};
@@ -70,6 +72,7 @@ pub(crate) struct SessionContext {
     pub(crate) supervisor: Supervisor,
     pub(crate) auth: Arc<Authenticator>,
     pub(crate) offers: Offers,
+    pub(crate) children: Children,
     pub(crate) registry: Arc<SessionRegistry>,
     pub(crate) limits: Limits,
     pub(crate) node_limits: Arc<NodeLimits>,
@@ -79,7 +82,7 @@ pub(crate) struct SessionContext {
 
 struct ProposedWrite {
     bytes: usize,
-    ack: Result<WriteAck, Unavailable>,
+    ack: Result<WriteAck, Status>,
 }
 
 struct Session {
@@ -207,6 +210,8 @@ impl Session {
         let attached = Attached {
             max_result_bytes: context.limits.max_result_bytes as u64,
             max_checkpoint_bytes: context.limits.max_checkpoint_bytes as u64,
+            max_argument_bytes: context.limits.max_argument_bytes as u64,
+            max_output_bytes: context.limits.max_output_bytes as u64,
             cluster_id: context.cluster.0,
             features: features::list(self.attachment.has_servers),
         };
@@ -246,7 +251,7 @@ impl Session {
                 }
                 Some(write) = self.writes.next() => {
                     self.write_bytes -= write.bytes;
-                    self.send(node_message::Kind::WriteAck(write.ack.map_err(unavailable)?)).await?;
+                    self.send(node_message::Kind::WriteAck(write.ack?)).await?;
                 }
                 // The worker may not notice by itself: behind a load balancer, its renewals can reach another node.
                 _ = readiness_checks.tick() => {
@@ -351,12 +356,27 @@ impl Session {
         }
         let owed = owed.ok_or_else(|| Status::aborted("the worker has attached again, or was given up as lost"))?;
         for delivery in owed {
+            if !self.understands_servers
+                && let Some(attempt) = delivery.attempt_with_journal()
+            {
+                self.give_back_for_old_worker(attempt).await?;
+                continue;
+            }
             // Payloads are read one at a time, as the stream takes them.
-            if let Some(message) = delivery.into_message(self.context.state.stored()).map_err(unavailable)? {
+            let bytes = if delivery.is_heavy() { HEAVY_BYTES } else { 0 };
+            let message = self.weigh(bytes, |session| delivery.into_message(session.context.state.stored()));
+            if let Some(message) = message.map_err(unavailable)? {
                 self.send(message).await?;
             }
         }
         Ok(())
+    }
+
+    /// A worker that knows no journal would run the task's saved steps again.
+    async fn give_back_for_old_worker(&mut self, attempt: AttemptId) -> Result<(), Status> {
+        let reason = Reason { detail: "the worker is too old to resume this task".to_owned(), ..Reason::default() };
+        let end = Some(write::End::GiveBack(GiveBack { delay_ms: 1000, reason: Some(reason) }));
+        self.handle_write(Write { id: Some(attempt.into()), sequence: 1, end, ..Write::default() }, 0, None).await
     }
 
     async fn start_direct_call(&mut self, request: DirectRequest) -> Result<(), Status> {
@@ -398,18 +418,26 @@ impl Session {
         let mut report = validation::admit_write(worker, write, &self.context.limits);
         if self.attachment.has_servers {
             report.links = links_of(&self.context.state, &report).unwrap_or_default();
+        } else {
+            report.retry_after_ms = None;
         }
         report
     }
 
-    fn propose(&mut self, report: Report, ack: WriteAck, permit: Option<Permit>) {
+    fn propose(&mut self, mut report: Report, ack: WriteAck, permit: Option<Permit>) {
         let bytes = report.encoded_len();
-        let log = self.context.log.clone();
+        let context = self.context.clone();
         self.charge(LOGGED_BYTE_COST * bytes as u32);
         self.write_bytes += bytes;
+        let commit = async move {
+            if children::has_calls(&report) {
+                Box::pin(context.children.add_to(&mut report)).await.map_err(unavailable)?;
+            }
+            let committed = context.log.propose(command::Kind::Report(report)).await.map_err(unavailable)?;
+            Ok(WriteAck { stale: committed.outcome.code() != Code::Done, ..ack })
+        };
         self.writes.push(Box::pin(async move {
-            let committed = log.propose(command::Kind::Report(report)).await;
-            let ack = committed.map(|committed| WriteAck { stale: committed.outcome.code() != Code::Done, ..ack });
+            let ack = commit.await;
             drop(permit);
             ProposedWrite { bytes, ack }
         }));
@@ -418,7 +446,7 @@ impl Session {
     async fn leave(&mut self) -> Result<(), Status> {
         // The removal must not overtake the worker's last writes.
         while let Some(write) = self.writes.next().await {
-            write.ack.map_err(unavailable)?;
+            write.ack?;
         }
         let Attachment { worker, epoch, name, .. } = &self.attachment;
         let remove = command::Kind::RemoveWorker(RemoveWorker { worker: worker.0, epoch: *epoch });

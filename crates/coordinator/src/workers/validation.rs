@@ -7,17 +7,20 @@ use serde_json::value::RawValue;
 use taskraft_core::{MAX_KEY_BYTES, MAX_STATUS_ITEMS};
 use taskraft_core::{MAX_QUESTIONS, WorkerId, describe_reason};
 use taskraft_proto::codes;
+use taskraft_proto::limits::MAX_DELAY_MS;
 use taskraft_proto::storage::Report;
 use taskraft_proto::worker::{
     Failure, GiveBack, Progress, Question, Reason, WorkerStatus, Write, direct_reply, write::End,
 };
 
+use super::entries;
 use crate::error::Refusal;
 use crate::json;
 use crate::limits::Limits;
 
 const MAX_DETAIL_BYTES: usize = 200;
 const MAX_GIVE_BACK_DELAY_MS: u64 = 3_600_000;
+const MAX_RETRY_DELAY_MS: u64 = 24 * 3_600_000;
 
 /// A worker's holds are written again with each change of its record.
 const MAX_HOLDS_BYTES: usize = 256 << 10;
@@ -94,6 +97,16 @@ pub(crate) fn admit_status(mut status: WorkerStatus) -> WorkerStatus {
 /// Leaves only what format 1 has. A give-back becomes the failure that a worker without that feature would send.
 pub(super) fn strip_for_format_1(write: &mut Write) {
     write.withdrawn.clear();
+    write.output.clear();
+    write.output_dropped = 0;
+    let waits = matches!(&write.end, Some(End::Suspend(suspend)) if *suspend != Default::default());
+    if waits || !write.journal.is_empty() || write.questions.iter().any(|question| question.timeout_ms.is_some()) {
+        *write =
+            std::mem::take(write).into_failure(Refusal::NeedsUpgrade("A step, a sleep, a call or a deadline").into());
+    }
+    if let Some(End::Failure(failure)) = &mut write.end {
+        failure.retry_after_ms = None;
+    }
     if let Some(End::GiveBack(given)) = &write.end {
         let cause = describe_reason(&given.reason.clone().unwrap_or_default());
         let failure = Failure::new(codes::NO_WORKER, format!("The call did not start: {cause}"));
@@ -118,17 +131,38 @@ fn tool_error(result: &BTreeMap<String, &RawValue>, limits: &Limits) -> String {
     }
 }
 
-/// Returns the text of the write's tool error, or an empty one.
-fn check_write(write: &Write, limits: &Limits) -> Result<String, Refusal> {
+/// The delay that an error result asks for before another attempt.
+fn retry_hint(result: &BTreeMap<String, &RawValue>) -> Option<u64> {
+    let hint = json::members(result.get("_meta")?.get().as_bytes())?.remove(taskraft_wire::names::RETRY_AFTER)?;
+    let delay_ms = hint.get().parse::<f64>().ok().filter(|delay_ms| *delay_ms >= 0.0)?;
+    Some(MAX_RETRY_DELAY_MS.min(delay_ms.ceil() as u64))
+}
+
+/// Returns what the report says of the write's result.
+fn check_write(write: &mut Write, limits: &Limits) -> Result<Report, Refusal> {
     check_input(&write.questions, write.checkpoint.as_deref(), limits)?;
-    match &write.end {
-        Some(End::Result(result)) => {
-            return Ok(tool_error(&check_object("The tool's result", result, limits)?, limits));
-        }
-        Some(End::Failure(failure)) => check_failure(failure, limits)?,
-        Some(End::Suspend(_) | End::Stopped(_) | End::GiveBack(_)) | None => {}
+    entries::admit_journal(&mut write.journal, limits)?;
+    entries::admit_output(&mut write.output, limits)?;
+    let mut report = Report::default();
+    if !write.output.is_empty() {
+        report.max_output_bytes = limits.max_output_bytes as u64;
     }
-    Ok(String::new())
+    match &mut write.end {
+        Some(End::Result(result)) => {
+            let result = check_object("The tool's result", result, limits)?;
+            report.tool_error = tool_error(&result, limits);
+            if !report.tool_error.is_empty() {
+                report.retry_after_ms = retry_hint(&result);
+            }
+        }
+        Some(End::Failure(failure)) => {
+            check_failure(failure, limits)?;
+            failure.retry_after_ms = failure.retry_after_ms.map(|delay_ms| delay_ms.min(MAX_RETRY_DELAY_MS));
+        }
+        Some(End::Suspend(suspend)) => entries::check_suspend(suspend)?,
+        Some(End::Stopped(_) | End::GiveBack(_)) | None => {}
+    }
+    Ok(report)
 }
 
 /// A write that breaks a rule becomes one that fails its own task, so that the worker's other tasks go on.
@@ -141,8 +175,11 @@ pub(crate) fn admit_write(worker: WorkerId, mut write: Write, limits: &Limits) -
     }
     write.withdrawn.retain(|key| key.len() <= MAX_KEY_BYTES);
     write.withdrawn.truncate(MAX_QUESTIONS);
-    match check_write(&write, limits) {
-        Ok(tool_error) => Report { worker: worker.0, write: Some(write), tool_error, ..Report::default() },
+    for timeout_ms in write.questions.iter_mut().filter_map(|question| question.timeout_ms.as_mut()) {
+        *timeout_ms = MAX_DELAY_MS.min(*timeout_ms);
+    }
+    match check_write(&mut write, limits) {
+        Ok(report) => Report { worker: worker.0, write: Some(write), ..report },
         Err(refusal) => {
             Report { worker: worker.0, write: Some(write.into_failure(refusal.into())), ..Report::default() }
         }
@@ -178,6 +215,7 @@ pub(super) mod tests {
         max_checkpoint_bytes: 100,
         max_status_bytes: 4,
         max_json_depth: 3,
+        max_output_bytes: 1 << 20,
     };
 
     fn admit_result(json: &str) -> Report {

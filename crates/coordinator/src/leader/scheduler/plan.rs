@@ -128,7 +128,7 @@ impl<'a> Plan<'a> {
         for command in commands {
             let Some(Kind::Create(create)) = &command.kind else { continue };
             let Some(id) = TaskId::from_bytes(&create.task_id) else { continue };
-            if self.state.task(id).is_some() {
+            if create.delay_ms != 0 || self.state.task(id).is_some() {
                 continue;
             }
             let owner = create.owner.clone().map_or(Owner::ANONYMOUS, Owner::from_record);
