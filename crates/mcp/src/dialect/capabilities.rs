@@ -134,7 +134,7 @@ mod tests {
     const QUESTIONS: [&str; 6] = [FORM, URL, SAMPLING, SAMPLING_WITH_TOOLS, ROOTS, r#"{"method":"other"}"#];
 
     fn question(request: &'static str) -> Question {
-        Question { key: "k".to_owned(), request: request.into() }
+        Question { key: "k".to_owned(), request: request.into(), timeout_ms: None }
     }
 
     fn answerable(capabilities: &str) -> Vec<&'static str> {

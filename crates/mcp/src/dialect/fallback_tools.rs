@@ -5,11 +5,13 @@ use std::collections::HashSet;
 
 use serde_json::json;
 use taskraft_coordinator::{Refusal, TaskView};
-use taskraft_core::Task;
 use taskraft_proto::worker::{Answer, Question};
 use taskraft_wire::{Object, names, quote};
 
 use super::{input, results};
+
+/// The argument with which a model asks for output.
+pub(crate) const OUTPUT_AFTER: &str = "outputAfter";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FallbackTool {
@@ -36,6 +38,9 @@ impl FallbackTool {
             "properties": {"taskId": {"type": "string", "description": "The id from the result that said the task was not finished"}},
             "required": ["taskId"],
         });
+        if self != Self::Cancel {
+            schema["properties"][OUTPUT_AFTER] = json!({"type": "integer", "minimum": 0, "description": "Also show the task's output after this entry. 0 shows it from the start"});
+        }
         if self == Self::Answer {
             schema["properties"]["answers"] = json!({
                 "type": "object",
@@ -90,14 +95,14 @@ pub(crate) fn task_handle(
 
 /// Reads the arguments of `answer_task`. The first answer to a question is final, so a model's mistake is refused
 /// rather than stored.
-pub(crate) fn answers(arguments: &Object<'_>, task: &Task) -> Result<Vec<Answer>, Refusal> {
+pub(crate) fn answers(arguments: &Object<'_>, view: &TaskView) -> Result<Vec<Answer>, Refusal> {
     let given = arguments.object("answers").unwrap_or_default();
-    let asked: HashSet<_> = task.questions.iter().map(|question| question.key.as_str()).collect();
-    let was_asked = |key: &str| asked.contains(key);
+    let asked: HashSet<_> = view.task.questions.iter().map(|question| question.key.as_str()).collect();
+    let was_asked = |key: &str| asked.contains(key) || taskraft_coordinator::split_key(key).is_some();
     if !given.is_empty() && given.iter().all(|(key, json)| was_asked(key) && is_answer(json)) {
         return Ok(given.iter().map(|(key, json)| input::answer(key, json)).collect());
     }
-    let open: Vec<&str> = task.open_questions().map(|(_, question)| question.key.as_str()).collect();
+    let open: Vec<String> = view.open_questions().map(|question| question.key).collect();
     Err(Refusal::InvalidArguments(format!(
         "\"answers\" must give, for a key among {open:?}, {{\"action\": \"accept\", \"content\": {{…}}}} or {{\"action\": \"decline\"}}"
     )))

@@ -1,8 +1,9 @@
 //! Questions and answers as a 2026 request carries them: `inputRequests`, `inputResponses` and `requestState`.
 
 use bytes::Bytes;
+use taskraft_coordinator::MAX_SHOWN_KEY_BYTES;
 use taskraft_coordinator::Refusal;
-use taskraft_core::{MAX_KEY_BYTES, MAX_QUESTIONS};
+use taskraft_core::MAX_QUESTIONS;
 use taskraft_proto::worker::{Answer, Question};
 use taskraft_wire::Object;
 
@@ -42,14 +43,14 @@ pub(crate) fn responses(params: &Object<'_>) -> Result<Option<Vec<Answer>>, Erro
     Ok(Some(
         responses
             .iter()
-            .filter(|(key, _)| key.len() <= MAX_KEY_BYTES)
+            .filter(|(key, _)| key.len() <= MAX_SHOWN_KEY_BYTES)
             .map(|(key, response)| answer(key, response))
             .collect(),
     ))
 }
 
 pub(super) fn answer(key: &str, response: &str) -> Answer {
-    Answer { key: key.to_owned(), response: Bytes::copy_from_slice(response.as_bytes()), is_error: false }
+    Answer { key: key.to_owned(), response: Bytes::copy_from_slice(response.as_bytes()), ..Answer::default() }
 }
 
 #[cfg(test)]

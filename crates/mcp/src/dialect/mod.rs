@@ -21,6 +21,7 @@ pub(crate) mod handshake;
 pub(crate) mod input;
 pub(crate) mod listings;
 pub(crate) mod mirrored_headers;
+pub(crate) mod output;
 pub(crate) mod profile;
 pub(crate) mod results;
 mod schemas;

@@ -135,7 +135,14 @@ mod tests {
             retry_of: None,
             rare: None,
         };
-        TaskView { task: Arc::new(task), message: message.to_owned(), ttl_ms: 60, poll_interval_ms: 5, stale: false }
+        TaskView {
+            task: Arc::new(task),
+            message: message.to_owned(),
+            ttl_ms: 60,
+            poll_interval_ms: 5,
+            stale: false,
+            asking: Vec::new(),
+        }
     }
 
     fn ended(end: End, message: &str) -> TaskView {
@@ -148,7 +155,9 @@ mod tests {
 
     #[test]
     fn each_dialect_has_its_own_names_for_the_lifetime_and_the_poll_interval() {
-        let shape = |version| parsed(summary(&Caller::example(version, "{}"), &view(Phase::Suspended, "Running")));
+        let shape = |version| {
+            parsed(summary(&Caller::example(version, "{}"), &view(Phase::Suspended { wake_at: None }, "Running")))
+        };
         assert_eq!(
             shape(July2026),
             json!({
@@ -182,7 +191,7 @@ mod tests {
 
     #[test]
     fn progress_and_staleness_are_in_meta() {
-        let mut view = view(Phase::Suspended, "");
+        let mut view = view(Phase::Suspended { wake_at: None }, "");
         view.stale = true;
         Arc::make_mut(&mut view.task).progress =
             Some(Box::new(Progress { progress: 1.0, total: Some(2.5), message: String::new() }));
@@ -207,11 +216,15 @@ mod tests {
     #[test]
     fn a_question_that_the_client_cannot_answer_is_not_a_request() {
         let questions = vec![
-            Question { key: "a".to_owned(), request: r#"{"method":"roots/list"}"#.into() },
-            Question { key: "b".to_owned(), request: r#"{"method":"elicitation/create"}"#.into() },
+            Question { key: "a".to_owned(), request: r#"{"method":"roots/list"}"#.into(), timeout_ms: None },
+            Question { key: "b".to_owned(), request: r#"{"method":"elicitation/create"}"#.into(), timeout_ms: None },
         ];
         let caller = Caller::example(July2026, r#"{"roots":{}}"#);
-        let task = parsed(detailed(&caller, &view(Phase::Suspended, "Waiting"), Detail::InputRequired(questions)));
+        let task = parsed(detailed(
+            &caller,
+            &view(Phase::Suspended { wake_at: None }, "Waiting"),
+            Detail::InputRequired(questions),
+        ));
         assert_eq!(task["inputRequests"], json!({"a": {"method": "roots/list"}}));
         assert_eq!(task["_meta"][names::INPUT_REQUESTS], json!({"b": {"method": "elicitation/create"}}));
         assert_eq!(task["statusMessage"], "Waiting. This client did not declare the capability \"elicitation\"");

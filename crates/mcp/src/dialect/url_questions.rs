@@ -50,7 +50,7 @@ pub(crate) fn in_place_of(failure: &Failure, answers: &[Answer]) -> Vec<Question
     let question = |(params, key): (Object<'_>, String)| {
         let params = params.without("elicitationId").with("mode", "url");
         let request = Object::new().with("method", "elicitation/create").with_object("params", &params);
-        Question { key, request: request.to_json().into() }
+        Question { key, request: request.to_json().into(), timeout_ms: None }
     };
     required_by(failure).into_iter().zip(keys).map(question).collect()
 }
@@ -80,7 +80,10 @@ mod tests {
         );
 
         let after = |response: &'static str| {
-            in_place_of(&failure, &[Answer { key: first.key.clone(), response: response.into(), is_error: false }])
+            in_place_of(
+                &failure,
+                &[Answer { key: first.key.clone(), response: response.into(), is_error: false, timed_out: false }],
+            )
         };
         assert_ne!(after(r#"{"action":"accept"}"#)[0].key, first.key);
         assert!(after(r#"{"action":"decline"}"#).is_empty());

@@ -117,7 +117,12 @@ mod tests {
 
     #[test]
     fn the_first_answer_to_a_key_is_final() {
-        let answer = |key: &str, json: &'static str| Answer { key: key.into(), response: json.into(), is_error: false };
+        let answer = |key: &str, json: &'static str| Answer {
+            key: key.into(),
+            response: json.into(),
+            is_error: false,
+            timed_out: false,
+        };
         let mut round = Round::default();
         round.add_answers(vec![answer("a", "1"), answer("a", "2")]);
         round.add_answers(vec![answer("a", "3"), answer("b", "4")]);

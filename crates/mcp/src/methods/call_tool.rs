@@ -49,11 +49,17 @@ pub(crate) async fn call(request: &Request<'_>) -> Result<Reply, Error> {
             servers::require(request).await?;
             return Err(Refusal::Unlisted(kind, excerpt(&name).to_owned()).into());
         }
+        Ok(tool) if !request.identity.may_use(&tool.options.gateway_key) => {
+            return Err(Refusal::Unlisted("tool", excerpt(&name).to_owned()).into());
+        }
         found => found?,
     };
     let is_direct = tool.options.mode() == Mode::Direct;
     if is_direct && support == TaskSupport::Requested {
         return Err(cannot_be_a_task(&name));
+    }
+    if is_direct && task_options::delay(request.meta)?.is_some() {
+        return Err(Error::invalid_params(format!("The tool {name} makes no task, so its calls cannot be delayed")));
     }
     capabilities::require_for_tool(caller, support, &tool.listed.name, &tool.options)?;
     if caller.is_modern() {
@@ -145,6 +151,7 @@ async fn create_task(
     let caller = request.caller;
     let started = Instant::now();
     let key = task_options::idempotency_key(request.meta)?;
+    let delay = task_options::delay(request.meta)?;
     let mut cancellation = request.cancellation();
     // The task records the request's id only if the request is held, so that `notifications/cancelled` can find it.
     let origin_name = || match support {
@@ -160,6 +167,7 @@ async fn create_task(
         retention: if support == TaskSupport::Requested { task_options::retention(request.params)? } else { None },
         origin: caller.listing_scope().map(|scope| (scope, origin_name())),
         priority: task_options::priority(request.meta)?,
+        delay: delay.unwrap_or_default(),
         answers,
         retry_of: None,
     });
@@ -178,14 +186,17 @@ async fn create_task(
             Box::pin(held::hold_call(request, id, call, started, cancellation)).await
         }
         TaskSupport::Optional => {
-            let is_auto = tool.options.mode() == Mode::Auto && !request.settings.inline_wait.is_zero();
+            let is_auto =
+                tool.options.mode() == Mode::Auto && delay.is_none() && !request.settings.inline_wait.is_zero();
             let wait = async { if is_auto { wait_inline(request, id, started).await } else { Ok(view) } };
             let view = tokio::select! {
                 biased;
                 () = cancellation.requested(), if cancels_task => return Box::pin(held::cancel_task(request, id)).await,
                 view = wait => view?,
             };
-            if is_auto && view.task.end().is_some() {
+            // Output is read from the task, so a client that wants it gets the task even if that has ended.
+            let wants_output = view.task.output().last > 0 && request.meta.raw(names::OUTPUT_AFTER).is_some();
+            if is_auto && view.task.end().is_some() && !wants_output {
                 let reply = || Ok(results::from_task(caller, &request.coordinator.tasks.detail(&view)?)?.into());
                 return request.build_reply(view.detail_bytes(), reply).await?;
             }

@@ -6,6 +6,7 @@ use taskraft_core::TaskId;
 use taskraft_wire::Object;
 
 use crate::dialect::fallback_tools::{self, FallbackTool};
+use crate::dialect::output;
 use crate::dialect::{results, tasks};
 use crate::error::Error;
 use crate::flows::held::{self, Hold, HoldKind};
@@ -20,8 +21,12 @@ enum Next {
 
 pub(super) async fn call(request: &Request<'_>, tool: FallbackTool, arguments: &RawValue) -> Result<Reply, Error> {
     let arguments = Object::parse(arguments.get()).unwrap_or_default();
+    let output_after = match output::wanted_after(&arguments, fallback_tools::OUTPUT_AFTER) {
+        Ok(after) => after,
+        Err(error) => return Ok(results::from_node(request.caller, results::error_text(&error.rpc.message)).into()),
+    };
     let result = match act(request, tool, &arguments).await {
-        Ok(Next::Wait(id)) => return wait(request, id).await,
+        Ok(Next::Wait(id)) => return wait(request, id, output_after).await,
         Ok(Next::Report(text)) => results::text(&text),
         // These are the model's own mistakes, so they become a tool error, which it gets to read.
         Err(refusal @ (Refusal::UnknownTask | Refusal::InvalidArguments(_))) => {
@@ -42,7 +47,7 @@ async fn act(request: &Request<'_>, tool: FallbackTool, arguments: &Object<'_>) 
         FallbackTool::Wait => {}
         FallbackTool::Answer => {
             let view = coordinator.tasks.get(owner, id).await?;
-            let answers = fallback_tools::answers(arguments, &view.task)?;
+            let answers = fallback_tools::answers(arguments, &view)?;
             coordinator.task_writer.answer(owner, id, answers).await?;
         }
         FallbackTool::Cancel => {
@@ -59,12 +64,13 @@ async fn act(request: &Request<'_>, tool: FallbackTool, arguments: &Object<'_>) 
     Ok(Next::Wait(id))
 }
 
-async fn wait(request: &Request<'_>, id: TaskId) -> Result<Reply, Error> {
+async fn wait(request: &Request<'_>, id: TaskId, output_after: Option<u64>) -> Result<Reply, Error> {
     // A 2026 client that was asked a question during an earlier wait repeats the call with its answers.
     let round = rounds::resume(request, None).await?;
     if round.task == Some(id) {
         request.coordinator.task_writer.answer(&request.caller.owner, id, round.answers).await?;
     }
-    let hold = Hold::new(request, id, HoldKind::Wait, Some(request.settings.blocking_wait));
+    let mut hold = Hold::new(request, id, HoldKind::Wait, Some(request.settings.blocking_wait));
+    hold.output_after = output_after;
     held::run(request, &hold, request.cancellation()).await
 }

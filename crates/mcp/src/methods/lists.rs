@@ -67,6 +67,9 @@ fn page_length(sizes: impl Iterator<Item = usize>, max_items: usize) -> usize {
 }
 
 fn is_valid_for_caller(request: &Request<'_>, item: &Listed) -> bool {
+    if item.options.as_ref().is_some_and(|options| !request.identity.may_use(&options.gateway_key)) {
+        return false;
+    }
     if item.kind() != Kind::Tool || !request.caller.is_modern() {
         return true;
     }

@@ -45,8 +45,8 @@ pub(crate) async fn response(
         Error::bad_request(codes::INVALID_REQUEST, "The response's id is not that of a request from this server")
     })?;
     let answer = match outcome {
-        Ok(result) => Answer { key: asked.key, response: result.to_owned().into(), is_error: false },
-        Err(error) => Answer { key: asked.key, response: error.to_json().into(), is_error: true },
+        Ok(result) => Answer { key: asked.key, response: result.to_owned().into(), is_error: false, timed_out: false },
+        Err(error) => Answer { key: asked.key, response: error.to_json().into(), is_error: true, timed_out: false },
     };
     let Some(task) = TaskId::from_bytes(&asked.task_id) else {
         coordinator.mailboxes.send(&caller.owner, &asked.mailbox, answer.encode_to_vec().into()).await;

@@ -4,16 +4,17 @@
 //! So a slow client skips to the latest state, and costs only a set of ids.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
 use taskraft_coordinator::{CatalogWatch, Refusal};
-use taskraft_core::{Task, TaskId};
+use taskraft_coordinator::{TaskView, output_bytes_after};
+use taskraft_core::TaskId;
 use taskraft_proto::codes;
 use taskraft_wire::{Object, names, notification};
 
 use crate::dialect::listings::{WATCHED_LISTS, WatchedList};
+use crate::dialect::output;
 use crate::dialect::{capabilities, results, tasks};
 use crate::error::Error;
 use crate::flows::servers;
@@ -35,6 +36,7 @@ pub(crate) async fn listen(request: &Request<'_>) -> Result<Reply, Error> {
         servers::require(request).await?;
     }
     let lists: Vec<&WatchedList> = WATCHED_LISTS.iter().filter(|list| filter.get(list.filter) == Some(true)).collect();
+    let output_after = output::wanted_after(request.meta, names::OUTPUT_AFTER)?;
     let _stream_permit = coordinator.limits.acquire_stream(&owner.tenant)?;
     let mut catalog = CatalogWatch::new(&coordinator.catalog, &owner.tenant, request.scope);
 
@@ -50,22 +52,18 @@ pub(crate) async fn listen(request: &Request<'_>) -> Result<Reply, Error> {
     let acknowledgement = Object::new().with_object("notifications", &accepted);
     notify(request, "notifications/subscriptions/acknowledged", acknowledgement).await;
 
-    let mut last_seen: HashMap<TaskId, Arc<Task>> = HashMap::new();
+    let mut last_seen: HashMap<TaskId, TaskView> = HashMap::new();
     while coordinator.barrier.staleness().is_none_or(|staleness| staleness < MAX_STALENESS) {
         for id in changed_tasks.drain(..) {
             responder.drained().await;
             let Some(view) = coordinator.tasks.get_local(owner, id)? else { continue };
-            let previous = last_seen.insert(id, view.task.clone());
-            let has_changed = previous.is_none_or(|previous| previous.end().is_none() && previous != view.task);
-            // Reading the detail fails only for a task that has just expired.
-            let build = || {
-                coordinator
-                    .tasks
-                    .detail(&view)
-                    .map(|detail| message(request, "notifications/tasks", tasks::detailed(caller, &view, detail)))
-            };
-            if has_changed && let Ok(message) = request.build_reply(view.detail_bytes(), build).await? {
-                responder.send(&message).await;
+            let previous = last_seen.insert(id, view.clone());
+            let sent_output = previous.as_ref().map_or(0, |previous| previous.task.output().last);
+            let has_changed = previous.is_none_or(|previous| {
+                previous.task.end().is_none() && (previous.task != view.task || previous.asking != view.asking)
+            });
+            if has_changed {
+                notify_task(request, &view, output_after.map(|after| after.max(sent_output))).await?;
             }
         }
         tokio::select! {
@@ -84,6 +82,23 @@ pub(crate) async fn listen(request: &Request<'_>) -> Result<Reply, Error> {
         }
     }
     Ok(results::modern(caller, "complete", Object::new().with_meta(names::SUBSCRIPTION_ID, request.id)).into())
+}
+
+async fn notify_task(request: &Request<'_>, view: &TaskView, output_after: Option<u64>) -> Result<(), Error> {
+    let reader = &request.coordinator.tasks;
+    let build = || {
+        let mut task = tasks::detailed(request.caller, view, reader.detail(view)?);
+        if let Some(after) = output_after {
+            task = output::with_output(task, &reader.output(view, after)?);
+        }
+        Ok::<_, Refusal>(message(request, "notifications/tasks", task))
+    };
+    let bytes = view.detail_bytes() + output_after.map_or(0, |after| output_bytes_after(&view.task, after));
+    // Reading the detail fails only for a task that has just expired.
+    if let Ok(message) = request.build_reply(bytes, build).await? {
+        request.responder.send(&message).await;
+    }
+    Ok(())
 }
 
 /// The well-formed ids in the filter's `taskIds`, each once, if the filter has that member.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use taskraft_proto::limits::MAX_DELAY_MS;
 use taskraft_wire::{Object, names};
 
 use crate::error::Error;
@@ -25,6 +26,18 @@ pub(super) fn priority(meta: &Object<'_>) -> Result<i32, Error> {
     let Some(json) = meta.raw(names::PRIORITY) else { return Ok(0) };
     json.parse().map_err(|_| {
         Error::invalid_params(format!("Invalid params: {} must be a 32-bit whole number", names::PRIORITY))
+    })
+}
+
+/// A call that names a delay, even one of zero, asks for a task and not for a result.
+pub(super) fn delay(meta: &Object<'_>) -> Result<Option<Duration>, Error> {
+    let Some(json) = meta.raw(names::DELAY) else { return Ok(None) };
+    let delay_ms = json.parse::<f64>().ok().filter(|ms| (0.0..=MAX_DELAY_MS as f64).contains(ms));
+    delay_ms.map(|ms| Some(Duration::from_millis(ms.ceil() as u64))).ok_or_else(|| {
+        Error::invalid_params(format!(
+            "Invalid params: {} must be a number of milliseconds, up to a hundred years",
+            names::DELAY
+        ))
     })
 }
 

@@ -3,7 +3,9 @@
 use taskraft_coordinator::{CancelOutcome, Status, TaskPage, TaskView};
 use taskraft_core::TaskId;
 use taskraft_wire::Object;
+use taskraft_wire::names;
 
+use crate::dialect::output;
 use crate::dialect::{input, results, tasks};
 use crate::error::Error;
 use crate::flows::held::{self, Hold, HoldKind};
@@ -16,11 +18,16 @@ const DEFAULT_PAGE_ITEMS: usize = 100;
 
 pub(crate) fn get(request: &Request<'_>, view: &TaskView) -> Result<Reply, Error> {
     let caller = request.caller;
-    if !caller.is_modern() {
-        return Ok(tasks::summary(caller, view).into());
+    let task = if caller.is_modern() {
+        results::modern(caller, "complete", tasks::detailed(caller, view, request.coordinator.tasks.detail(view)?))
+    } else {
+        tasks::summary(caller, view)
+    };
+    Ok(match output::wanted_after(request.meta, names::OUTPUT_AFTER)? {
+        Some(after) => output::with_output(task, &request.coordinator.tasks.output(view, after)?),
+        None => task,
     }
-    let task = tasks::detailed(caller, view, request.coordinator.tasks.detail(view)?);
-    Ok(results::modern(caller, "complete", task).into())
+    .into())
 }
 
 pub(crate) async fn update(request: &Request<'_>) -> Result<Reply, Error> {

@@ -1,12 +1,15 @@
 //! What a row of the table of methods says.
 
 use futures::future::BoxFuture;
+use taskraft_coordinator::output_bytes_after;
 use taskraft_coordinator::{Sealer, TaskView};
 use taskraft_core::Owner;
 use taskraft_wire::Object;
+use taskraft_wire::names;
 
 use super::charge::Charge;
 use crate::dialect::detect::Dialect;
+use crate::dialect::output;
 use crate::dialect::profile::Profile;
 use crate::dialect::{capabilities, errors};
 use crate::error::Error;
@@ -99,7 +102,9 @@ impl Method {
             Handler::ReadTask(handle) => {
                 let id = request.task_id()?;
                 let view = request.coordinator.tasks.get(&request.caller.owner, id).await?;
-                request.build_reply(view.detail_bytes(), || handle(request, &view)).await?
+                let output_after = output::wanted_after(request.meta, names::OUTPUT_AFTER)?;
+                let output_bytes = output_after.map_or(0, |after| output_bytes_after(&view.task, after));
+                request.build_reply(view.detail_bytes() + output_bytes, || handle(request, &view)).await?
             }
             Handler::Discovery(_) | Handler::Handshake(_) | Handler::NotFound => {
                 Err(errors::unknown_method(request.caller, request.method))

@@ -22,6 +22,9 @@ pub(crate) struct Hold {
     pub(crate) progress_token: Option<String>,
     /// When the node stops waiting for the task. This is log time, which all nodes share.
     pub(super) until_ms: u64,
+    /// The reply shows the task's output after this entry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) output_after: Option<u64>,
 }
 
 /// Which request is being held.
@@ -52,6 +55,7 @@ impl Hold {
             kind,
             request_id: request.id.to_owned(),
             progress_token: request.progress_token(),
+            output_after: None,
             until_ms: request.coordinator.clock.now().plus_ms(remaining.as_millis() as u64).0,
         }
     }

@@ -31,10 +31,12 @@ pub(crate) use hold::{HeldCall, Hold, HoldKind};
 use super::fallback_tools;
 use super::rounds::{self, Round};
 use crate::dialect::fallback_tools::task_handle;
+use crate::dialect::output::with_output_as_text;
 use crate::dialect::{capabilities, results, tasks};
 use crate::error::Error;
 use crate::request::{Caller, Cancellation, Reply, Request};
 use notifier::{Notifier, Trigger};
+use taskraft_coordinator::{OutputPage, output_bytes_after};
 
 /// Progress is sent this often even if nothing has changed, because some clients time out without it.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
@@ -82,7 +84,8 @@ pub(crate) async fn run(
         notifier.notify_withdrawn(&view).await;
         if view.task.end().is_some() {
             notifier.notify_status(&view).await;
-            let reply = || reply_ended(caller, hold.kind, id, &coordinator.tasks.detail(&view)?);
+            let output = read_output(request, &view, hold.output_after).await?;
+            let reply = || reply_ended(caller, hold.kind, id, &coordinator.tasks.detail(&view)?, &output);
             return request.build_reply(view.detail_bytes(), reply).await?;
         }
         let detail = request.build_reply(view.detail_bytes(), || coordinator.tasks.detail(&view)).await??;
@@ -97,7 +100,7 @@ pub(crate) async fn run(
         }
         let model_must_answer = !questions.is_empty() && askable.is_empty() && can_give_handle(request, hold.kind);
         if model_must_answer || Instant::now() >= give_up_at {
-            return reply_unfinished(request, hold.kind, &view, questions);
+            return reply_unfinished(request, hold, &view, questions).await;
         }
 
         let trigger = if Instant::now() >= next_heartbeat { Trigger::Heartbeat } else { Trigger::Change };
@@ -117,7 +120,7 @@ pub(crate) async fn run(
             () = responder.disconnected() => return Ok(Reply::NoResponse),
             cause = interruption(request) => {
                 if can_give_handle(request, hold.kind) {
-                    return reply_unfinished(request, hold.kind, &view, questions);
+                    return reply_unfinished(request, hold, &view, questions).await;
                 }
                 if !notifier.is_resumable() {
                     return Err(cause.into_error(id));
@@ -142,7 +145,18 @@ fn can_give_handle(request: &Request<'_>, kind: HoldKind) -> bool {
     kind != HoldKind::Result && request.settings.helper_tools
 }
 
-fn reply_ended(caller: &Caller, kind: HoldKind, id: TaskId, detail: &Detail) -> Result<Reply, Error> {
+async fn read_output(request: &Request<'_>, view: &TaskView, after: Option<u64>) -> Result<OutputPage, Refusal> {
+    let Some(after) = after else { return Ok(OutputPage::default()) };
+    request.build_reply(output_bytes_after(&view.task, after), || request.coordinator.tasks.output(view, after)).await?
+}
+
+fn reply_ended(
+    caller: &Caller,
+    kind: HoldKind,
+    id: TaskId,
+    detail: &Detail,
+    output: &OutputPage,
+) -> Result<Reply, Error> {
     let result = results::from_task(caller, detail);
     let result = match kind {
         HoldKind::Call(_) => result?,
@@ -152,22 +166,24 @@ fn reply_ended(caller: &Caller, kind: HoldKind, id: TaskId, detail: &Detail) -> 
             result.unwrap_or_else(|error| results::from_node(caller, results::error_text(&error.rpc.to_string())))
         }
     };
-    Ok(result.into())
+    Ok(with_output_as_text(result, output).into())
 }
 
-fn reply_unfinished(
+async fn reply_unfinished(
     request: &Request<'_>,
-    kind: HoldKind,
+    hold: &Hold,
     view: &TaskView,
     questions: &[Question],
 ) -> Result<Reply, Error> {
+    let kind = hold.kind;
     if !can_give_handle(request, kind) {
         return Err(tasks::not_ready(request.caller, view));
     }
     // A client checks a result against the tool's output schema, unless the result is an error.
     let is_error = matches!(kind, HoldKind::Call(call) if call.has_output_schema);
     let handle = task_handle(view, questions, is_error, |tool| fallback_tools::name(request, tool));
-    Ok(results::from_node(request.caller, handle).into())
+    let output = read_output(request, view, Some(hold.output_after.unwrap_or(0))).await?;
+    Ok(results::from_node(request.caller, with_output_as_text(handle, &output)).into())
 }
 
 /// Why a request can be held no longer, although its task runs on.

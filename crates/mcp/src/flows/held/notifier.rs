@@ -1,6 +1,7 @@
 //! What a client is sent while its request is held: the task's status, its progress and its questions, each once.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 
 use taskraft_coordinator::{Status, TaskView};
 use taskraft_core::TaskId;
@@ -91,11 +92,24 @@ impl<'a> Notifier<'a> {
 
     /// Cancels the requests whose questions the tool no longer asks, so that the host closes their dialogs.
     pub(super) async fn notify_withdrawn(&mut self, view: &TaskView) {
-        for question in view.task.questions.iter().filter(|question| question.withdrawn) {
-            if let Some(id) = self.asked.remove(&question.key) {
-                let params = Object::new().with("requestId", id).with("reason", "The tool withdrew the question");
-                self.request.responder.send(&notification("notifications/cancelled", &params.to_json())).await;
+        if self.asked.is_empty() {
+            return;
+        }
+        // A client that has answered needs no cancel. Where that is not known, it gets one, and ignores it.
+        let answered = view.task.questions.iter().filter(|question| question.answered && question.expires_at.is_none());
+        let open = view.open_questions().map(|question| question.key);
+        let kept: HashSet<_> = answered.map(|question| question.key.clone()).chain(open).collect();
+        let has_ended = view.task.end().is_some();
+        let is_withdrawn = |key: &String| {
+            if has_ended {
+                view.task.questions.iter().any(|question| question.withdrawn && question.key == *key)
+            } else {
+                !kept.contains(key)
             }
+        };
+        for (_, id) in Vec::from_iter(self.asked.extract_if(|key, _| is_withdrawn(key))) {
+            let params = Object::new().with("requestId", id).with("reason", "The tool withdrew the question");
+            self.request.responder.send(&notification("notifications/cancelled", &params.to_json())).await;
         }
     }
 
