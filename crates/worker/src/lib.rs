@@ -44,8 +44,8 @@ mod protocol;
 mod runtime;
 
 pub use api::{
-    Answer, Catalog, Context, Error, IntoOutput, Item, Json, Mode, NoArguments, Output, Prompt, Question, Resource,
-    RunError, Server, Tool, Worker,
+    Answer, Catalog, ChildResult, Context, Error, Handle, IntoOutput, Item, Json, Level, Mode, NoArguments, Output,
+    Pending, Prompt, Question, Resource, RunError, Server, Tool, Worker,
 };
 
 /// What Taskraft's own bridge needs beyond the supported API. It may change in any release, and so may the methods
@@ -56,5 +56,7 @@ pub mod unstable {
     pub use taskraft_proto::worker::server::Isolation;
     pub use taskraft_proto::worker::{Home, Reason};
 
+    pub use crate::api::{Polled, Run, RunningStep, Step, Waiting};
+    pub use crate::protocol::Settled;
     pub use crate::runtime::Control;
 }

@@ -30,6 +30,7 @@ pub struct Item {
     pub(super) prepare: Option<Handler>,
     complete: Option<Handler>,
     pub(super) stop_grace: Duration,
+    pub(super) is_resumable: bool,
 }
 
 /// The member of an MCP definition that identifies the item.
@@ -53,6 +54,7 @@ impl Item {
             prepare: None,
             complete: None,
             stop_grace: DEFAULT_STOP_GRACE,
+            is_resumable: false,
         };
         item.set_member(name_member(kind), name);
         item
@@ -106,6 +108,7 @@ impl Item {
             prepare: self.prepare,
             complete: self.complete,
             stop_grace: self.stop_grace,
+            is_resumable: self.is_resumable,
         }
     }
 }

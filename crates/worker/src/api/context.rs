@@ -7,17 +7,20 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use taskraft_proto::codes;
+use taskraft_proto::worker::Failure;
 use taskraft_proto::worker::{Home, Progress};
 
 use super::error::{Cause, Error};
 use super::input::{Answer, Question};
 use crate::runtime::{Invocation, Stopped};
 
-/// Lets a handler read its request, report progress, save checkpoints, ask questions and learn that it should stop.
+/// Lets a handler read its request, report progress and output, save steps and checkpoints, sleep, call other tools, ask
+/// questions and learn that it should stop.
 ///
 /// A clone is cheap, and refers to the same request.
 #[derive(Clone)]
-pub struct Context(Arc<Invocation>);
+pub struct Context(pub(super) Arc<Invocation>);
 
 /// Finds a member of the JSON object `json`. A member that is `null` counts as missing.
 fn member<'a>(json: &'a [u8], key: &str) -> Option<&'a RawValue> {
@@ -29,7 +32,7 @@ fn object_or_empty(json: &[u8]) -> &RawValue {
     serde_json::from_slice(json).or_else(|_| serde_json::from_str("{}")).unwrap_or(RawValue::NULL)
 }
 
-fn stopped_error(_: Stopped) -> Error {
+pub(super) fn stopped_error(_: Stopped) -> Error {
     Error(Cause::Stopped)
 }
 
@@ -123,6 +126,12 @@ impl Context {
         self.0.request().variables.get(name).map(String::as_str)
     }
 
+    /// The values of all of a resource template's variables.
+    #[doc(hidden)]
+    pub fn variables(&self) -> &HashMap<String, String> {
+        &self.0.request().variables
+    }
+
     /// The capabilities that the client declared.
     pub fn client_capabilities(&self) -> &RawValue {
         object_or_empty(&self.0.request().call.client_capabilities)
@@ -180,11 +189,12 @@ impl Context {
 
     /// The answer to the question with this key, if the client has answered.
     pub fn answer(&self, key: &str) -> Option<Answer> {
+        let _ = self.0.with_journal(|journal, report| journal.forget_answer(key, report));
         self.0.answer(key).map(Answer)
     }
 
     /// Asks the client a question, and waits for the answer. Meanwhile the task keeps its slot, and its `run_timeout`
-    /// keeps running. [`Context::suspend`] avoids both.
+    /// keeps running. [`Context::input`] and [`Context::suspend`] avoid both.
     ///
     /// `key` identifies the question for the task's whole life, so a later attempt that asks it again gets the stored
     /// answer.
@@ -195,11 +205,24 @@ impl Context {
         if let Some(answer) = self.answer(key) {
             return Ok(answer);
         }
+        self.check_question(&question)?;
         self.0.commit(|report| report.ask(question.with_key(key))).await.map_err(stopped_error)?;
         if self.0.request().is_direct() {
             return Err(Error(Cause::Suspend));
         }
         self.0.wait_for_answer(key).await.map(Answer).map_err(stopped_error)
+    }
+
+    pub(super) fn check_question(&self, question: &Question) -> Result<(), Error> {
+        if question.timeout_ms.is_none() || self.0.request().is_direct() {
+            return Ok(());
+        }
+        self.require_journals("A question's timeout").map_err(Error::failure)
+    }
+
+    pub(super) fn require_journals(&self, what: &str) -> Result<(), Failure> {
+        let message = || format!("{what} needs every node to be upgraded; finish the upgrade first");
+        if self.0.request().has_journals { Ok(()) } else { Err(Failure::new(codes::UNAVAILABLE, message())) }
     }
 
     /// Closes the open question with this key, so that the client is no longer asked it. Asking it again reopens it.
@@ -224,6 +247,10 @@ impl Context {
             Ok(state) => state,
             Err(error) => return error,
         };
+        let questions = Vec::from_iter(questions);
+        if let Err(error) = questions.iter().try_for_each(|(_, question)| self.check_question(question)) {
+            return error;
+        }
         self.0.stage(|report| {
             report.checkpoint = Some(state);
             for (key, question) in questions {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 use taskraft_proto::codes;
+use taskraft_proto::worker::Suspend;
 use taskraft_proto::worker::{Failure, GiveBack, Reason};
 
 use crate::protocol::{Outcome, describe_give_back, shorten};
@@ -20,9 +21,15 @@ pub(super) enum Cause {
     Tool(String),
     Failure(Failure),
     GiveBack(GiveBack),
+    Wait(Suspend),
     /// The handler has given its state and questions to its context.
     Suspend,
     Stopped,
+}
+
+/// Rounds up, so that nothing happens early.
+pub(super) fn whole_ms(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }
 
 impl Error {
@@ -58,8 +65,7 @@ impl Error {
     /// An [`Error::give_back`] whose reason has a code. It makes the same promise.
     #[doc(hidden)]
     pub fn give_back_for(delay: Duration, reason: Reason) -> Self {
-        let delay_ms = u64::try_from(delay.as_millis()).unwrap_or(u64::MAX);
-        Self(Cause::GiveBack(GiveBack { delay_ms, reason: Some(shorten(reason)) }))
+        Self(Cause::GiveBack(GiveBack { delay_ms: whole_ms(delay), reason: Some(shorten(reason)) }))
     }
 
     /// Makes an [`Error::rpc`] retryable, like an [`Error::retryable`]. An [`Error::tool`] stays as it is.
@@ -70,12 +76,36 @@ impl Error {
         }
     }
 
+    /// Like [`Error::retry`], and the next attempt starts after `delay`, up to a day, in place of the usual backoff.
+    pub fn retry_after(self, delay: Duration) -> Self {
+        match self.0 {
+            Cause::Failure(failure) => {
+                Self::failure(Failure { retryable: true, retry_after_ms: Some(whole_ms(delay)), ..failure })
+            }
+            _ => self,
+        }
+    }
+
+    /// The JSON-RPC code with which the error would fail its task. An [`Error::tool`] has none.
+    pub fn code(&self) -> Option<i64> {
+        match &self.0 {
+            Cause::Failure(failure) => Some(failure.code),
+            Cause::Stopped => Some(codes::CANCELLED),
+            _ => None,
+        }
+    }
+
+    pub(super) fn failure(failure: Failure) -> Self {
+        Self(Cause::Failure(failure))
+    }
+
     pub(super) fn into_outcome(self) -> Outcome {
         match self.0 {
             Cause::Tool(message) => Outcome::ToolError(message),
             Cause::Failure(failure) => Outcome::Failure(failure),
             Cause::GiveBack(give_back) => Outcome::GiveBack(give_back),
             Cause::Suspend => Outcome::Suspend,
+            Cause::Wait(suspend) => Outcome::Wait(suspend),
             Cause::Stopped => Outcome::Stopped,
         }
     }
@@ -87,7 +117,7 @@ impl fmt::Display for Error {
             Cause::Tool(message) => message,
             Cause::Failure(failure) => &failure.message,
             Cause::GiveBack(give_back) => return f.write_str(&describe_give_back(give_back)),
-            Cause::Suspend => "the handler must return, to wait for answers",
+            Cause::Suspend | Cause::Wait(_) => "the handler must return, to wait for answers",
             Cause::Stopped => "the attempt was told to stop",
         })
     }

@@ -47,11 +47,16 @@ fn parse(json: &[u8]) -> Value {
 /// A direct call with these `params`, on a cluster whose limits are all zero.
 fn invocation(params: Value) -> Arc<Invocation> {
     let request = Request { call: Call { params: params.to_string().into(), ..Call::default() }, ..Request::default() };
-    Arc::new(Invocation::new(request, Vec::new(), CancellationToken::new()))
+    Arc::new(Invocation::new(request, Vec::new(), Vec::new(), CancellationToken::new()))
 }
 
 fn answer(response: Value) -> Answer {
-    Answer(worker::Answer { key: "q".to_owned(), response: response.to_string().into(), is_error: false })
+    Answer(worker::Answer {
+        key: "q".to_owned(),
+        response: response.to_string().into(),
+        is_error: false,
+        timed_out: false,
+    })
 }
 
 #[test]
@@ -189,7 +194,8 @@ fn a_give_back_has_its_delay_and_the_start_of_its_reason() {
 fn a_context_has_the_callers_subject_and_a_session_only_if_there_is_one() {
     assert_eq!(Context::new(invocation(json!({}))).session(), None);
     let call = Call { subject: "ann".to_owned(), session: "s1".to_owned(), ..Call::default() };
-    let invocation = Invocation::new(Request { call, ..Request::default() }, Vec::new(), CancellationToken::new());
+    let invocation =
+        Invocation::new(Request { call, ..Request::default() }, Vec::new(), Vec::new(), CancellationToken::new());
     let context = Context::new(Arc::new(invocation));
     assert_eq!((context.subject(), context.session()), ("ann", Some("s1")));
 }

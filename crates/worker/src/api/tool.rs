@@ -99,6 +99,21 @@ impl Tool {
         self
     }
 
+    /// Lets the handler [sleep](Context::sleep), [call](Context::call) other tools and wait for [input](Context::input)
+    /// without a slot. It then runs again from its top, so whatever must happen only once belongs in a
+    /// [step](Context::step). The task still fails if its worker is lost. A retry-safe tool is resumable too.
+    pub fn resumable(mut self, resumable: bool) -> Self {
+        self.0.is_resumable = resumable;
+        self
+    }
+
+    /// Lets only the API key with this id see and call the tool.
+    #[doc(hidden)]
+    pub fn gateway_key(mut self, id: impl Into<String>) -> Self {
+        self.0.options.gateway_key = id.into();
+        self
+    }
+
     /// Sets how many attempts a retry-safe task may have in all.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.0.options.max_attempts = attempts.max(1);

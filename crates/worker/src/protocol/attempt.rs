@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use taskraft_proto::limits::MAX_JOURNAL_ENTRIES_IN_A_WRITE;
+use taskraft_proto::worker::JournalEntry;
 use taskraft_proto::worker::{AttemptId, Failure, Stopped, Suspend, Write, WriteAck, worker_message, write::End};
 
 use super::effect::{Effect, Effects};
@@ -10,8 +12,11 @@ use super::give_back::{self, Declined};
 use super::handler::{HandlerId, Outcome, Report, Ticket, tool_error_result};
 use super::limits::Limits;
 
-/// Each write is a commit in the cluster's log, so progress alone causes a write no more often than this.
+/// Each write is a commit in the cluster's log, so progress and output cause a write no more often than this.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A write takes journal entries until they are over this, and leaves the rest for the next.
+const JOURNAL_BYTES_IN_A_WRITE: usize = 1 << 20;
 
 pub(super) struct Attempt {
     id: AttemptId,
@@ -132,13 +137,23 @@ impl Attempt {
         if self.in_flight.is_some() {
             return None;
         }
+        let fitting = entries_that_fit(&self.unsent.journal);
+        if fitting < self.unsent.journal.len() && (self.outcome.is_some() || !self.is_stopped) {
+            let journal = self.unsent.journal.drain(..fitting).collect();
+            let output = std::mem::take(&mut self.unsent.output);
+            self.send(Report { journal, output, ..Report::default() }, None, effects);
+            return None;
+        }
         if let Some(outcome) = self.outcome.take() {
             let end = self.end_for(outcome, effects.has_servers);
             self.write(Some(end), effects);
             return None;
         }
-        let is_urgent = self.unsent.ticket.is_some() || !self.unsent.withdrawn.is_empty();
-        if self.is_stopped || !(is_urgent || self.unsent.progress.is_some()) {
+        let is_urgent = self.unsent.ticket.is_some()
+            || !self.unsent.withdrawn.is_empty()
+            || !self.unsent.journal.is_empty()
+            || !self.unsent.questions.is_empty();
+        if self.is_stopped || !(is_urgent || self.unsent.progress.is_some() || self.unsent.has_entries()) {
             return None;
         }
         if !is_urgent && now < self.progress_due {
@@ -157,16 +172,17 @@ impl Attempt {
             Outcome::Result(result) => End::Result(result),
             Outcome::ToolError(message) => End::Result(tool_error_result(&message)),
             Outcome::Failure(failure) => End::Failure(failure),
-            Outcome::Suspend => End::Suspend(Suspend {}),
+            Outcome::Suspend => End::Suspend(Suspend::default()),
+            Outcome::Wait(suspend) => End::Suspend(suspend),
             Outcome::GiveBack(give_back) if can_give_back => End::GiveBack(give_back),
             Outcome::Withdrawn if can_give_back => End::GiveBack(Declined::Withdrawn.into()),
             Outcome::NotStarted if can_give_back => End::GiveBack(Declined::WorkerStopping.into()),
             Outcome::GiveBack(give_back) if !self.is_stopped => End::Failure(give_back::as_failure(&give_back)),
             // Nothing ran. A task that suspends with no question goes back to its queue.
-            Outcome::Withdrawn | Outcome::NoHandler => End::Suspend(Suspend {}),
+            Outcome::Withdrawn | Outcome::NoHandler => End::Suspend(Suspend::default()),
             // A resume costs no attempt, so a rollout of the workers does not use up the task's attempts.
             Outcome::Stopped | Outcome::NotStarted | Outcome::GiveBack(_) if self.is_abandoned && is_retry_safe => {
-                End::Suspend(Suspend {})
+                End::Suspend(Suspend::default())
             }
             Outcome::Stopped | Outcome::NotStarted | Outcome::GiveBack(_) => End::Stopped(Stopped {}),
         }
@@ -176,6 +192,10 @@ impl Attempt {
     fn write(&mut self, end: Option<End>, effects: &mut Effects) {
         let report = std::mem::take(&mut self.unsent);
         self.unsent.retry_safe = report.retry_safe;
+        self.send(report, end, effects);
+    }
+
+    fn send(&mut self, report: Report, end: Option<End>, effects: &mut Effects) {
         self.last_sequence += 1;
         let is_last = end.is_some();
         let mut write = Write {
@@ -185,6 +205,9 @@ impl Attempt {
             checkpoint: report.checkpoint,
             questions: report.questions,
             withdrawn: report.withdrawn,
+            journal: report.journal,
+            output: report.output.entries.into(),
+            output_dropped: report.output.dropped,
             end,
             retry_safe: report.retry_safe,
         };
@@ -195,6 +218,17 @@ impl Attempt {
         self.in_flight = Some(InFlight { write, ticket: report.ticket, is_last });
         self.send_in_flight(effects);
     }
+}
+
+/// How many of the first entries go into one write. It is at least one, if there is any.
+fn entries_that_fit(entries: &[JournalEntry]) -> usize {
+    let mut bytes = 0;
+    let fitting = entries.iter().take(MAX_JOURNAL_ENTRIES_IN_A_WRITE).take_while(|entry| {
+        let has_room = bytes < JOURNAL_BYTES_IN_A_WRITE;
+        bytes += entry.kind.as_ref().map_or(0, |kind| kind.encoded_len());
+        has_room
+    });
+    fitting.count()
 }
 
 fn check_sizes(write: &Write, limits: Limits) -> Result<(), Failure> {

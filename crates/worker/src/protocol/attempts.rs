@@ -53,6 +53,8 @@ impl Attempts {
             checkpoint: assignment.checkpoint,
             home: assignment.home,
             limits,
+            is_rerun: id.fence > 1,
+            has_journals: effects.has_servers,
             ..Request::default()
         };
         effects.push(Effect::Start(Start {
@@ -61,6 +63,7 @@ impl Attempts {
             entry_point: EntryPoint::Main,
             request,
             answers: assignment.answers,
+            journal: assignment.journal,
             is_stopped: self.is_abandoning,
         }));
         let mut attempt = Attempt::new(id, handler, limits);

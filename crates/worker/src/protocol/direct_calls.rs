@@ -70,8 +70,17 @@ impl DirectCalls {
             is_unlisted: item.kind == listing::Kind::Server,
             is_named_by_tool: call.named_by_tool,
             limits,
+            ..Request::default()
         };
-        let start = Start { handler, item, entry_point, request, answers: call.answers, is_stopped: false };
+        let start = Start {
+            handler,
+            item,
+            entry_point,
+            request,
+            answers: call.answers,
+            journal: Vec::new(),
+            is_stopped: false,
+        };
         effects.push(Effect::Start(start));
     }
 
@@ -132,7 +141,7 @@ impl RunningCall {
             }
             Outcome::ToolError(message) => Reply::Failure(Failure::new(codes::INTERNAL_ERROR, message)),
             Outcome::Failure(failure) => Reply::Failure(failure),
-            Outcome::Suspend => {
+            Outcome::Suspend | Outcome::Wait(_) => {
                 let Report { mut questions, withdrawn, checkpoint, .. } = std::mem::take(&mut self.unsent);
                 questions.retain(|question| !withdrawn.contains(&question.key));
                 Reply::InputRequired(InputRequired { questions, state: checkpoint })

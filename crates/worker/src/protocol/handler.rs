@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use serde_json::json;
 use taskraft_proto::worker::{Answer, Call, Failure, GiveBack, Home, Progress, Question, listing};
+use taskraft_proto::worker::{JournalEntry, Suspend};
 
 use super::limits::Limits;
+use super::output::OutputBuffer;
 
 /// Identifies one run of a handler, for an attempt or for a direct call. An id is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -45,6 +47,7 @@ pub(crate) struct Start {
     pub(crate) request: Request,
     /// The answers that the client has given so far.
     pub(crate) answers: Vec<Answer>,
+    pub(crate) journal: Vec<JournalEntry>,
     /// The attempt arrived after the drain ran out of time, from a cluster that cannot take it back. The caller must
     /// look the tool up as usual, and then report [`Outcome::NotStarted`] without calling it.
     pub(crate) is_stopped: bool,
@@ -66,6 +69,13 @@ pub(crate) struct Request {
     /// A tool that the caller may use has named the unlisted URI.
     pub(crate) is_named_by_tool: bool,
     pub(crate) limits: Limits,
+    /// The task has been assigned before.
+    pub(crate) is_rerun: bool,
+    /// The cluster has journals, output and deadlines on questions.
+    pub(crate) has_journals: bool,
+    /// The tool's options, which the caller fills in.
+    pub(crate) is_retry_safe: bool,
+    pub(crate) is_resumable: bool,
 }
 
 impl Request {
@@ -83,6 +93,8 @@ pub(crate) struct Report {
     pub(crate) progress: Option<Progress>,
     pub(crate) checkpoint: Option<Bytes>,
     pub(crate) questions: Vec<Question>,
+    pub(crate) journal: Vec<JournalEntry>,
+    pub(crate) output: OutputBuffer,
     /// The keys of the questions that the handler no longer asks. They may be among `questions`.
     pub(crate) withdrawn: Vec<String>,
     /// The task is retry-safe from this checkpoint on, whatever its tool says.
@@ -92,6 +104,10 @@ pub(crate) struct Report {
 }
 
 impl Report {
+    pub(crate) fn has_entries(&self) -> bool {
+        !self.journal.is_empty() || !self.output.entries.is_empty()
+    }
+
     /// Adds a question, unless the report has one with the same key.
     pub(crate) fn ask(&mut self, question: Question) {
         self.withdrawn.retain(|key| *key != question.key);
@@ -106,10 +122,12 @@ impl Report {
         }
     }
 
-    /// Folds in a later report. Its progress and checkpoint replace the earlier ones, and its questions are added.
+    /// Folds in a later report. Its progress and checkpoint replace the earlier ones, and the rest is added.
     pub(super) fn merge(&mut self, later: Self) {
         self.progress = later.progress.or(self.progress.take());
         self.checkpoint = later.checkpoint.or(self.checkpoint.take());
+        self.journal.extend(later.journal);
+        self.output.append(later.output);
         self.retry_safe |= later.retry_safe;
         self.ticket = later.ticket.or(self.ticket);
         if self.questions.is_empty() && self.withdrawn.is_empty() {
@@ -136,6 +154,8 @@ pub(crate) enum Outcome {
     Failure(Failure),
     /// The handler wants to run again once the questions that it reported are answered.
     Suspend,
+    /// The handler wants to run again once these things have happened.
+    Wait(Suspend),
     /// The handler was stopped before it had a result.
     Stopped,
     /// The handler knows that it did none of the work.

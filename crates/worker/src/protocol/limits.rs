@@ -10,6 +10,8 @@ use taskraft_proto::worker::{Attached, Failure};
 pub(crate) struct Limits {
     max_result_bytes: usize,
     max_checkpoint_bytes: usize,
+    max_argument_bytes: usize,
+    pub(crate) max_output_bytes: usize,
 }
 
 impl From<&Attached> for Limits {
@@ -17,6 +19,8 @@ impl From<&Attached> for Limits {
         Self {
             max_result_bytes: attached.max_result_bytes as usize,
             max_checkpoint_bytes: attached.max_checkpoint_bytes as usize,
+            max_argument_bytes: attached.max_argument_bytes as usize,
+            max_output_bytes: attached.max_output_bytes as usize,
         }
     }
 }
@@ -25,6 +29,10 @@ impl Limits {
     /// Checks the size of a result, an error or a write's questions. `what` names it in the failure.
     pub(super) fn check_result(self, what: &str, size: usize) -> Result<(), Failure> {
         check(what, size, "max_result_bytes", self.max_result_bytes)
+    }
+
+    pub(super) fn check_arguments(self, size: usize) -> Result<(), Failure> {
+        check("The arguments", size, "max_argument_bytes", self.max_argument_bytes)
     }
 
     /// The caller checks a checkpoint before it reports one, so that the handler gets the error and can go on.

@@ -23,6 +23,9 @@
 //! serves requests that are never stored, and that end with their stream. `give_back` words the return of work that did
 //! not start. `shutdown` drains the worker and leaves the cluster. `machine` routes each event to its part.
 //!
+//! `journal`, `waits` and `output` belong to one run of a handler. The caller keeps them with the handler, so that
+//! replaying a step needs no event.
+//!
 //! # Older clusters
 //!
 //! A cluster has `FEATURE_SERVERS` once all of its nodes are upgraded. Until then the worker sends it no status and no
@@ -41,18 +44,24 @@ mod event;
 mod give_back;
 mod handler;
 mod identity;
+mod journal;
 mod limits;
 mod machine;
 mod offers;
+mod output;
 mod shutdown;
 mod status;
+mod waits;
 
 pub(crate) use effect::{Effect, Reconnect};
 pub(crate) use event::{CatalogSnapshot, Event, Time};
 pub(crate) use give_back::{describe_give_back, shorten};
 pub(crate) use handler::{EntryPoint, HandlerId, ItemKey, Outcome, Report, Request, Start, Ticket};
+pub use journal::Settled;
+pub(crate) use journal::{Journal, misuse};
 pub(crate) use machine::{Config, Protocol, Standing};
 pub(crate) use status::{MAX_HOLDS, MAX_WAITING_HOMES, Restrictions};
+pub(crate) use waits::{Awaited, Waits};
 
 #[cfg(test)]
 mod tests;

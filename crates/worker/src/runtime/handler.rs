@@ -41,6 +41,7 @@ pub(super) async fn run(
                 _ => outcome,
             },
             () = grace_over => Outcome::Stopped,
+            suspend = invocation.wait_until_idle() => Outcome::Wait(suspend),
         }
     });
     task.await.unwrap_or_else(|error| match error.try_into_panic() {
@@ -68,7 +69,13 @@ mod tests {
     const GRACE: Duration = Duration::from_secs(3);
 
     async fn outcome_of(handler: Handler, stop: CancellationToken) -> Outcome {
-        run(&Handle::current(), handler, Arc::new(Invocation::new(Request::default(), Vec::new(), stop)), GRACE).await
+        run(
+            &Handle::current(),
+            handler,
+            Arc::new(Invocation::new(Request::default(), Vec::new(), Vec::new(), stop)),
+            GRACE,
+        )
+        .await
     }
 
     #[tokio::test]

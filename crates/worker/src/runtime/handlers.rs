@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::handler;
 use super::invocation::Invocation;
 use super::registry::Registry;
+use crate::protocol::Request;
 use crate::protocol::{Event, HandlerId, Outcome, Report, Start};
 
 /// While this queue is full, each handler's reports go on merging in its [`Invocation`].
@@ -46,12 +47,14 @@ impl Handlers {
         if start.is_stopped {
             stop.cancel();
         }
-        let invocation = Arc::new(Invocation::new(start.request, start.answers, stop));
+        let retry_safe = entry.is_retry_safe();
+        let request =
+            Request { is_retry_safe: retry_safe, is_resumable: retry_safe || entry.is_resumable, ..start.request };
+        let invocation = Arc::new(Invocation::new(request, start.answers, start.journal, stop));
         self.invocations.insert(id, invocation.clone());
 
         let runtime = self.runtime.clone();
         let events = self.event_sender.clone();
-        let retry_safe = entry.is_retry_safe();
         // This task first runs when the driver yields. If the driver has read a stop for the attempt by then, the
         // handler is never called.
         tokio::spawn(async move {
@@ -99,6 +102,6 @@ async fn forward_events(
         permit.send(Event::HandlerReported { handler, report: invocation.take_report() });
     };
     if let Ok(permit) = events.reserve().await {
-        permit.send(Event::HandlerEnded { handler, report: invocation.take_report(), outcome });
+        permit.send(Event::HandlerEnded { handler, report: invocation.take_last_report(), outcome });
     }
 }

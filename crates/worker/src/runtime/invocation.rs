@@ -1,12 +1,15 @@
 //! The state that one running handler shares with the worker's thread.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use taskraft_proto::worker::Answer;
+use taskraft_proto::worker::{JournalEntry, Suspend};
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::protocol::{Journal, Waits};
 use crate::protocol::{Report, Request, Ticket};
 
 /// A wait ended because the handler was told to stop.
@@ -19,23 +22,42 @@ pub(crate) struct Invocation {
     /// Reports are merged here and not queued, so a handler may report as often as it likes.
     pending: Mutex<Pending>,
     has_report: Notify,
+    /// The handler may have become idle.
+    waits_changed: Notify,
+    /// The handler says by itself when it is idle.
+    suspends_itself: AtomicBool,
     acknowledged: watch::Sender<Ticket>,
     answers: watch::Sender<HashMap<String, Answer>>,
     stop: CancellationToken,
     task_ended: CancellationToken,
 }
 
+/// One lock covers all three, so that journal entries are reported in the order of their positions.
 #[derive(Default)]
 struct Pending {
     report: Report,
     last_ticket: Ticket,
+    journal: Journal,
+    waits: Waits,
+    /// The run has suspended, so nothing more may begin in it.
+    is_suspended: bool,
 }
 
 impl Invocation {
-    pub(crate) fn new(request: Request, answers: Vec<Answer>, stop: CancellationToken) -> Self {
+    pub(crate) fn new(
+        request: Request,
+        answers: Vec<Answer>,
+        journal: Vec<JournalEntry>,
+        stop: CancellationToken,
+    ) -> Self {
+        let answered =
+            answers.iter().filter(|_| request.is_rerun && request.is_resumable).map(|answer| answer.key.clone());
+        let journal = Journal::new(journal, answered.collect(), request.limits);
         Self {
             request,
-            pending: Mutex::default(),
+            pending: Mutex::new(Pending { journal, ..Pending::default() }),
+            waits_changed: Notify::new(),
+            suspends_itself: AtomicBool::new(false),
             has_report: Notify::new(),
             acknowledged: watch::Sender::new(0),
             answers: watch::Sender::new(by_key(answers).collect()),
@@ -79,6 +101,49 @@ impl Invocation {
         self.unless_stopped(async { acknowledged.wait_for(|latest| *latest >= ticket).await.ok().map(|_| ()) }).await
     }
 
+    /// Works on the journal, and passes on what that adds to the pending report.
+    pub(crate) fn with_journal<T>(&self, work: impl FnOnce(&mut Journal, &mut Report) -> T) -> Result<T, Stopped> {
+        let mut pending = self.pending.lock();
+        let Pending { journal, report, is_suspended: false, .. } = &mut *pending else { return Err(Stopped) };
+        let done = work(journal, report);
+        if report.has_entries() {
+            self.has_report.notify_one();
+        }
+        Ok(done)
+    }
+
+    pub(crate) fn with_waits<T>(&self, change: impl FnOnce(&mut Waits) -> T) -> T {
+        let changed = change(&mut self.pending.lock().waits);
+        if !self.suspends_itself.load(Ordering::Relaxed) {
+            self.waits_changed.notify_one();
+        }
+        changed
+    }
+
+    pub(crate) fn leave_suspending_to_handler(&self) {
+        self.suspends_itself.store(true, Ordering::Relaxed);
+    }
+
+    /// Ends the run if the handler has nothing under way, and if `is_settled` agrees. Returns what it waits for.
+    pub(crate) fn suspend_if(&self, is_settled: impl FnOnce(&Waits) -> bool) -> Option<Suspend> {
+        let mut pending = self.pending.lock();
+        pending.is_suspended = pending.waits.is_idle() && is_settled(&pending.waits);
+        pending.is_suspended.then(|| pending.waits.to_suspend(|position| pending.journal.is_timer(position)))
+    }
+
+    /// Waits until the handler can go no further in this run. The handler must be polled before this, in the same task.
+    pub(super) async fn wait_until_idle(&self) -> Suspend {
+        loop {
+            self.waits_changed.notified().await;
+            let changes = self.pending.lock().waits.changes();
+            // A handler that joins many futures may need another turn to poll them all.
+            tokio::task::yield_now().await;
+            if let Some(suspend) = self.suspend_if(|waits| waits.changes() == changes) {
+                return suspend;
+            }
+        }
+    }
+
     pub(crate) fn answer(&self, key: &str) -> Option<Answer> {
         self.answers.borrow().get(key).cloned()
     }
@@ -116,6 +181,12 @@ impl Invocation {
         std::mem::take(&mut self.pending.lock().report)
     }
 
+    pub(super) fn take_last_report(&self) -> Report {
+        let Pending { journal, report, .. } = &mut *self.pending.lock();
+        journal.end_replay(report);
+        std::mem::take(report)
+    }
+
     pub(super) fn acknowledge(&self, ticket: Ticket) {
         self.acknowledged.send_replace(ticket);
     }
@@ -147,7 +218,7 @@ mod tests {
 
     fn attempt() -> Invocation {
         let request = Request { task_id: Some("a".to_owned()), ..Request::default() };
-        Invocation::new(request, Vec::new(), CancellationToken::new())
+        Invocation::new(request, Vec::new(), Vec::new(), CancellationToken::new())
     }
 
     #[test]

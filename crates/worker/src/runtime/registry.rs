@@ -17,6 +17,7 @@ pub(crate) struct Entry {
     pub(crate) prepare: Option<Handler>,
     pub(crate) complete: Option<Handler>,
     pub(crate) stop_grace: Duration,
+    pub(crate) is_resumable: bool,
 }
 
 impl Entry {

@@ -98,7 +98,7 @@ fn in_an_older_cluster_an_abandoned_give_back_costs_a_retry_safe_task_no_attempt
     let mut worker = Worker::attached();
     let handler = worker.run_retry_safe("a");
     worker.on(Event::Abandon);
-    assert_eq!(worker.on(gives_back(handler)), [send_end("a", 1, End::Suspend(Suspend {}))]);
+    assert_eq!(worker.on(gives_back(handler)), [send_end("a", 1, End::Suspend(Suspend::default()))]);
 }
 
 #[test]

@@ -168,11 +168,11 @@ pub(super) fn progress(done: u32) -> Progress {
 }
 
 pub(super) fn question(key: &str, request: &str) -> Question {
-    Question { key: key.to_owned(), request: bytes(request) }
+    Question { key: key.to_owned(), request: bytes(request), timeout_ms: None }
 }
 
 pub(super) fn answer(key: &str) -> Answer {
-    Answer { key: key.to_owned(), response: bytes("{}"), is_error: false }
+    Answer { key: key.to_owned(), response: bytes("{}"), is_error: false, timed_out: false }
 }
 
 /// A write that carries nothing.
@@ -209,6 +209,8 @@ fn attached_with(cluster_id: u64, features: Vec<i32>) -> Event {
         max_checkpoint_bytes: MAX_CHECKPOINT_BYTES as u64,
         cluster_id,
         features,
+        max_argument_bytes: 1 << 20,
+        max_output_bytes: 1 << 20,
     })
 }
 

@@ -33,7 +33,7 @@ fn a_failure_is_written_as_it_is() {
 
 #[test]
 fn a_task_whose_tool_was_withdrawn_goes_back_to_its_queue() {
-    assert_eq!(effects_of(Outcome::Withdrawn), [send_end("a", 1, End::Suspend(Suspend {}))]);
+    assert_eq!(effects_of(Outcome::Withdrawn), [send_end("a", 1, End::Suspend(Suspend::default()))]);
 }
 
 #[test]
@@ -43,7 +43,7 @@ fn a_suspension_carries_its_state_and_questions_in_one_write() {
     let questions = vec![question("q", "{}")];
     let report = Report { checkpoint: Some(bytes("1")), questions: questions.clone(), ..Report::default() };
     let expected =
-        Write { checkpoint: Some(bytes("1")), questions, end: Some(End::Suspend(Suspend {})), ..write("a", 1) };
+        Write { checkpoint: Some(bytes("1")), questions, end: Some(End::Suspend(Suspend::default())), ..write("a", 1) };
     assert_eq!(worker.on(Event::HandlerEnded { handler, report, outcome: Outcome::Suspend }), [send(expected)]);
 }
 

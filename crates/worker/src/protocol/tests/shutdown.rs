@@ -11,7 +11,7 @@ fn send_leave() -> Effect {
 }
 
 fn send_suspend(task: &str, sequence: u64) -> Effect {
-    send_end(task, sequence, End::Suspend(Suspend {}))
+    send_end(task, sequence, End::Suspend(Suspend::default()))
 }
 
 /// Begins a drain, and has the cluster accept the offer with no slots. Returns the effects of that.
@@ -111,7 +111,7 @@ fn an_abandoned_attempt_with_a_retry_safe_checkpoint_is_suspended() {
     worker.on(reports(handler, report));
     worker.on(ack("a", 1));
     worker.on(Event::Abandon);
-    let suspend = Write { end: Some(End::Suspend(Suspend {})), retry_safe: true, ..write("a", 2) };
+    let suspend = Write { end: Some(End::Suspend(Suspend::default())), retry_safe: true, ..write("a", 2) };
     assert_eq!(worker.on(ends(handler, Outcome::Stopped)), [send(suspend)]);
 }
 
