@@ -6,11 +6,13 @@ use parking_lot::Mutex;
 use taskraft_client::Era;
 use taskraft_client::task::{CallResult, old_task_id};
 use taskraft_wire::Object;
+use taskraft_wire::names;
 use taskraft_wire::trace::{Span, SpanKind};
 use taskraft_worker::Context;
 
 use super::checkpoint::Checkpoint;
 use super::error::CallError;
+use super::logs;
 use super::params::{self, Additions};
 use super::relay::Relay;
 use super::target::Target;
@@ -31,6 +33,7 @@ impl Exchange<'_> {
     pub(super) async fn run(&self, has_joined: bool) -> Result<String, CallError> {
         let Self { context, lease, checkpoint, .. } = *self;
         let (relay, server_requests) = Relay::new(context, lease, checkpoint);
+        self.accept_logs(relay.progress_token);
         let capabilities = params::capabilities(context.client_capabilities().get(), context.task_id());
         let options = RequestOptions {
             call: Some(relay.progress_token),
@@ -71,6 +74,14 @@ impl Exchange<'_> {
         outcome
     }
 
+    fn accept_logs(&self, progress_token: u64) {
+        let context = self.context.clone();
+        let wanted = logs::wanted_level(&context);
+        let redact = self.lease.redactor(Some(self.principal));
+        let sink = Box::new(move |params: &Object<'_>| logs::append(&context, wanted, params, &redact));
+        self.lease.accept_logs(progress_token, self.context.tenant(), self.context.subject(), sink);
+    }
+
     fn start_span(&self) -> Span {
         let mut span = Span::start(self.target.method, SpanKind::Client, self.context.traceparent());
         if self.target.method == "tools/call" {
@@ -94,7 +105,11 @@ impl Exchange<'_> {
         }
         let additions = Additions { progress_token: relay.progress_token, traceparent, checkpoint };
         let params = params::for_server(self.target, relay.context, additions)?;
-        let params = Object::parse(&params).unwrap_or_default();
+        let mut params = Object::parse(&params).unwrap_or_default();
+        // A 2026 server sends logs only for a request that names a level.
+        if relay.lease.era() == Era::Modern && relay.context.task_id().is_some() {
+            params = params.with_meta(names::LOG_LEVEL, &taskraft_wire::quote(logs::wanted_level(relay.context)));
+        }
         let result = relay.lease.request(self.target.method, params, options).await?;
         let members = Object::parse(&result).unwrap_or_default();
         let kind = match relay.lease.era() {

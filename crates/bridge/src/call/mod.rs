@@ -16,6 +16,7 @@ mod error;
 mod exchange;
 mod follow;
 mod handler;
+mod logs;
 mod params;
 mod question;
 mod relay;

@@ -14,6 +14,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::capabilities::{CLIENT_INFO, WITHOUT_INPUT};
 use super::error::UpstreamError;
+use super::router::LogSink;
 use super::router::{CallInbox, Router, Routing};
 use super::shared::{KnownEra, Shared};
 use super::transport::{HttpTransport, Outgoing, ProbeWindow, StdioTransport, Transport};
@@ -173,6 +174,7 @@ impl Connection {
     }
 
     pub(crate) fn mark_call_abandoned(&self) {
+        self.router.has_stray_logs.store(true, Ordering::Relaxed);
         self.has_abandoned_call.store(true, Ordering::Relaxed);
     }
 
@@ -284,12 +286,28 @@ impl Connection {
         params: Object<'_>,
         options: RequestOptions<'_>,
     ) -> Result<String, UpstreamError> {
-        let principals = || options.principal.into_iter().chain(&self.opened_for);
-        let redact = |text| {
-            let text = principals().fold(text, |text, principal| principal.redact(text));
-            if let Transport::Http(http) = &self.transport { http.redact(text) } else { text }
-        };
-        self.exchange(era, method, params, options).await.map_err(|error| error.map_text(redact))
+        self.exchange(era, method, params, options)
+            .await
+            .map_err(|error| error.map_text(self.redactor(options.principal)))
+    }
+
+    /// Removes the credentials of the connection and of `principal` from a text of the server's.
+    pub(crate) fn redactor(
+        &self,
+        principal: Option<&Arc<Principal>>,
+    ) -> impl Fn(String) -> String + Send + Sync + use<> {
+        let principals = Vec::from_iter(principal.into_iter().chain(&self.opened_for).cloned());
+        let http = if let Transport::Http(http) = &self.transport { Some(http.clone()) } else { None };
+        move |text| {
+            let text = principals.iter().fold(text, |text, principal| principal.redact(text));
+            if let Some(http) = &http { http.redact(text) } else { text }
+        }
+    }
+
+    /// Says whose call this is, and where its logs go.
+    pub(crate) fn accept_logs(&self, progress_token: u64, tenant: &str, subject: &str, sink: LogSink) {
+        self.router.note_owner(tenant, subject);
+        self.router.calls.set_log_sink(progress_token, sink);
     }
 
     async fn exchange(

@@ -1,4 +1,4 @@
-//! The calls in progress on one connection, and what the server sends for them: progress and questions.
+//! The calls in progress on one connection, and what the server sends for them: progress, logs and questions.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -72,7 +72,11 @@ pub(crate) struct CallInbox {
     pub(crate) reported: watch::Receiver<Reported>,
 }
 
+/// Takes the params of a log notification.
+pub(crate) type LogSink = Box<dyn Fn(&Object<'_>) + Send + Sync>;
+
 struct Call {
+    logs: Option<LogSink>,
     routing: Routing,
     can_answer: bool,
     requests: mpsc::Sender<ServerRequest>,
@@ -98,6 +102,7 @@ impl Calls {
         let (request_sender, requests) = mpsc::channel(MAX_QUESTIONS);
         let (report_sender, reported) = watch::channel(Reported::default());
         let call = Call {
+            logs: None,
             routing,
             can_answer: true,
             requests: request_sender,
@@ -145,6 +150,25 @@ impl Calls {
         let mut candidates = calls.iter_mut().filter(|(token, _)| stream_of.is_none_or(|own| own == **token));
         if let Some(withdrawn) = candidates.find_map(|(_, call)| call.open_questions.remove(id)) {
             withdrawn.cancel();
+        }
+    }
+
+    pub(in crate::upstream) fn set_log_sink(&self, progress_token: u64, sink: LogSink) {
+        if let Some(call) = self.0.lock().get_mut(&progress_token) {
+            call.logs = Some(sink);
+        }
+    }
+
+    /// Gives a log notification to the call that it is `named` for. If it names none, it goes to the only call, provided
+    /// that it `may_be_guessed`.
+    pub(super) fn record_log(&self, params: &Object<'_>, named: Option<u64>, may_be_guessed: bool) {
+        let calls = self.0.lock();
+        let call = match named {
+            Some(token) => calls.get(&token),
+            None => calls.values().next().filter(|_| may_be_guessed && calls.len() == 1),
+        };
+        if let Some(sink) = call.and_then(|call| call.logs.as_ref()) {
+            sink(params);
         }
     }
 

@@ -4,6 +4,9 @@
 //! server names neither. It belongs to the call on whose HTTP stream it came, or else to a call that its [`Routing`]
 //! allows. If there is no such call it is refused, because a guess could show one caller another's question.
 //!
+//! A log notification names no call either, unless it is on a call's stream or has a `progressToken` in its `_meta`. It
+//! then goes to the only call in progress, but only if it cannot be a late one of another owner's or an abandoned call.
+//!
 //! A message that cannot be read must not leave anybody waiting. Its `outline` shows what it was meant to be.
 
 mod calls;
@@ -11,6 +14,7 @@ mod outline;
 mod requests;
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::value::RawValue;
 use taskraft_proto::codes;
@@ -18,7 +22,7 @@ use taskraft_wire::{Message, Object, RpcError, response};
 use tokio_util::sync::CancellationToken;
 
 use self::calls::Calls;
-pub(crate) use self::calls::{CallInbox, Reported, Routing, ServerRequest};
+pub(crate) use self::calls::{CallInbox, LogSink, Reported, Routing, ServerRequest};
 use self::outline::Outline;
 use self::requests::Requests;
 pub(super) use self::requests::{Outcome, Response};
@@ -62,6 +66,10 @@ pub(super) struct Routed {
 pub(super) struct Router {
     pub(super) requests: Requests,
     pub(super) calls: Calls,
+    /// The tenant and the subject of the first call.
+    first_owner: OnceLock<(String, String)>,
+    /// Whether a log that names no call could come from another than the one in progress.
+    pub(super) has_stray_logs: AtomicBool,
     on_list_change: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// This is cancelled once the connection should get no new call. Its open requests may still be answered.
     pub(super) retired: CancellationToken,
@@ -101,6 +109,13 @@ fn is_client_method(method: &str) -> bool {
 impl Router {
     pub(super) fn on_list_change(&self, callback: impl Fn() + Send + Sync + 'static) {
         self.on_list_change.get_or_init(|| Box::new(callback));
+    }
+
+    pub(super) fn note_owner(&self, tenant: &str, subject: &str) {
+        let (first_tenant, first_subject) = self.first_owner.get_or_init(|| (tenant.to_owned(), subject.to_owned()));
+        if first_tenant != tenant || first_subject != subject {
+            self.has_stray_logs.store(true, Ordering::Relaxed);
+        }
     }
 
     /// Returns the responses to the questions that the call leaves open on a stateful home.
@@ -206,6 +221,9 @@ impl Router {
                 self.calls.record_progress(token, &params);
                 self.requests.note_alive(token);
             }
+        } else if method == "notifications/message" {
+            let token = params.object("_meta").and_then(|meta| meta.raw("progressToken").and_then(parse_id));
+            self.calls.record_log(&params, source.call().or(token), !self.has_stray_logs.load(Ordering::Relaxed));
         } else if method == "notifications/cancelled" {
             self.calls.withdraw(params.raw("requestId").unwrap_or_default(), source.call());
         } else if !method.ends_with("/list_changed") {
