@@ -82,6 +82,10 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
     let mut client = admin.connect_using(new_flag).await?;
     match action {
         Action::Create { tenant, worker, gateway, admin: is_admin, read_only, subject, description, import } => {
+            anyhow::ensure!(
+                !(is_admin || gateway) || tenant.as_deref() != Some(""),
+                "--tenant is empty. Leave it out for a key that reaches all tenants"
+            );
             let role = if is_admin {
                 Role::Admin
             } else if worker {

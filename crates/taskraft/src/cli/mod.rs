@@ -15,6 +15,7 @@ mod key;
 mod kubernetes;
 mod mcp;
 mod member;
+mod pipe;
 mod restore;
 mod server;
 mod status;
@@ -27,6 +28,7 @@ mod worker;
 mod worker_flags;
 
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 pub(crate) use self::exit::Exit;
 use crate::config::NodeSettings;
@@ -53,7 +55,7 @@ enum Command {
     Call(call::Args),
     /// Show the cluster's nodes, workers and tasks
     Status(admin_client::Admin),
-    /// Find, inspect, cancel, retry and delete tasks
+    /// Find, inspect, answer, cancel, retry and delete tasks
     Task(task::Args),
     /// List and remove servers
     Server(server::Args),
@@ -89,6 +91,9 @@ enum Command {
         /// The shell to print the script for
         shell: clap_complete::Shell,
     },
+    /// Run a worker for the Python or the TypeScript library, which starts this by itself
+    #[command(hide = true)]
+    Pipe(pipe::Args),
     /// Run the steps that the Helm chart needs
     #[command(subcommand, hide = true)]
     Kubernetes(kubernetes::Action),
@@ -102,7 +107,10 @@ pub(crate) fn run() -> anyhow::Result<Exit> {
         _ => None,
     };
     logging::start(audit_log)?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    // The pipe only passes messages on, which is cheapest without a hop between threads.
+    let mut builder =
+        if matches!(command, Command::Pipe(_)) { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.enable_all().build()?;
     let exit = runtime.block_on(run_command(command, &matches));
     // Dropping the runtime would wait for ever for a thread that is reading standard input.
     runtime.shutdown_background();
@@ -114,6 +122,7 @@ async fn run_command(command: Command, matches: &ArgMatches) -> anyhow::Result<E
         Command::Dev(args) => dev::run(*args, matches).await,
         Command::Serve(settings) => node::run(*settings).await.map(|()| Exit::Success),
         Command::Worker(args) => worker::run(*args).await,
+        Command::Pipe(args) => pipe::run(args).await,
         Command::Call(args) => call::run(args).await,
         Command::Status(admin) => status::run(admin).await,
         Command::Task(args) => task::run(args).await,

@@ -25,7 +25,9 @@ fn held_line(worker: &Worker) -> String {
 
 fn describe(status: &GetStatusResponse) -> String {
     let quorum = if status.has_quorum { "has a quorum" } else { "has NO QUORUM; these figures may be stale" };
+    let is_limited = status.access.as_ref().is_some_and(|access| !access.tenant.is_empty());
     let workers = match &status.workers[..] {
+        [] if is_limited => "The tenant has no workers of its own. This key does not see the shared ones.".to_owned(),
         [] => "No workers. Start one with: taskraft worker --demo".to_owned(),
         all => table(["WORKER", "SERVER", "NODE", "STATE", "SLOTS", "TOOLS"], all.iter().map(worker_row)),
     };
@@ -33,13 +35,18 @@ fn describe(status: &GetStatusResponse) -> String {
     let held: String = held.map(|worker| format!("\n{}", held_line(worker))).collect();
     let tools = if status.tools.is_empty() { "none".to_owned() } else { one_line(&status.tools.join(", ")) };
     let TaskCounts { queued, running, suspended } = status.tasks.unwrap_or_default();
+    let work =
+        format!("{workers}{held}\n\nTools: {tools}\nTasks: {queued} queued, {running} running, {suspended} suspended");
+    // A limited key is not told the members' figures or the pressure.
+    if is_limited {
+        return format!("Cluster {} {quorum}\n\n{work}", status.cluster_id);
+    }
     format!(
-        "Cluster {}, term {}, {quorum}\n\n{}\n\n{workers}{held}\n\nTools: {tools}\n\
-         Tasks: {queued} queued, {running} running, {suspended} suspended\nPressure: {:.0}%",
+        "Cluster {}, term {}, {quorum}\n\n{}\n\n{work}\nPressure: {:.0}%",
         status.cluster_id,
         status.term,
         member::describe(&status.members),
-        status.pressure * 100.0,
+        status.pressure * 100.0
     )
 }
 

@@ -23,7 +23,7 @@ enum Action {
         /// Where to send the events
         url: String,
         /// Send only this tenant's events
-        #[arg(long, value_name = "NAME")]
+        #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         tenant: Option<String>,
         /// task.ended, task.input_required or both [default: task.ended]
         #[arg(long, value_name = "TYPE,…", value_delimiter = ',')]

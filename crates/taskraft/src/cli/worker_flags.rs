@@ -35,7 +35,7 @@ pub(super) struct WorkerFlags {
     /// Serve the worker's /healthz, /readyz and /metrics at this address
     #[arg(long, env = "TASKRAFT_WORKER_OPS_LISTEN", value_name = "HOST:PORT", value_parser = address)]
     pub(super) ops_listen: Option<String>,
-    /// Offer the demo tools: echo, noop, sleep and approve
+    /// Offer the demo tools: echo, noop, sleep, approve and fan_out
     #[arg(long)]
     pub(super) demo: bool,
     /// Wrap the Streamable HTTP server at this URL

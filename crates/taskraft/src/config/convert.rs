@@ -9,9 +9,22 @@ use super::settings::NodeSettings;
 impl NodeSettings {
     fn limits(&self) -> Limits {
         let Self {
-            max_argument_bytes, max_result_bytes, max_checkpoint_bytes, max_status_bytes, max_json_depth, ..
+            max_argument_bytes,
+            max_result_bytes,
+            max_checkpoint_bytes,
+            max_output_bytes,
+            max_status_bytes,
+            max_json_depth,
+            ..
         } = *self;
-        Limits { max_argument_bytes, max_result_bytes, max_checkpoint_bytes, max_status_bytes, max_json_depth }
+        Limits {
+            max_argument_bytes,
+            max_result_bytes,
+            max_checkpoint_bytes,
+            max_output_bytes,
+            max_status_bytes,
+            max_json_depth,
+        }
     }
 
     /// The caller adds `tls`, once it has loaded the certificates.

@@ -131,6 +131,9 @@ pub(crate) struct NodeSettings {
     /// The largest checkpoint that a tool may save
     #[arg(long, default_value = "1MiB", value_parser = payload_size, help_heading = "Limits")]
     pub(super) max_checkpoint_bytes: usize,
+    /// How much of a task's output is kept. Past this, its oldest entries are dropped
+    #[arg(long, default_value = "1MiB", value_parser = payload_size, help_heading = "Limits")]
+    pub(super) max_output_bytes: usize,
     /// The longest status message of a task. A longer one is truncated
     #[arg(long, default_value = "4KiB", value_parser = payload_size, help_heading = "Limits")]
     pub(super) max_status_bytes: usize,

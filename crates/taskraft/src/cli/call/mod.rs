@@ -1,8 +1,9 @@
 //! `taskraft call`: a small 2026 client for a terminal.
 //!
-//! It calls one tool, puts any questions to the person at the terminal, follows the task if there is one, and prints
+//! It calls one tool, puts any questions to the person at the terminal, follows the task and its output, and prints
 //! the result. Ctrl-C cancels the task.
 
+mod live_output;
 mod nodes;
 mod output;
 mod prompt;
@@ -18,11 +19,14 @@ use taskraft_client::list::List;
 use taskraft_client::task::{self, CallResult, Follower, PollSchedule, Questions, Status};
 use taskraft_client::{Era, Url};
 use taskraft_wire::Object;
+use taskraft_wire::names;
 
+use self::live_output::WithOutput;
 use self::nodes::Nodes;
 use self::prompt::Prompter;
 use super::mcp::with_idempotency_key;
 use crate::cli::exit::Exit;
+use crate::config::values::duration;
 use crate::config::values::http_url;
 use crate::shutdown;
 use crate::terminal::{print_line, sanitize};
@@ -50,6 +54,9 @@ pub(crate) struct Args {
     /// The MCP endpoints of one or more nodes
     #[arg(long, env = "TASKRAFT_URL", default_value = "http://127.0.0.1:7700/mcp", value_name = "URL,…", value_delimiter = ',', value_parser = http_url)]
     url: Vec<Url>,
+    /// Start the task no sooner than this from now, such as 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    delay: Option<Duration>,
     /// Print the whole result as JSON
     #[arg(long)]
     json: bool,
@@ -72,7 +79,11 @@ async fn input_schema(nodes: &Nodes, name: &str) -> anyhow::Result<Option<Value>
 /// Calls the tool, through any rounds of input, until it gives a result or a task.
 async fn call_tool(nodes: &Nodes, args: &Args, bar: &ProgressBar) -> anyhow::Result<String> {
     let schema = input_schema(nodes, &args.tool).await?;
-    let call = with_idempotency_key(Object::new().with("name", &args.tool).with_raw("arguments", &args.arguments));
+    let mut call = with_idempotency_key(Object::new().with("name", &args.tool).with_raw("arguments", &args.arguments));
+    call = call.with_meta(names::OUTPUT_AFTER, "0");
+    if let Some(delay) = args.delay {
+        call = call.with_meta(names::DELAY, &delay.as_millis().to_string());
+    }
     let mut params = call.clone();
     for _ in 0..MAX_ROUNDS {
         let reply = nodes.send("tools/call", params, schema.as_ref()).await?;
@@ -95,7 +106,8 @@ async fn call_tool(nodes: &Nodes, args: &Args, bar: &ProgressBar) -> anyhow::Res
 async fn follow(nodes: &Nodes, task_id: &str, bar: &ProgressBar) -> anyhow::Result<String> {
     let prompter = Prompter { bar };
     let questions = Questions::InTurn(&prompter);
-    let follower = Follower { transport: nodes, task_id, era: Era::Modern, schedule: POLL_SCHEDULE, questions };
+    let transport = WithOutput::new(nodes, bar);
+    let follower = Follower { transport: &transport, task_id, era: Era::Modern, schedule: POLL_SCHEDULE, questions };
     let following = follower.run(|task| match task.status() {
         Status::Completed => Ok(Some(task.result().context("the task has no result")?.to_owned())),
         Status::Failed => Err(task.error().into()),

@@ -13,7 +13,7 @@ use crate::cli::deletion::{Progress, confirm};
 const PAGE_SIZE: u32 = 1000;
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("tasks").required(true).multiple(true).args(["id", "tenant", "subject", "server", "tool", "status", "older_than", "newer_than"]))]
+#[command(group = ArgGroup::new("tasks").required(true).multiple(true).args(["id", "tenant", "subject", "server", "tool", "parent", "status", "older_than", "newer_than"]))]
 pub(super) struct Args {
     /// The task's id
     #[arg(conflicts_with = "Filter")]

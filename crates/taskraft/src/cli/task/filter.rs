@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use taskraft_proto::admin::{ListTasksRequest, task::State};
+use taskraft_proto::admin::ListTasksRequest;
+use taskraft_proto::admin::list_tasks_request;
 
 use crate::config::values::duration;
 
@@ -11,7 +12,9 @@ use crate::config::values::duration;
 enum Status {
     Queued,
     Running,
-    /// Queued or running
+    /// Asleep, or waiting for its children
+    Waiting,
+    /// Queued, running or waiting
     Working,
     #[value(alias = "input-required")]
     InputRequired,
@@ -34,6 +37,9 @@ pub(super) struct Filter {
     /// Only this tool's tasks
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
+    /// Only the children of the task with this id
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
     /// Only tasks that have one of these statuses
     #[arg(long, value_name = "STATUS,…", value_delimiter = ',')]
     status: Vec<Status>,
@@ -45,16 +51,17 @@ pub(super) struct Filter {
     newer_than: Option<Duration>,
 }
 
-impl Status {
-    fn states(self) -> &'static [State] {
-        match self {
-            Self::Queued => &[State::Queued],
-            Self::Running => &[State::Running],
-            Self::Working => &[State::Queued, State::Running],
-            Self::InputRequired => &[State::InputRequired],
-            Self::Completed => &[State::Completed],
-            Self::Failed => &[State::Failed],
-            Self::Cancelled => &[State::Cancelled],
+impl From<Status> for list_tasks_request::Status {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Queued => Self::Queued,
+            Status::Running => Self::Running,
+            Status::Waiting => Self::Waiting,
+            Status::Working => Self::Working,
+            Status::InputRequired => Self::InputRequired,
+            Status::Completed => Self::Completed,
+            Status::Failed => Self::Failed,
+            Status::Cancelled => Self::Cancelled,
         }
     }
 }
@@ -62,7 +69,9 @@ impl Status {
 impl Filter {
     /// A flag that an older node would ignore, if one is given.
     pub(super) fn new_flag(&self) -> Option<&'static str> {
-        self.server.as_ref().map(|_| "--server").or(self.subject.as_ref().map(|_| "--subject"))
+        [("--server", &self.server), ("--subject", &self.subject), ("--parent", &self.parent)]
+            .into_iter()
+            .find_map(|(flag, value)| value.is_some().then_some(flag))
     }
 
     pub(super) fn into_request(self, page_size: u32) -> ListTasksRequest {
@@ -71,7 +80,13 @@ impl Filter {
             subject: self.subject,
             server: self.server,
             tool: self.tool,
-            states: self.status.iter().flat_map(|status| status.states()).map(|state| i32::from(*state)).collect(),
+            parent: self.parent,
+            states: self
+                .status
+                .iter()
+                .flat_map(|status| list_tasks_request::Status::from(*status).states())
+                .map(|state| i32::from(*state))
+                .collect(),
             min_age_ms: self.older_than.map(|age| age.as_millis() as u64),
             max_age_ms: self.newer_than.map(|age| age.as_millis() as u64),
             status: Vec::new(),

@@ -2,6 +2,7 @@
 
 mod delete;
 mod filter;
+mod logs;
 mod show;
 
 use std::time::{Duration, Instant};
@@ -50,6 +51,22 @@ enum Action {
     Watch {
         /// The task's id
         id: String,
+    },
+    /// Print a task's output
+    Logs(logs::Args),
+    /// Answer a task's open question, as its owner would
+    Answer {
+        /// The task's id
+        id: String,
+        /// The fields of the form, as a JSON object, such as '{"approved": true}'
+        #[arg(value_name = "JSON", required_unless_present = "decline", conflicts_with = "decline")]
+        content: Option<String>,
+        /// The question's key, which is needed if several are open. `task show` lists them
+        #[arg(long)]
+        key: Option<String>,
+        /// Refuse to fill in the form
+        #[arg(long)]
+        decline: bool,
     },
     /// Cancel a task. The exit status is 1 if the task had already ended
     Cancel {
@@ -137,6 +154,17 @@ pub(crate) async fn run(Args { action, admin }: Args) -> anyhow::Result<Exit> {
             let detail = reply(admin.connect().await?.get_task(request(id)).await)?;
             admin.report(View::of(&detail), || show::detail(&detail));
             anyhow::ensure!(!detail.stale, "the cluster has no quorum, so this may be stale");
+        }
+        Action::Logs(args) => logs::run(&admin, args).await?,
+        Action::Answer { id, content, key, decline } => {
+            let request = admin::AnswerTaskRequest {
+                id,
+                key: key.unwrap_or_default(),
+                content: content.unwrap_or_default(),
+                decline,
+            };
+            let task = reply(admin.connect().await?.answer_task(request).await)?;
+            admin.report(View::of(&task), || format!("Answered {}.", task.id));
         }
         Action::Cancel { id } => {
             let task = reply(admin.connect().await?.cancel_task(admin::CancelTaskRequest { id }).await)?;

@@ -1,6 +1,5 @@
 //! Formats tasks as text.
 
-use taskraft_proto::admin::task::State;
 use taskraft_proto::admin::{Json, Task, TaskDetail, TaskEvent};
 use taskraft_proto::json::enum_name;
 
@@ -51,6 +50,10 @@ fn progress(task: &Task) -> String {
     }
 }
 
+fn unless_zero(count: u64, command: String) -> String {
+    if count == 0 { String::new() } else { format!("{count} (taskraft {command})") }
+}
+
 fn section(title: &str, json: &Option<Json>) -> Option<String> {
     let Json { text, whole_bytes } = json.as_ref()?;
     let is_truncated = (text.len() as u64) < *whole_bytes;
@@ -81,6 +84,10 @@ pub(super) fn detail(detail: &TaskDetail) -> String {
         ),
         ("Age", age(&task)),
         ("Retry of", task.retry_of.clone()),
+        ("Wakes", task.wakes_at_ms.map(time).unwrap_or_default()),
+        ("Parent", task.parent.clone()),
+        ("Children", unless_zero(task.children.into(), format!("task list --parent {}", task.id))),
+        ("Output", unless_zero(task.last_output, format!("task logs {}", task.id))),
     ];
     let present = fields.iter().filter(|(_, value)| !value.is_empty());
     let mut lines: Vec<_> = present.map(|(label, value)| format!("{label:<9} {}", one_line(value))).collect();
@@ -101,7 +108,7 @@ pub(super) fn change(before: &TaskDetail, now: &TaskDetail) -> String {
     let mut lines: Vec<_> =
         now.history.iter().filter(|event| !before.history.contains(event)).map(event_line).collect();
     // A task's end has a line in its history, so its state needs no second one.
-    if lines.is_empty() || task.state() < State::Completed {
+    if lines.is_empty() || !task.state().has_ended() {
         let state = enum_name(task.state().as_str_name());
         let stale = if now.stale { " (no quorum; may be stale)" } else { "" };
         lines.push(format!("{}  {state:<10} {}{stale}", time(task.updated_at_ms), one_line(&task.message)));

@@ -74,6 +74,7 @@ pub(super) async fn call(admin: &Admin, name: &str, headers: HeaderMap, body: &[
                 page_size,
                 page_token,
                 status: Vec::new(),
+                parent: None,
             };
             let page = admin.list_tasks(request(headers, query)).await?;
             View::of(page.get_ref())

@@ -64,7 +64,8 @@ async fn read_request(route: &Route, head: &mut Parts, body: &[u8]) -> Result<Dy
     }
     request.add_body(body)?;
     if let Some(key) = head.headers.get("idempotency-key") {
-        request.set_text("idempotency_key", key.to_str().map_err(|_| "Idempotency-Key must be ASCII")?);
+        let key = key.to_str().ok().filter(|key| !key.is_empty());
+        request.set_text("idempotency_key", key.ok_or("Idempotency-Key must be ASCII, and not empty")?);
     }
     request.finish()
 }
