@@ -39,6 +39,11 @@ pub(crate) enum Violation {
     /// A stateful server showed one owner what another had left there.
     StateOfAnother,
     StateLostSilently,
+    /// A call made two children, or a parent's end left a child live.
+    WrongChildren,
+    WokeEarly,
+    /// A task's output has a hole, a repeat, or entries out of order.
+    WrongOutput,
 }
 
 /// A leader with a quorum stops assigning to a dead worker within this time.

@@ -15,11 +15,14 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::checks::{Finding, Violation};
+use crate::families;
 use crate::history::{Action, End, Operation, Status, TaskHistory, TaskSpec};
 use crate::side_load;
 
 const CREATE_EVERY: Duration = Duration::from_millis(40);
 const MAX_LIVE: usize = 300;
+/// How many trees of tasks are live at once.
+const FAMILIES: usize = 3;
 /// Longer than a node waits before it gives a stale reply.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(50);
@@ -218,6 +221,9 @@ impl Load {
             live.spawn(side_load::browse(self.clone(), owner));
         }
         live.spawn(side_load::watch_expiry(self.clone(), 0));
+        for owner in 0..FAMILIES {
+            live.spawn(families::run(self.clone(), owner));
+        }
         while !self.is_over() {
             std::iter::from_fn(|| live.try_join_next()).for_each(Result::unwrap);
             if live.len() < MAX_LIVE {

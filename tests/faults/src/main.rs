@@ -7,6 +7,7 @@
 //! A seed fixes the faults and the tasks, but not how the processes are scheduled.
 
 mod checks;
+mod families;
 mod fault;
 mod history;
 mod load;

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::checks::was_harmed;
 use crate::checks::{Finding, Violation, violations};
+use crate::families;
 use crate::fault::Fault;
 use crate::history::{Action, End, Run, TaskHistory};
 use crate::load::Load;
@@ -141,7 +142,12 @@ impl Scenario<'_> {
             }
             if self.bug.is_none() {
                 match timeout(WAIT_TIMEOUT, compare_final_hashes(&nemesis.cluster)).await {
-                    Ok(true) => {}
+                    Ok(true) => {
+                        if let Some(Finding { violation, evidence }) = families::check_children(&nemesis.cluster).await
+                        {
+                            record(violation, evidence);
+                        }
+                    }
                     Ok(false) => {
                         record(Violation::HashesDiffer, format!("{:?}", nemesis.cluster.status().await.members))
                     }

@@ -13,7 +13,7 @@ use crate::load::Load;
 const RETENTION: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(200);
 
-async fn ask(load: &Load, owner: usize, method: &str, params: &Value) -> Value {
+pub(crate) async fn ask(load: &Load, owner: usize, method: &str, params: &Value) -> Value {
     loop {
         if let Some(result) = load.send(load.any_node_for(method), owner, method, params).await {
             return result;
@@ -22,7 +22,7 @@ async fn ask(load: &Load, owner: usize, method: &str, params: &Value) -> Value {
 }
 
 /// Returns the id of a new task, and its last state. That is `Null` if it expired unseen.
-async fn call(load: &Load, owner: usize, tool: &str, arguments: Value) -> (Value, Value) {
+pub(crate) async fn call(load: &Load, owner: usize, tool: &str, arguments: Value) -> (Value, Value) {
     let mut params = json!({"name": tool, "arguments": arguments});
     // A key would be refused once its task has expired, and a second brief task does no harm.
     if tool != "brief" {
