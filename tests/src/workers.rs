@@ -46,6 +46,18 @@ impl Cluster {
         self.attached(self.spawn_worker(&self.grpc_addresses(), &[])).await
     }
 
+    /// Like [`Self::worker`], with the tools that wait. If the cluster has authentication, it gets a key for all tenants.
+    pub async fn waiting_worker(&self, slots: usize) -> Process {
+        let slots = slots.to_string();
+        let mut env = vec![("WAITING_TOOLS", "1"), ("SLOTS", &slots)];
+        let token;
+        if self.nodes[0].dialer.token.is_some() {
+            token = self.create_key(taskraft_proto::admin::Role::Worker, "", "").await;
+            env.push(("TASKRAFT_TOKEN", &token));
+        }
+        self.attached(self.spawn_worker(&self.grpc_addresses(), &env)).await
+    }
+
     /// Like [`Self::worker`], for a worker that can reach only one node.
     pub async fn worker_on(&self, node: usize) -> Process {
         self.attached(self.spawn_worker(&self.nodes[node].grpc, &[])).await

@@ -7,6 +7,7 @@
 //!   another is open. `"broken"` makes it exit at once, and `"locks"` does so if another process has the script.
 //!
 //! Every tool answers with `WORD` and the process id. If it is given `until`, it first waits for that file to exist.
+//! It sends each of `logs` as a log notification, and gives its result `meta`.
 //! Each start and each request adds a line to `SCRIPT.log`.
 
 use std::fs::File;
@@ -39,6 +40,9 @@ fn announce() {
 }
 
 fn call(params: &Value) -> Value {
+    for log in params["arguments"]["logs"].as_array().into_iter().flatten() {
+        send(json!({"method": "notifications/message", "params": log}));
+    }
     while params["arguments"]["until"].as_str().is_some_and(|path| !Path::new(path).exists()) {
         sleep(Duration::from_millis(20));
     }
@@ -48,7 +52,12 @@ fn call(params: &Value) -> Value {
         _ => {}
     }
     let text = format!("{} {}", argument(2), std::process::id());
-    json!({"content": [{"type": "text", "text": text}], "isError": params["arguments"]["fail"] == true})
+    let mut result =
+        json!({"content": [{"type": "text", "text": text}], "isError": params["arguments"]["fail"] == true});
+    if let Some(meta) = params["arguments"].get("meta") {
+        result["_meta"] = meta.clone();
+    }
+    result
 }
 
 fn serve(request: &Value, script: &Value) {

@@ -35,6 +35,8 @@ async fn replies_have_the_shapes_that_the_command_line_prints_and_errors_have_co
         ("GET /tasks?tenat=a", Value::Null, 400, "invalid_argument"),
         ("POST /tenants", json!({"name": "x".repeat(1 << 20)}), 400, "invalid_argument"),
         ("POST /tenants", json!({"name": "a/b é"}), 409, "already_exists"),
+        ("POST /keys", json!({"role": "admin", "tenant": ""}), 400, "invalid_argument"),
+        ("GET /usage?from=2027-01-01T00:02:00Z&to=2027-01-01T00:01:00Z", Value::Null, 400, "invalid_argument"),
         ("GET /tenants/nobody", Value::Null, 404, "not_found"),
         ("GET /nothing", Value::Null, 404, "not_found"),
         ("PUT /tenants", Value::Null, 405, "method_not_allowed"),
@@ -44,6 +46,17 @@ async fn replies_have_the_shapes_that_the_command_line_prints_and_errors_have_co
         assert_eq!((given, &reply["error"]["code"]), (status, &json!(code)), "{call}: {reply}");
     }
     assert_eq!(api.with_token("wrong").status_of("GET /status", Value::Null).await, 401);
+    assert_eq!(api.with_header("idempotency-key", "").status_of("POST /keys", json!({"role": "admin"})).await, 400);
+    taskraft_tests::assert_contains(
+        cluster.fails(&["key", "create", "--admin", "--tenant="]).await,
+        "--tenant is empty",
+    );
+
+    let older_route =
+        reqwest::Client::new().post(format!("http://{}/api/tasks", cluster.nodes[0].ops)).bearer_auth(ADMIN_TOKEN);
+    let reply =
+        older_route.header("content-type", "application/json").body("{}").send().await.unwrap().bytes().await.unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&reply).unwrap()["tasks"], api.get("/tasks").await["tasks"]);
 }
 
 #[tokio::test]

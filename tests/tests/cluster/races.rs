@@ -126,11 +126,15 @@ async fn a_repeated_suspend_or_an_old_checkpoint_rewinds_nothing() {
     let client = cluster.client(1);
     let task = client.start("raw", json!({})).await;
     let first = worker.assignment().await;
-    let question = Question { key: "q".to_owned(), request: r#"{"method":"elicitation/create","params":{}}"#.into() };
+    let question = Question {
+        key: "q".to_owned(),
+        request: r#"{"method":"elicitation/create","params":{}}"#.into(),
+        timeout_ms: None,
+    };
     let suspend = Write {
         checkpoint: Some("1".into()),
         questions: vec![question],
-        ..write(&first, 2, Some(End::Suspend(Suspend {})))
+        ..write(&first, 2, Some(End::Suspend(Suspend::default())))
     };
     assert!(worker.write(suspend.clone()).await);
     client.answer(&task, "q", json!({})).await;
@@ -247,7 +251,7 @@ async fn a_task_that_keeps_suspending_with_no_question_backs_off() {
     let started = std::time::Instant::now();
     let mut assignment = worker.assignment().await;
     for _ in 0..3 {
-        worker.send(write(&assignment, 1, Some(End::Suspend(Suspend {})))).await;
+        worker.send(write(&assignment, 1, Some(End::Suspend(Suspend::default())))).await;
         assignment = worker.assignment().await;
     }
     assert!(assignment.attempt == 1 && started.elapsed() >= Duration::from_millis(1400));

@@ -3,7 +3,7 @@
 use taskraft_tests::{Cluster, assert_contains};
 
 /// All but those that need TLS or OAuth, and the log's writer, which is a thread.
-const LOOPS: [&str; 26] = [
+const LOOPS: [&str; 27] = [
     "activity",
     "compaction",
     "scrubber",
@@ -28,6 +28,7 @@ const LOOPS: [&str; 26] = [
     "read_barrier",
     "sequencer",
     "sweep",
+    "timers",
     "trim",
     "webhooks",
 ];

@@ -15,7 +15,12 @@ use crate::tasks::EndedTasks;
 const VOLATILE_STATUS: [&str; 3] = ["node_id", "term", "pressure"];
 const VOLATILE_MEMBER: [&str; 7] = ["role", "health", "applied_index", "lag", "digest", "digest_index", "free_bytes"];
 /// The members that `--json` has gained since the release. Nothing else may differ.
-const ADDED: [&str; 11] = [
+const ADDED: [&str; 16] = [
+    "parent",
+    "children",
+    "wakes_at_ms",
+    "last_output",
+    "open",
     "access",
     "read_only",
     "scrubbed",

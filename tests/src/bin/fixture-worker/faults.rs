@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use taskraft_worker::{Context, Error, Item, Mode, Tool};
 
 use crate::tools::{form, record};
+use crate::waiting::now_us;
 
 /// How long a retry runs. It must still be running when a frozen worker wakes with an earlier attempt's result.
 const LATER_ATTEMPT: Duration = Duration::from_secs(3);
@@ -40,10 +41,47 @@ async fn run(context: Context, Arguments { number, ms, asks, suspends, padding }
     Ok(format!("{number} {attempt} {word} {padding}"))
 }
 
+/// Calls three children, sleeps, and calls a fourth that it leaves running. Each step writes a line of output.
+/// Returns the ids of the children that it waited for, and how many microseconds it slept.
+async fn family(context: Context, _: Value) -> Result<String, Error> {
+    let mark = async |key: &str| {
+        let step = async {
+            context.log(format_args!("{key} {}", context.attempt()));
+            Ok(now_us())
+        };
+        context.step(key, step).await
+    };
+    mark("a").await?;
+    let calls = (0..3).map(|number| context.call(&format!("child {number}"), "leaf", &json!({})));
+    let children = futures::future::try_join_all(calls).await?;
+    let _abandoned = context.call("abandoned", "dormant", &json!({}));
+    let began = mark("b").await?;
+    context.sleep("nap", Duration::from_millis(700)).await?;
+    let slept_us = mark("c").await? - began;
+    let ids = Vec::from_iter(children.iter().map(|child| child.task_id()));
+    Ok(json!({"children": ids, "slept_us": slept_us}).to_string())
+}
+
+async fn leaf(context: Context, _: Value) -> Result<(), Error> {
+    context.sleep("nap", Duration::from_millis(100)).await
+}
+
+async fn dormant(context: Context, _: Value) -> Result<(), Error> {
+    context.sleep("for ever", Duration::MAX).await
+}
+
 pub(crate) fn items() -> Vec<Item> {
     let tool = |name, safe| Tool::new(name, run).mode(Mode::Task).retry_safe(safe).into();
     let brief = Tool::new("brief", async |_: Context, _: Value| Ok::<_, Error>("ok".to_owned()))
         .mode(Mode::Task)
         .retention(Duration::from_secs(2));
-    vec![tool("safe", true), tool("unsafe", false), brief.into()]
+    let lasting = |tool: Tool| tool.mode(Mode::Task).retry_safe(true).max_attempts(100).into();
+    vec![
+        tool("safe", true),
+        tool("unsafe", false),
+        brief.into(),
+        lasting(Tool::new("family", family)),
+        lasting(Tool::new("dormant", dormant)),
+        lasting(Tool::new("leaf", leaf)),
+    ]
 }

@@ -3,10 +3,12 @@
 //! - `JOURNAL`: the file in which its tools record what they do.
 //! - `SLOTS` and `DRAIN_MS`: its slots, and its drain timeout.
 //! - `CONFORMANCE` or `FAULT_TOOLS`: offer the conformance suite's or the fault harness's tools, not the usual ones.
+//! - `WAITING_TOOLS`: also offer the tools that take steps, sleep, call others and write output.
 
 mod conformance;
 mod faults;
 mod tools;
+mod waiting;
 
 use std::time::Duration;
 
@@ -31,13 +33,16 @@ async fn main() {
     let worker = Worker::new(std::env::args().nth(1).unwrap().split(','))
         .slots(number_from_env("SLOTS", 256))
         .drain_timeout(Duration::from_millis(number_from_env("DRAIN_MS", 25_000).into()));
-    let items = if std::env::var_os("CONFORMANCE").is_some() {
+    let mut items = if std::env::var_os("CONFORMANCE").is_some() {
         conformance::items(worker.catalog())
     } else if std::env::var_os("FAULT_TOOLS").is_some() {
         faults::items()
     } else {
         tools::items(worker.catalog())
     };
+    if std::env::var_os("WAITING_TOOLS").is_some() {
+        items.extend(waiting::items());
+    }
     worker.catalog().replace(items);
     worker.run().await.unwrap();
 }

@@ -176,6 +176,8 @@ async fn whoami(context: Context, _: NoArguments) -> Result<Json<BTreeMap<&'stat
 async fn scatter(context: Context, Work { label, .. }: Work) -> Result<String, Error> {
     journalled(&context, async {
         context.progress(1, None, &label);
+        context.log(&label);
+        context.step(&label, async { Ok(label.clone()) }).await?;
         context.save_checkpoint(&label).await?;
         context.ask(&label, form(&label, "word", "string")).await?;
         Err(Error::tool(&label))

@@ -108,7 +108,11 @@ fn run(call: &Call, answers: &[Answer], mut report: Value) -> Outcome {
     let params = Object::from_bytes(&call.params).unwrap();
     let script: Value = params.get("_meta").unwrap_or_default();
     if let Some(request) = script.get("ask").filter(|_| answers.is_empty()) {
-        return Outcome::Question(Question { key: "question".to_owned(), request: request.to_string().into() });
+        return Outcome::Question(Question {
+            key: "question".to_owned(),
+            request: request.to_string().into(),
+            timeout_ms: None,
+        });
     }
     if let Some(error) = script.get("error").filter(|_| answers.is_empty()) {
         let failure = Failure::new(error["code"].as_i64().unwrap(), "Refused");
@@ -126,7 +130,7 @@ fn run_task(server: &str, assignment: Assignment) -> Write {
         Outcome::Result(json) => Write { end: Some(End::Result(json.into())), ..write },
         Outcome::Failure(failure) => Write { end: Some(End::Failure(failure)), ..write },
         Outcome::Question(question) => {
-            Write { questions: vec![question], end: Some(End::Suspend(Suspend {})), ..write }
+            Write { questions: vec![question], end: Some(End::Suspend(Suspend::default())), ..write }
         }
     }
 }

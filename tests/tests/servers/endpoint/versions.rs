@@ -103,7 +103,8 @@ async fn a_2025_client_is_told_of_a_withdrawn_question_and_is_asked_again_if_it_
     let (old, _) = cluster.client(0).initialize(names::V2025_06_18, json!({"elicitation": {}})).await;
     let (mut stream, assignment) = tokio::join!(old.stream("tools/call", json!({"name": "ask"})), worker.assignment());
     let write = |sequence| Write { id: assignment.id.clone(), sequence, ..Write::default() };
-    let questions = vec![Question { key: "k".to_owned(), request: r#"{"method":"elicitation/create"}"#.into() }];
+    let questions =
+        vec![Question { key: "k".to_owned(), request: r#"{"method":"elicitation/create"}"#.into(), timeout_ms: None }];
 
     assert!(worker.write(Write { questions: questions.clone(), ..write(1) }).await);
     let asked = stream.until("elicitation/create").await;
