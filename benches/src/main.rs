@@ -7,12 +7,14 @@ mod connection;
 mod events;
 mod hostile;
 mod latency;
+mod libraries;
 mod measure;
 mod peers;
 mod scale;
 mod subjects;
 mod tenants;
 mod throughput;
+mod waiting;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -22,7 +24,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use self::comparison::{Results, compare, failovers_ms, measure_taskraft};
 use self::measure::FailoverMs;
 
-const DEFAULT_PARTS: [&str; 12] = [
+// The part `events` runs a replica in this process, which must allocate as a node does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const DEFAULT_PARTS: [&str; 16] = [
     "peers",
     "authentication",
     "subscriptions",
@@ -33,6 +39,10 @@ const DEFAULT_PARTS: [&str; 12] = [
     "tenants",
     "subjects",
     "events",
+    "waiting",
+    "asleep",
+    "steps",
+    "libraries",
     "hostile",
     "bridge",
 ];
@@ -79,6 +89,10 @@ async fn main() -> ExitCode {
             "tenants" => passed &= tenants::run(duration).await,
             "subjects" => passed &= subjects::run(duration).await,
             "events" => passed &= events::run(duration).await,
+            "waiting" => passed &= waiting::run(duration).await,
+            "asleep" => passed &= waiting::a_million_asleep().await,
+            "steps" => passed &= waiting::steps(duration).await,
+            "libraries" => passed &= libraries::run(duration).await,
             "hostile" => passed &= hostile::run(duration).await,
             "bridge" => passed &= bridge::run(setting("BENCH_OWNERS", 200) as usize).await,
             "soak" => scale::soak(setting("SOAK_MINUTES", 20)).await,

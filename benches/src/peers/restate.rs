@@ -1,4 +1,4 @@
-//! Three Restate nodes that keep two copies, and a handler in Node that does nothing.
+//! Three Restate nodes that keep two copies, and handlers in Node that do nothing.
 
 use std::time::Duration;
 
@@ -65,23 +65,35 @@ async fn expect_ok(connection: &mut Connection, request: &str) -> usize {
     1
 }
 
-pub(crate) async fn measure(duration: Duration) -> Results {
+/// Returns the processes, and connections on which `call` has been warmed up.
+async fn start_warm(call: &str, duration: Duration) -> (impl Sized + use<>, Vec<Connection>) {
     let sandbox = Cluster::without_nodes();
     let mut service = installed(&sandbox, "conda/bin/node");
     service.arg(home().join("restate_service.mjs")).arg(sandbox.ports.port(SERVICE).to_string());
-    let _processes =
-        (sandbox.run(service.env("RESTATE_LOGGING", "ERROR")), [0, 1, 2].map(|node| start(&sandbox, node)));
+    let processes = (sandbox.run(service.env("RESTATE_LOGGING", "ERROR")), [0, 1, 2].map(|node| start(&sandbox, node)));
     let register = post("/deployments", "", &format!(r#"{{"uri":"http://{}"}}"#, sandbox.ports.address(SERVICE)));
     until("Restate to take the service", async || succeeds(&sandbox.ports.address(ADMIN), &register).await).await;
-    let call = post("/Bench/noop", "", "{}");
     let ingresses = [0, 1, 2].map(|node| sandbox.ports.address(INGRESS + node));
     for ingress in ingresses.iter().cycle().take(60) {
-        until("Restate to serve", async || succeeds(ingress, &call).await).await;
+        until("Restate to serve", async || succeeds(ingress, call).await).await;
     }
     let connections = join_all(ingresses.iter().cycle().take(CONNECTIONS).map(|ingress| Connection::to(ingress))).await;
     let mut connections: Vec<_> = connections.into_iter().map(Option::unwrap).collect();
     // This run warms up the handler's JIT.
-    rate(&mut connections, duration, async |connection: &mut Connection| expect_ok(connection, &call).await).await;
+    rate(&mut connections, duration, async |connection: &mut Connection| expect_ok(connection, call).await).await;
+    ((processes, sandbox), connections)
+}
+
+/// How many calls of one handler end each second.
+pub(crate) async fn calls(duration: Duration, handler: &str) -> f64 {
+    let call = post(&format!("/Bench/{handler}"), "", "{}");
+    let (_processes, mut connections) = start_warm(&call, duration).await;
+    rate(&mut connections, duration, async |connection: &mut Connection| expect_ok(connection, &call).await).await
+}
+
+pub(crate) async fn measure(duration: Duration) -> Results {
+    let call = post("/Bench/noop", "", "{}");
+    let (_processes, mut connections) = start_warm(&call, duration).await;
     let sent = connections[0].send(&post("/Bench/noop/send", "idempotency-key: k\r\n", "{}")).await.unwrap();
     let poll = format!(
         "GET /restate/invocation/{}/output HTTP/1.1\r\nhost: bench\r\n\r\n",
