@@ -1,5 +1,5 @@
 # Every target installs what it is missing first.
-.PHONY: setup build run demo test lint lint-rust lint-rest interop faults upgrade-test dashboard-test helm-test install-test fuzz bench
+.PHONY: setup build run demo test lint lint-rust lint-rest interop faults upgrade-test dashboard-test sdk-test helm-test install-test fuzz bench
 
 # Tests mostly wait for clocks, so more of them run at once than there are cores.
 TEST_THREADS ?= 6
@@ -55,6 +55,10 @@ dashboard-test: setup
 	$(BUILD_FOR_TESTS)
 	tests/dashboard/run target/debug/taskraft
 
+sdk-test: setup
+	$(BUILD_FOR_TESTS)
+	tests/sdk/run target/debug/taskraft
+
 helm-test:
 	tests/kubernetes/run
 
@@ -66,6 +70,6 @@ fuzz: setup
 
 # As in: make bench PARTS="peers soak"
 bench: setup
-	cargo build --locked --profile dist --package taskraft --package taskraft-benches
+	cargo build --locked --profile dist --workspace --bin taskraft --bin taskraft-benches --bin fixture-worker
 	PEERS_HOME=$$(benches/peers/setup) && SERVERS_HOME=$$(tests/servers/setup) && export PEERS_HOME SERVERS_HOME && \
 	  target/dist/taskraft-benches $(PARTS)
