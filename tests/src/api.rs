@@ -62,8 +62,11 @@ impl Api {
 
     /// Creates an administrator's key, and returns a client that has it.
     pub async fn limited(&self, tenant: &str, read_only: bool) -> Self {
-        let key =
-            self.ok("POST /keys", serde_json::json!({"role": "admin", "tenant": tenant, "read_only": read_only})).await;
+        let mut request = serde_json::json!({"role": "admin", "read_only": read_only});
+        if !tenant.is_empty() {
+            request["tenant"] = tenant.into();
+        }
+        let key = self.ok("POST /keys", request).await;
         self.with_token(key["token"].as_str().unwrap())
     }
 

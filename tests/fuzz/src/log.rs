@@ -5,6 +5,7 @@
 use std::convert::Infallible;
 
 use prost::Message;
+use prost::bytes::Bytes;
 use taskraft_core::{Archive, Effects, State, Task, TaskId, check_proposal};
 use taskraft_proto::storage::{Batch, Entry, entry::Payload};
 
@@ -19,6 +20,10 @@ impl Archive for Empty {
     }
 
     fn task_with_key(&self, _: &[u8]) -> Result<Option<TaskId>, Infallible> {
+        Ok(None)
+    }
+
+    fn payload(&self, _: TaskId, _: taskraft_core::Payload) -> Result<Option<Bytes>, Infallible> {
         Ok(None)
     }
 }

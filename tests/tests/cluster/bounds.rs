@@ -40,7 +40,7 @@ async fn a_workers_writes_for_no_task_of_its_own_never_reach_the_log() {
     worker.send(write("x".repeat(1000))).await;
     assert_eq!(worker.try_next().await.unwrap_err().code(), tonic::Code::InvalidArgument);
     let mut worker = RawWorker::offering(node, AttachOptions { epoch: 2, ..AttachOptions::default() }, vec![]).await;
-    worker.send(write("x".repeat(40 << 20))).await;
+    worker.send(write("x".repeat(60 << 20))).await;
     assert_contains(worker.try_next().await.unwrap_err().message(), "over the limit");
 }
 

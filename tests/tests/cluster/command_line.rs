@@ -48,7 +48,7 @@ async fn status_shows_the_cluster_and_fails_without_a_quorum() {
     assert_eq!(status["members"].as_array().unwrap().iter().filter(|member| member["role"] == "leader").count(), 1);
     assert_eq!(
         (&status["tools"], &status["workers"][0]["slots"]),
-        (&json!(["approve", "echo", "noop", "sleep"]), &json!(1024))
+        (&json!(["approve", "echo", "fan_out", "noop", "sleep"]), &json!(1024))
     );
     let leaders =
         futures::future::join_all(cluster.nodes.iter().map(|node| node.metric("taskraft_raft_is_leader"))).await;
