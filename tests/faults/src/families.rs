@@ -25,9 +25,15 @@ pub(crate) async fn run(load: Arc<Load>, owner: usize) {
             load.report(Violation::WokeEarly, task.to_string());
         }
         params["_meta"] = json!({"taskraft/outputAfter": 0});
-        let output = ask(&load, owner, "tasks/get", &params).await["_meta"]["taskraft/output"].take();
-        if !is_in_order(&output) {
-            load.report(Violation::WrongOutput, format!("{params}: {output}"));
+        // A node that is cut off shows the output that it had by then, and says that its reply is stale.
+        let task = loop {
+            let task = ask(&load, owner, "tasks/get", &params).await;
+            if task["_meta"]["taskraft/stale"] != true {
+                break task;
+            }
+        };
+        if !is_in_order(&task["_meta"]["taskraft/output"]) {
+            load.report(Violation::WrongOutput, task.to_string());
         }
     }
 }
