@@ -20,7 +20,7 @@ use super::events::EventAdmin;
 use super::keys::KeyAdmin;
 use super::output;
 use super::pauses::{self, PauseChange};
-use super::search::TaskSearch;
+use super::search::{self, TaskSearch};
 use super::servers::ServerAdmin;
 use super::tasks::TaskAdmin;
 use super::tenants::{TenantAdmin, TenantChange};
@@ -203,7 +203,7 @@ impl AdminService for Admin {
 
     async fn count_tasks(&self, request: Request<admin::CountTasksRequest>) -> Reply<admin::CountTasksResponse> {
         let call = self.admit(request).await?;
-        call.parts.search.count(&call.by, &call.request.filter.unwrap_or_default()).await.map(Response::new)
+        search::count(&call.parts.search, &call.by, &call.request.filter.unwrap_or_default()).await.map(Response::new)
     }
 
     async fn group_failures(
@@ -268,7 +268,7 @@ impl AdminService for Admin {
 
     async fn get_task(&self, request: Request<admin::GetTaskRequest>) -> Reply<admin::TaskDetail> {
         let mut call = self.admit(request).await?;
-        call.request.id = super::search::whole_id(&call.parts.search, &call.by, call.request.id).await?;
+        call.request.id = search::whole_id(&call.parts.search, &call.by, call.request.id).await?;
         Ok(Response::new(call.parts.tasks.inspector.detail(&call.by, &call.request).await?))
     }
 

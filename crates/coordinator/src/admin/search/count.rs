@@ -8,29 +8,27 @@ use super::{Category, Hit, TaskFilter, TaskSearch, scan};
 use crate::admin::common::has_quorum;
 use crate::auth::Administrator;
 
-impl TaskSearch {
-    pub(in crate::admin) async fn count(
-        &self,
-        by: &Administrator,
-        request: &ListTasksRequest,
-    ) -> Result<CountTasksResponse, Status> {
-        let state = &self.inspector.state;
-        let mut counts = CountTasksResponse { stale: !has_quorum(state).await, ..CountTasksResponse::default() };
-        let filter = TaskFilter::parse(by, request, state.now())?;
-        let mut add = |hit: Hit<'_>| {
-            counts.total += 1;
-            *match hit.category {
-                Category::Queued => &mut counts.queued,
-                Category::Running => &mut counts.running,
-                Category::Waiting => &mut counts.waiting,
-                Category::InputRequired => &mut counts.input_required,
-                Category::Succeeded => &mut counts.succeeded,
-                Category::Errored => &mut counts.errored,
-                Category::Failed => &mut counts.failed,
-                Category::Cancelled => &mut counts.cancelled,
-            } += 1;
-        };
-        self.run(by, || scan(state, &filter, Direction::Ascending, &mut add)).await?;
-        Ok(counts)
-    }
+pub(in crate::admin) async fn count(
+    search: &TaskSearch,
+    by: &Administrator,
+    request: &ListTasksRequest,
+) -> Result<CountTasksResponse, Status> {
+    let state = &search.inspector.state;
+    let mut counts = CountTasksResponse { stale: !has_quorum(state).await, ..CountTasksResponse::default() };
+    let filter = TaskFilter::parse(by, request, state.now())?;
+    let mut add = |hit: Hit<'_>| {
+        counts.total += 1;
+        *match hit.category {
+            Category::Queued => &mut counts.queued,
+            Category::Running => &mut counts.running,
+            Category::Waiting => &mut counts.waiting,
+            Category::InputRequired => &mut counts.input_required,
+            Category::Succeeded => &mut counts.succeeded,
+            Category::Errored => &mut counts.errored,
+            Category::Failed => &mut counts.failed,
+            Category::Cancelled => &mut counts.cancelled,
+        } += 1;
+    };
+    search.run(by, || scan(state, &filter, Direction::Ascending, &mut add)).await?;
+    Ok(counts)
 }

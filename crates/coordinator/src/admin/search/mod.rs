@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
+pub(super) use self::count::count;
 pub(super) use self::filter::{Category, TaskFilter};
 pub(super) use self::list::first_matches;
 pub(super) use self::lookup::whole_id;
