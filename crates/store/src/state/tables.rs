@@ -4,7 +4,7 @@ use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBRawIterator, FlushOptions, ReadOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, LruCacheOptions, ColumnFamily, ColumnFamilyDescriptor, DB, DBRawIterator, FlushOptions, ReadOptions,
     WriteBatch, WriteOptions,
 };
 
@@ -25,16 +25,27 @@ pub(super) struct Tables {
     damage: Damage,
 }
 
+fn block_options() -> BlockBasedOptions {
+    let mut cache = LruCacheOptions::default();
+    cache.set_capacity(64 << 20);
+    // A block that is larger than a shard is never kept, and older files have their whole index in one block.
+    cache.set_num_shard_bits(3);
+    let mut blocks = BlockBasedOptions::default();
+    blocks.set_block_cache(&Cache::new_lru_cache_opts(&cache));
+    blocks.set_bloom_filter(10.0, false);
+    blocks.set_cache_index_and_filter_blocks(true);
+    blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
+    // A large file's index and filter take megabytes. In parts, a read that misses the cache loads only a few KiB.
+    blocks.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    blocks.set_partition_filters(true);
+    blocks
+}
+
 impl Tables {
     pub(super) fn open(path: &Path, damage: &Damage) -> Result<Self> {
-        let mut blocks = BlockBasedOptions::default();
-        blocks.set_block_cache(&Cache::new_lru_cache(64 << 20));
-        blocks.set_bloom_filter(10.0, false);
-        blocks.set_cache_index_and_filter_blocks(true);
-        blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
         let mut options = base_options();
         options.create_missing_column_families(true);
-        options.set_block_based_table_factory(&blocks);
+        options.set_block_based_table_factory(&block_options());
         options.set_write_buffer_size(16 << 20);
         options.set_db_write_buffer_size(48 << 20);
         // There is no write-ahead log, so all tables must reach the disk as of the same batch.
@@ -181,5 +192,31 @@ impl Tables {
 
     pub(super) fn property_of(&self, table: Table, name: &str) -> u64 {
         self.db.property_int_value_cf(self.handle(table), name).ok().flatten().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data_dir::DataDir;
+
+    #[test]
+    fn reading_one_record_loads_little_of_a_large_files_index_and_filter() {
+        let dir = tempfile::tempdir().unwrap();
+        let data = DataDir::open(dir.path()).unwrap();
+        let open = || Tables::open(&dir.path().join("tables"), data.damage()).unwrap();
+        let tables = open();
+        let mut batch = WriteBatch::default();
+        for key in 0..200_000_u32 {
+            batch.put_cf(tables.handle(Table::Payloads), key.to_be_bytes(), [7; 100]);
+        }
+        tables.write(batch).unwrap();
+        tables.compact(Table::Payloads, &[0], &[255]);
+        drop(tables);
+
+        let tables = open();
+        assert_eq!(tables.get(Table::Payloads, &123_456_u32.to_be_bytes(), |value| Ok(value.len())).unwrap(), Some(100));
+        let cached = tables.property_of(Table::Payloads, "rocksdb.block-cache-usage");
+        assert!((1..64 << 10).contains(&cached), "{cached} bytes are cached");
     }
 }
