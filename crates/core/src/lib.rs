@@ -58,7 +58,7 @@ pub use queues::{OwnerKey, OwnerRotation, Queue, QueueCursor, QueuePosition, Que
 pub use reason::describe_reason;
 pub use rules::ApplyError;
 pub use state::{State, TaskCounts};
-pub use task::{Clock, End, LINK_BYTES, Parent, Phase, Question, RareFields, Task, TaskSpec, children_scope};
+pub use task::{Clock, End, History, LINK_BYTES, Parent, Phase, Question, RareFields, Task, TaskSpec, children_scope};
 pub use taskraft_proto::limits::MAX_KEY_BYTES;
 pub use tenants::{OwnerUsage, Tenancy, Usage};
 pub use time::LogTime;

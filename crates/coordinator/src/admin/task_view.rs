@@ -69,16 +69,16 @@ fn summarize(task: &Task, asking: &[Arc<Task>], server: &ServerName, message: St
         outcome: task.outcome().map(Into::into),
         retry_safe: task.policy.retry_safe,
         retried_as: task.retried_as().map(|id| id.to_string()).unwrap_or_default(),
-        retry_of: task.retry_of.as_ref().map(ToString::to_string).unwrap_or_default(),
+        retry_of: task.retry_of().as_ref().map(ToString::to_string).unwrap_or_default(),
     }
 }
 
 /// The stored history leaves out what the task's other fields say: its creation, and the reason for its end.
 fn history(task: &Task) -> Vec<TaskEvent> {
     let created = TaskEvent { at_ms: task.created_at.0, kind: Kind::Created.into(), detail: String::new() };
-    let explained = task.history.iter().map(|event| match event.kind() {
-        Kind::Completed | Kind::Failed | Kind::Cancelled => TaskEvent { detail: task.note.to_string(), ..*event },
-        _ => event.clone(),
+    let explained = task.history.events().map(|event| match event.kind() {
+        Kind::Completed | Kind::Failed | Kind::Cancelled => TaskEvent { detail: task.note.to_string(), ..event },
+        _ => event,
     });
     std::iter::once(created).chain(explained).collect()
 }

@@ -145,7 +145,7 @@ mod tests {
         assert_eq!(Some(task.owner.to_record()), owner("acme", "alice"));
         assert_eq!(task.tool, tool_key("acme", TOOL));
         assert_eq!(task.priority, 5);
-        assert_eq!(task.retry_of.as_deref(), Some(&id(OTHER_TASK)));
+        assert_eq!(task.retry_of(), Some(id(OTHER_TASK)));
         assert_eq!(Vec::from_iter(f.disk.scopes.clone()), [ScopeEntry { scope: "scope".into(), task: id(TASK) }]);
     }
 
@@ -284,6 +284,6 @@ mod tests {
         assert_eq!(codes(&outcomes), [Code::Done, Code::Exists]);
         assert_eq!(&outcomes[1].task_id[..], id(OTHER_TASK).as_bytes());
         assert_eq!(f.task(TASK).retried_as(), Some(id(OTHER_TASK)));
-        assert_eq!(f.task(OTHER_TASK).retry_of.as_deref(), Some(&id(TASK)));
+        assert_eq!(f.task(OTHER_TASK).retry_of(), Some(id(TASK)));
     }
 }

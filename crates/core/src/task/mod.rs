@@ -22,12 +22,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use taskraft_proto::admin::{Outcome, TaskEvent};
+use taskraft_proto::admin::Outcome;
 use taskraft_proto::storage::{Idempotency, Origin};
 use taskraft_proto::storage::{Journal, Output};
 use taskraft_proto::worker::{Progress, Reason};
 
 pub use self::family::{Parent, children_scope};
+pub use self::history::History;
 pub(crate) use self::spec::SpecInterner;
 pub use self::spec::TaskSpec;
 use crate::ids::{AttemptId, Fence, TaskId, WorkerId};
@@ -57,7 +58,7 @@ pub struct Task {
     /// Why the task ended badly, or why it is being retried. A completed task has one if its result is an error.
     pub note: Box<str>,
     /// The questions in the order in which they were asked. A question's position names its payloads.
-    pub questions: Vec<Question>,
+    pub questions: Box<[Question]>,
     /// The size of all questions and answers.
     pub input_bytes: u64,
     pub has_checkpoint: bool,
@@ -71,15 +72,15 @@ pub struct Task {
     pub checkpoint_bytes: u64,
     pub idempotency: Option<Box<Idempotency>>,
     pub origin: Option<Box<Origin>>,
-    pub history: Box<[TaskEvent]>,
-    /// The task that an operator retried to make this one.
-    pub retry_of: Option<Box<TaskId>>,
+    pub history: History,
+    /// How long the task held a slot before its current assignment.
+    pub earlier_running_ms: u64,
+    pub journal: Option<Box<Journal>>,
     /// It is `None` whenever it would be the default.
     pub rare: Option<Box<RareFields>>,
 }
 
-/// What few tasks have. It is boxed to keep the others small. Every task that sleeps has one, so its larger fields are
-/// boxed again.
+/// What few tasks have. It is boxed to keep the others small. Every child has one, so its larger fields are boxed again.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RareFields {
     /// When the queue's clock last started, if not at the task's creation. A task that is given back keeps that clock.
@@ -88,14 +89,11 @@ pub struct RareFields {
     pub(crate) given_back: Option<Box<Reason>>,
     /// A digest for each resource that the result links to. Each is a scope in which the task is indexed.
     pub(crate) links: Option<Box<Bytes>>,
-    /// How long the task held a slot before its current assignment.
-    pub(crate) earlier_running_ms: u64,
-    pub(crate) journal: Option<Box<Journal>>,
     pub(crate) parent: Option<Box<Parent>>,
     pub(crate) output: Option<Box<Output>>,
     /// A child that has ended is kept at least until then.
     pub(crate) kept_until: LogTime,
-    /// The task that an operator made by retrying this one.
+    pub(crate) retry_of: Option<Box<TaskId>>,
     pub(crate) retried_as: Option<Box<TaskId>>,
 }
 
@@ -187,11 +185,11 @@ impl Task {
     }
 
     pub fn journal(&self) -> Option<&Journal> {
-        self.rare.as_ref()?.journal.as_deref()
+        self.journal.as_deref()
     }
 
     pub(crate) fn journal_mut(&mut self) -> &mut Journal {
-        self.rare.get_or_insert_default().journal.get_or_insert_default()
+        self.journal.get_or_insert_default()
     }
 
     pub fn output(&self) -> Output {
@@ -225,7 +223,7 @@ impl Task {
 
     /// How long the task has held a slot, in all of its assignments.
     pub(crate) fn running_ms(&self, now: LogTime) -> u64 {
-        let earlier = self.rare.as_ref().map_or(0, |rare| rare.earlier_running_ms);
+        let earlier = self.earlier_running_ms;
         if let Phase::Running { since, .. } = self.phase { earlier + now.ms_since(since) } else { earlier }
     }
 
@@ -249,6 +247,11 @@ impl Task {
             End::Failed => Outcome::Failed,
             End::Cancelled => Outcome::Cancelled,
         }
+    }
+
+    /// The task that an operator retried to make this one.
+    pub fn retry_of(&self) -> Option<TaskId> {
+        self.rare.as_ref()?.retry_of.as_deref().copied()
     }
 
     /// The task that an operator made by retrying this one.

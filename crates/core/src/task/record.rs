@@ -58,17 +58,17 @@ impl Task {
             origin: self.origin.as_deref().cloned(),
             checkpoint_is_retry_safe: self.checkpoint_is_retry_safe,
             idle_suspensions: self.idle_suspensions.into(),
-            history: self.history.to_vec(),
-            retry_of: self.retry_of.as_deref().copied().map(Into::into).unwrap_or_default(),
+            history: self.history.events().collect(),
+            retry_of: self.retry_of().map(Into::into).unwrap_or_default(),
             server: self.tool.server.stored_name().to_owned(),
             session: self.session.as_deref().unwrap_or_default().to_owned(),
             links: rare.links.map(|links| *links).unwrap_or_default(),
             retried_as: self.retried_as().map(Into::into).unwrap_or_default(),
-            journal: rare.journal.map(|journal| *journal),
+            journal: self.journal().cloned(),
             parent: rare.parent.map(|parent| parent.to_record()),
             output: rare.output.map(|output| *output),
             kept_until: rare.kept_until.0,
-            earlier_running_ms: rare.earlier_running_ms,
+            earlier_running_ms: self.earlier_running_ms,
             given_back: rare.given_back.map(|reason| *reason),
             queued_since: rare.queued_since.unwrap_or_default().0,
         }
@@ -101,7 +101,6 @@ impl Task {
         let session = (!record.session.is_empty()).then(|| record.session.into());
         let rare = RareFields {
             queued_since: unless_zero(record.queued_since),
-            journal: record.journal.map(Box::new),
             parent: match &record.parent {
                 Some(parent) => Some(Box::new(Parent::from_record(parent)?)),
                 None => None,
@@ -111,7 +110,7 @@ impl Task {
             given_back: record.given_back.map(Box::new),
             links: (!record.links.is_empty()).then(|| Box::new(record.links)),
             retried_as: TaskId::from_bytes(&record.retried_as).map(Box::new),
-            earlier_running_ms: record.earlier_running_ms,
+            retry_of: TaskId::from_bytes(&record.retry_of).map(Box::new),
         };
         Some(Self {
             id,
@@ -135,8 +134,9 @@ impl Task {
             origin: record.origin.map(Box::new),
             checkpoint_is_retry_safe: record.checkpoint_is_retry_safe,
             idle_suspensions: record.idle_suspensions.try_into().ok()?,
-            history: record.history.into(),
-            retry_of: TaskId::from_bytes(&record.retry_of).map(Box::new),
+            history: record.history[..].into(),
+            earlier_running_ms: record.earlier_running_ms,
+            journal: record.journal.map(Box::new),
             rare: (rare != RareFields::default()).then(|| Box::new(rare)),
         })
     }

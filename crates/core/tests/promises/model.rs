@@ -184,7 +184,8 @@ impl Model {
             assert!(task.ttl_ms(now) >= ttl, "a lifetime shrank");
             if let Phase::Ended { .. } = last.phase {
                 // After the end, the history gains only a worker's confirmation that it has stopped.
-                let (history, later) = task.history.split_at(last.history.len());
+                let events = Vec::from_iter(task.history.events());
+                let (history, later) = events.split_at(last.history.events().count());
                 assert!(later.iter().all(|event| event.kind() == taskraft_proto::admin::task_event::Kind::Stopped));
                 assert_eq!(
                     Task { remember_until: last.remember_until, history: history.into(), ..Task::clone(&task) },

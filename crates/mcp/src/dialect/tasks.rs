@@ -121,7 +121,7 @@ mod tests {
             workers_lost: 0,
             progress: None,
             note: Default::default(),
-            questions: Vec::new(),
+            questions: Box::default(),
             input_bytes: 0,
             has_checkpoint: false,
             checkpoint_is_retry_safe: false,
@@ -132,7 +132,8 @@ mod tests {
             idempotency: None,
             origin: None,
             history: Default::default(),
-            retry_of: None,
+            earlier_running_ms: 0,
+            journal: None,
             rare: None,
         };
         TaskView {

@@ -4,8 +4,8 @@ use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, LruCacheOptions, ColumnFamily, ColumnFamilyDescriptor, DB, DBRawIterator, FlushOptions, ReadOptions,
-    WriteBatch, WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBRawIterator,
+    FlushOptions, LruCacheOptions, ReadOptions, WriteBatch, WriteOptions,
 };
 
 use super::schema::Table;
@@ -215,7 +215,10 @@ mod tests {
         drop(tables);
 
         let tables = open();
-        assert_eq!(tables.get(Table::Payloads, &123_456_u32.to_be_bytes(), |value| Ok(value.len())).unwrap(), Some(100));
+        assert_eq!(
+            tables.get(Table::Payloads, &123_456_u32.to_be_bytes(), |value| Ok(value.len())).unwrap(),
+            Some(100)
+        );
         let cached = tables.property_of(Table::Payloads, "rocksdb.block-cache-usage");
         assert!((1..64 << 10).contains(&cached), "{cached} bytes are cached");
     }

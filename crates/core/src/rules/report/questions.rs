@@ -40,13 +40,9 @@ pub(super) fn ask(tx: &mut Transaction<'_>, task: &mut Task, questions: Vec<work
         task.add_history(tx.now, HistoryKind::Asked, &question.key);
         positions.insert(question.key.clone(), task.questions.len());
         let expires_at = question.timeout_ms.map(|timeout_ms| due_after(tx.now, timeout_ms));
-        task.questions.push(Question {
-            key: question.key,
-            asked_at: tx.now,
-            answered: false,
-            withdrawn: false,
-            expires_at,
-        });
+        let mut questions = Vec::from(std::mem::take(&mut task.questions));
+        questions.push(Question { key: question.key, asked_at: tx.now, answered: false, withdrawn: false, expires_at });
+        task.questions = questions.into();
     }
     Ok(())
 }

@@ -43,7 +43,7 @@ pub(in crate::rules) fn append(tx: &mut Transaction<'_>, feed: Feed, tenant: &Te
 }
 
 fn report_on(tx: &Transaction<'_>, task: &Task) -> TaskReport {
-    let first_assignment = task.history.iter().find(|event| event.kind() == HistoryKind::Assigned);
+    let first_assignment = task.history.events().find(|event| event.kind() == HistoryKind::Assigned);
     TaskReport {
         task_id: task.id.into(),
         subject: task.owner.subject.clone(),
@@ -99,8 +99,7 @@ pub(super) fn announce_end(tx: &mut Transaction<'_>, task: &Task, end: End) {
 /// Call it before a task that has run leaves its worker without ending.
 pub(in crate::rules) fn keep_running_time(tx: &Transaction<'_>, task: &mut Task) {
     if tx.state.is_past_format_1() {
-        let running_ms = task.running_ms(tx.now);
-        task.update_rare(|rare| rare.earlier_running_ms = running_ms);
+        task.earlier_running_ms = task.running_ms(tx.now);
     }
 }
 

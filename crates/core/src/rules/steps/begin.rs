@@ -7,8 +7,8 @@ use super::wait::due_after;
 use super::{MAX_INPUT_BYTES, MAX_QUESTIONS, answer_bytes, copy_out, exceeds};
 use crate::rules::transaction::Transaction;
 use crate::{
-    Event, Fence, IndexChange, ListingKey, Owner, Payload, Phase, Question, ScopeEntry, ServerName, Task, TaskId,
-    TaskSpec, Tenancy,
+    Event, Fence, History, IndexChange, ListingKey, Owner, Payload, Phase, Question, RareFields, ScopeEntry,
+    ServerName, Task, TaskId, TaskSpec, Tenancy,
 };
 
 /// Checks the limits on one task's input, and then the quotas. `taken` is how many of the owner's live tasks are out of
@@ -93,7 +93,7 @@ pub(in crate::rules) fn new_task(
         workers_lost: 0,
         progress: None,
         note: Box::default(),
-        questions,
+        questions: questions.into(),
         input_bytes: answer_bytes(&create.answers),
         has_checkpoint: false,
         checkpoint_is_retry_safe: false,
@@ -103,8 +103,10 @@ pub(in crate::rules) fn new_task(
         checkpoint_bytes: 0,
         idempotency,
         origin,
-        history: Box::default(),
-        retry_of: TaskId::from_bytes(&create.retry_of).map(Box::new),
-        rare: None,
+        history: History::default(),
+        earlier_running_ms: 0,
+        journal: None,
+        rare: TaskId::from_bytes(&create.retry_of)
+            .map(|id| Box::new(RareFields { retry_of: Some(Box::new(id)), ..RareFields::default() })),
     }
 }

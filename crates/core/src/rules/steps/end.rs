@@ -31,11 +31,11 @@ pub(in crate::rules) fn finish(tx: &mut Transaction<'_>, mut task: Task, end: En
     task.update_rare(|rare| {
         rare.queued_since = None;
         rare.given_back = None;
-        rare.earlier_running_ms = 0;
-        if let Some(journal) = &mut rare.journal {
-            journal.awaited = Vec::new();
-        }
     });
+    task.earlier_running_ms = 0;
+    if let Some(journal) = &mut task.journal {
+        journal.awaited = Vec::new();
+    }
     let kind = match end {
         End::Completed => HistoryKind::Completed,
         End::Failed => HistoryKind::Failed,

@@ -6,7 +6,7 @@ use super::end::{put_ended, update_ended_bytes};
 use crate::children_scope;
 use crate::effects::{EndedEntry, Event, IndexChange, Payload, Retirement, ScopeEntry};
 use crate::rules::transaction::Transaction;
-use crate::task::{Phase, Task};
+use crate::task::{History, Phase, Task};
 
 /// Past this many journal and output entries, one deletion of a range is cheaper than one for each.
 const MAX_ENTRIES_DELETED_SINGLY: u64 = 64;
@@ -50,10 +50,12 @@ fn blank(task: &mut Task) {
     spec.session = None;
     task.progress = None;
     task.note = Box::default();
-    task.questions.clear();
+    task.questions = Box::default();
     task.origin = None;
-    task.history = Box::default();
-    task.rare = None;
+    task.history = History::default();
+    task.journal = None;
+    let retry_of = task.rare.take().and_then(|rare| rare.retry_of);
+    task.update_rare(|rare| rare.retry_of = retry_of);
 }
 
 /// Deletes the task's payloads, and removes it from the indexes through which it is listed.
