@@ -63,16 +63,33 @@ impl Audience {
 }
 
 /// A tenant and a user within it. A task is visible only to its owner.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Eq)]
 pub struct Owner {
     pub tenant: TenantId,
     /// The user. It is empty for a key that names none.
     pub subject: String,
 }
 
+impl PartialEq for Owner {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl std::hash::Hash for Owner {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
 impl Owner {
     /// Every caller of a cluster without authentication.
     pub const ANONYMOUS: Self = Self { tenant: TenantId::ANONYMOUS, subject: String::new() };
+
+    /// What is compared and hashed. An empty subject is `None`, for the same reason as in [`TenantId`].
+    fn identity(&self) -> (&TenantId, Option<&str>) {
+        (&self.tenant, (!self.subject.is_empty()).then_some(&self.subject))
+    }
 
     pub fn from_record(record: storage::Owner) -> Self {
         Self { tenant: TenantId::from_name(&record.tenant), subject: record.subject }
