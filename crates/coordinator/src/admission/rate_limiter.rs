@@ -23,6 +23,8 @@ const MAX_POLL_WAIT: Duration = Duration::from_secs(8);
 const MAX_CREATE_WAIT: Duration = Duration::from_millis(250);
 /// An idle tenant saves up this much of its rate.
 const BURST: Duration = Duration::from_millis(500);
+/// Held requests go on in groups. One at a time, each would cost a round of the log or of the read barrier.
+const RELEASE_EVERY: Duration = Duration::from_millis(25);
 const FORGET_AFTER: Duration = Duration::from_secs(10);
 /// A node holds this many of a tenant's requests, however small its share is.
 const MIN_HELD: usize = 64;
@@ -87,6 +89,7 @@ pub struct RateLimiter {
     max_held: usize,
     cluster_load: Arc<ClusterLoad>,
     buckets: Mutex<HashMap<TenantId, Buckets>>,
+    first_release: Instant,
 }
 
 /// Counts a request as held, until it is dropped.
@@ -119,7 +122,7 @@ impl RateLimiter {
         max_held: usize,
         cluster_load: Arc<ClusterLoad>,
     ) -> Self {
-        Self { state, default_quotas, max_held, cluster_load, buckets: Mutex::default() }
+        Self { state, default_quotas, max_held, cluster_load, buckets: Mutex::default(), first_release: Instant::now() }
     }
 
     /// Charges a read to its tenant. If the read must wait, this gives its turn.
@@ -214,7 +217,12 @@ impl RateLimiter {
             return Admission::At(now + MAX_POLL_WAIT, held);
         }
         bucket.next_turn = turn + cost;
-        Admission::At(turn, held)
+        Admission::At(self.release_after(turn), held)
+    }
+
+    fn release_after(&self, turn: Instant) -> Instant {
+        let nanos = (turn - self.first_release).as_nanos().next_multiple_of(RELEASE_EVERY.as_nanos());
+        self.first_release + Duration::from_nanos(nanos as u64)
     }
 
     /// Each tenant's requests a second on this node, over the time `elapsed` since the last call.
@@ -262,6 +270,12 @@ mod tests {
         assert_eq!(poll_waits_ms(&limiter, &tenant("busy"), 6), [0, 0, 0, 250, 500, 750]);
         assert_eq!(poll_waits_ms(&limiter, &tenant("quiet"), 1), [0]);
         assert_eq!(poll_waits_ms(&limiter, &TenantId::ANONYMOUS, 100), [0; 100]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn held_polls_go_on_in_groups_at_the_same_rate() {
+        let waits = poll_waits_ms(&limiter(100, 100), &tenant("busy"), 61);
+        assert_eq!(waits[50..], [0, 25, 25, 50, 50, 50, 75, 75, 100, 100, 100]);
     }
 
     #[tokio::test(start_paused = true)]
