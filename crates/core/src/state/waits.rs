@@ -1,5 +1,6 @@
 //! The indexes of what live tasks wait for: timers, children, and answers to their descendants' questions.
 
+use std::collections::btree_set::Range;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -63,11 +64,14 @@ impl State {
         self.waits.earliest.first().map(|(due, _)| *due)
     }
 
-    /// For each tenant that has any, the tasks whose timer is due by `time`. The longest overdue come first.
-    pub fn due_timers(&self, time: LogTime) -> impl Iterator<Item = impl Iterator<Item = TaskId>> {
-        self.waits.earliest.iter().take_while(move |(due, _)| *due <= time).map(move |(_, tenant)| {
-            self.waits.timers[tenant].iter().take_while(move |(due, _)| *due <= time).map(|(_, id)| *id)
-        })
+    /// For each tenant that has any, the timers that are due by `time`. The longest overdue come first.
+    pub fn due_timers(&self, time: LogTime) -> impl Iterator<Item = Range<'_, (LogTime, TaskId)>> {
+        let end = (time.plus_ms(1), TaskId::new(LogTime(0), 0));
+        self.waits
+            .earliest
+            .iter()
+            .take_while(move |(due, _)| *due <= time)
+            .map(move |(_, tenant)| self.waits.timers[tenant].range(..end))
     }
 
     /// A task's live children, each with its position in the task's journal.

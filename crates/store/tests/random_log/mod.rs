@@ -213,7 +213,9 @@ impl Recorder {
 
     fn wake(&self) -> storage::Wake {
         storage::Wake {
-            tasks: self.replica.read(|state| state.due_timers(LogTime(self.now)).flatten().map(Bytes::from).collect()),
+            tasks: self
+                .replica
+                .read(|state| state.due_timers(LogTime(self.now)).flatten().map(|(_, id)| Bytes::from(*id)).collect()),
         }
     }
 
