@@ -8,15 +8,15 @@ use taskraft_proto::admin::Quotas;
 use taskraft_proto::codes;
 use taskraft_tests::{Client, Cluster, Issuer, SigningKey, assert_contains, until};
 
-/// RocksDB compresses only repeats, so random digits stay as they are wherever a block first has them.
-fn new_marker() -> String {
-    format!("{:032x}", rand::random::<u128>())
-}
+/// Texts to look for in files. LZ4 replaces any four bytes that it has seen before, so these repeat no letter and look
+/// like no id. Each then stays whole wherever a block first has it.
+const MARKER: &str = "QZJXKVWYGHBMPFDNCLTRSU";
+const KEPT: &str = "qzjxkvwyghbmpfdncltrsu";
 
 /// The names of the files under `dir` that hold the marker.
 fn files_with(dir: &Path, marker: &str) -> String {
-    // Half of it will do, in case the compressor has matched its start with the bytes before.
-    let found = Command::new("grep").args(["-rlF", &marker[8..24]]).arg(dir).output().unwrap();
+    // The compressor may have matched either end, together with the bytes beside it.
+    let found = Command::new("grep").args(["-rlF", &marker[4..18]]).arg(dir).output().unwrap();
     String::from_utf8(found.stdout).unwrap()
 }
 
@@ -51,34 +51,33 @@ async fn a_purged_subject_is_in_no_file_of_any_node_although_the_leader_dies_and
     let mut cluster = issuer.cluster(3, &flags).with_admin_cli().started().await;
     let _worker = cluster.worker_for("", 8).await;
     let roles = cluster.roles().await;
-    let [marker, kept] = [new_marker(), new_marker()];
     let user =
         |name| cluster.client(roles.followers[0]).with_token(&issuer.token(&key, json!({"sub": name, "email": name})));
-    let [leaver, colleague] = [user(&marker), user(&kept)];
+    let [leaver, colleague] = [user(MARKER), user(KEPT)];
     // It takes the tool's only place, so that the others' calls of that tool stay queued.
     colleague.start("single", json!({"seconds": 600})).await;
-    let tasks = scatter(&leaver, &marker).await;
-    let colleagues_tasks = scatter(&colleague, &kept).await;
-    await_snapshots(&cluster, &colleague, &marker).await;
+    let tasks = scatter(&leaver, MARKER).await;
+    let colleagues_tasks = scatter(&colleague, KEPT).await;
+    await_snapshots(&cluster, &colleague, MARKER).await;
     // These are only in the log so far.
-    scatter(&leaver, &marker).await;
+    scatter(&leaver, MARKER).await;
 
-    let purge = ["tenant", "purge", "acme", "--subject", &marker];
+    let purge = ["tenant", "purge", "acme", "--subject", MARKER];
     assert_contains(cluster.fails(&purge).await, "--yes");
     cluster.nodes[roles.leader].kill();
     let report = cluster.json(&[&purge[..], &["--yes"]].concat()).await;
     assert_eq!(report, json!({"deleted": 6, "unreached": [cluster.nodes[roles.leader].peer], "set_aside": []}));
     for follower in roles.followers {
-        assert_eq!(files_with(&cluster.nodes[follower].data_dir, &marker), "");
+        assert_eq!(files_with(&cluster.nodes[follower].data_dir, MARKER), "");
     }
     cluster.await_event(&tasks[1], "stopped").await;
     for task in &tasks {
         assert_eq!(leaver.get(task).await.unwrap_err().code, codes::INVALID_PARAMS);
     }
-    assert_eq!(colleague.text(&colleagues_tasks[0]).await, kept);
+    assert_eq!(colleague.text(&colleagues_tasks[0]).await, KEPT);
     let events = cluster.nodes[(roles.leader + 1) % 3].api().all_events("").await;
     let subject_of = |task: &str| events.iter().find(|event| event["task_id"] == task).unwrap()["subject"].clone();
-    assert_eq!([subject_of(&tasks[0]), subject_of(&colleagues_tasks[0])], ["", kept.as_str()]);
+    assert_eq!([subject_of(&tasks[0]), subject_of(&colleagues_tasks[0])], ["", KEPT]);
 
     cluster.start_all().await;
     until("the returned node's scrub", async || {
@@ -87,8 +86,8 @@ async fn a_purged_subject_is_in_no_file_of_any_node_although_the_leader_dies_and
     })
     .await;
     for node in &cluster.nodes {
-        assert_eq!(files_with(&node.data_dir, &marker), "");
-        assert_ne!(files_with(&node.data_dir, &kept), "");
+        assert_eq!(files_with(&node.data_dir, MARKER), "");
+        assert_ne!(files_with(&node.data_dir, KEPT), "");
     }
     cluster.assert_same_state().await;
     assert_eq!(cluster.json(&[&purge[..], &["--yes"]].concat()).await["deleted"], 0);
@@ -99,16 +98,15 @@ async fn a_deleted_task_leaves_the_disk_and_its_resent_call_runs_nothing() {
     let cluster = Cluster::start(1, &["--snapshot-after-bytes=16KiB"]).await;
     let _worker = cluster.worker().await;
     let client = cluster.client(0);
-    let marker = new_marker();
-    let call = json!({"name": "work", "arguments": {"label": marker}, "_meta": {"taskraft/idempotencyKey": "once"}});
+    let call = json!({"name": "work", "arguments": {"label": MARKER}, "_meta": {"taskraft/idempotencyKey": "once"}});
     let task = client.rpc("tools/call", call.clone()).await.unwrap()["taskId"].as_str().unwrap().to_owned();
     client.wait(&task, "completed").await;
-    await_snapshots(&cluster, &client, &marker).await;
+    await_snapshots(&cluster, &client, MARKER).await;
 
     assert_eq!(cluster.json(&["task", "delete", &task, "--dry-run"]).await, json!({"matching": 1}));
     for deleted in [1, 0] {
         assert_eq!(cluster.json(&["task", "delete", &task]).await["deleted"], deleted);
-        assert_eq!(files_with(&cluster.nodes[0].data_dir, &marker), "");
+        assert_eq!(files_with(&cluster.nodes[0].data_dir, MARKER), "");
     }
     assert_eq!(client.rpc("tools/call", call).await.unwrap_err().code, codes::IDEMPOTENCY_CONFLICT);
 
