@@ -217,7 +217,7 @@ impl RateLimiter {
             return Admission::At(now + MAX_POLL_WAIT, held);
         }
         bucket.next_turn = turn + cost;
-        Admission::At(self.release_after(turn), held)
+        Admission::At(self.release_after(turn).min(now + MAX_POLL_WAIT), held)
     }
 
     fn release_after(&self, turn: Instant) -> Instant {
@@ -280,7 +280,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn no_poll_waits_longer_than_clients_do() {
-        assert_eq!(poll_waits_ms(&limiter(1, 100), &tenant("busy"), 50).into_iter().max(), Some(8000));
+        for rate in [1, 100] {
+            let limiter = limiter(rate, 1000);
+            // The last turn then falls between two releases.
+            tokio::time::advance(Duration::from_millis(10)).await;
+            assert_eq!(poll_waits_ms(&limiter, &tenant("busy"), 900).into_iter().max(), Some(8000));
+        }
     }
 
     #[tokio::test(start_paused = true)]
