@@ -69,7 +69,7 @@ fn summarize(task: &Task, asking: &[Arc<Task>], server: &ServerName, message: St
         outcome: task.outcome().map(Into::into),
         retry_safe: task.policy.retry_safe,
         retried_as: task.retried_as().map(|id| id.to_string()).unwrap_or_default(),
-        retry_of: task.retry_of().as_ref().map(ToString::to_string).unwrap_or_default(),
+        retry_of: task.retry_of().map(|id| id.to_string()).unwrap_or_default(),
     }
 }
 
