@@ -147,7 +147,7 @@ mod tests {
     fn backup_bytes() -> Vec<u8> {
         let root = TempDir::new().unwrap();
         let dir = DataDir::open(root.path()).unwrap();
-        let db = crate::state::StateDb::open(&dir.state_path(1), dir.damage()).unwrap();
+        let db = crate::state::StateDb::open(&dir.state_path(1), &dir).unwrap();
         for key in [b"a", b"b", b"c"] {
             db.import("payloads", key, &vec![7; PART_BYTES / 2]).unwrap();
         }

@@ -57,7 +57,7 @@ pub fn restore(file: &Path, root: &Path, now: LogTime) -> Result<Restored> {
         return Err(StoreError::NotEmpty(root.to_owned()));
     }
     let staged = dir.scratch();
-    let db = StateDb::open(staged.path(), dir.damage())?;
+    let db = StateDb::open(staged.path(), &dir)?;
     let header = backup::read(file, |record| db.import(&record.table, &record.key, &record.value))?;
     let restored = adapt_and_close(&dir, db.load()?, db, now)?;
     install(&dir, &staged, new_cluster(&restored, header.cluster_id))?;
@@ -98,7 +98,7 @@ pub fn recover(root: &Path, recovery: Recovery, now: LogTime) -> Result<Restored
 
 /// Reads every record, which checks it. Every node of the new cluster gets a copy of these files, damage and all.
 fn open_whole_state(dir: &DataDir, staged: &ScratchDir) -> Result<(StateDb, State)> {
-    let db = StateDb::open(staged.path(), dir.damage())?;
+    let db = StateDb::open(staged.path(), dir)?;
     db.view().for_each_record(|_, _, _| Ok(()))?;
     let state = db.load()?;
     Ok((db, state))

@@ -149,7 +149,7 @@ impl DataDir {
     pub(crate) fn set_aside(&self, node: u64) -> Result<PathBuf> {
         let aside = self.root.join(format!("{ASIDE_PREFIX}{node:016x}"));
         fs::create_dir_all(&aside).at(&aside)?;
-        write_durably(&aside.join(FORMAT_FILE), &self.format.load(Ordering::Relaxed).to_string())?;
+        write_durably(&aside.join(FORMAT_FILE), &self.format().to_string())?;
         for name in file_names(&self.root)? {
             let path = self.root.join(&name);
             if is_node_data(&name) {
@@ -166,7 +166,7 @@ impl DataDir {
         if format > known_format() {
             return Err(StoreError::UnknownCommand);
         }
-        if format > self.format.load(Ordering::Relaxed) {
+        if format > self.format() {
             write_durably(&self.root.join(FORMAT_FILE), &format.to_string())?;
             self.format.store(format, Ordering::Relaxed);
         }
@@ -198,6 +198,10 @@ impl DataDir {
         }
         // The file follows the cluster's format, not this release's, so that the node can go back to an older release.
         self.raise_format(1)
+    }
+
+    pub(crate) fn format(&self) -> u32 {
+        self.format.load(Ordering::Relaxed)
     }
 
     /// What the `FORMAT` file says, now and after it is raised.

@@ -80,7 +80,7 @@ pub(crate) struct PendingWrite {
 
 impl AppliedState {
     pub(crate) fn open(dir: &DataDir, generation: u64) -> Result<Self> {
-        let db = Arc::new(StateDb::open(&dir.state_path(generation), dir.damage())?);
+        let db = Arc::new(StateDb::open(&dir.state_path(generation), dir)?);
         let live = db.load()?;
         let position = db.applied()?;
         dir.raise_format(live.format())?;

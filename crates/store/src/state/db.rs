@@ -18,7 +18,7 @@ use super::schema::{
 };
 use super::tables::{Direction, Tables};
 use super::view::StateView;
-use crate::data_dir::Damage;
+use crate::data_dir::DataDir;
 use crate::error::{Result, StoreError, decode};
 
 /// On a quiet cluster, this many deleted payloads are worth a flush, without which no compaction would free them.
@@ -35,8 +35,8 @@ pub(crate) struct StateDb {
 }
 
 impl StateDb {
-    pub(crate) fn open(path: &Path, damage: &Damage) -> Result<Self> {
-        let tables = Tables::open(path, damage)?;
+    pub(crate) fn open(path: &Path, dir: &DataDir) -> Result<Self> {
+        let tables = Tables::open(path, dir)?;
         let large_payloads = LargePayloads::open(path, &tables)?;
         Ok(Self {
             tables,
@@ -49,7 +49,7 @@ impl StateDb {
     /// Reads the live state. Call it before the database is shared.
     pub(crate) fn load(&self) -> Result<State> {
         let state = load::live_state(&self.tables)?;
-        self.large_payloads.set_format(state.format());
+        self.set_format(state.format())?;
         let mut max_ended_prefix = 0;
         self.tables.scan(Table::Ended, ALL_TASK_IDS, Direction::Descending, |key, _| {
             max_ended_prefix = time_prefix(decode_task_id(key)?);
@@ -65,9 +65,14 @@ impl StateDb {
             self.max_ended_prefix.fetch_max(time_prefix(*newest), Ordering::SeqCst);
         }
         if let Some(globals) = &changes.globals {
-            self.large_payloads.set_format(globals.format);
+            self.set_format(globals.format)?;
         }
         self.large_payloads.write(&self.tables, changes, applied)
+    }
+
+    fn set_format(&self, format: u32) -> Result<()> {
+        self.large_payloads.set_format(format);
+        self.tables.set_format(format)
     }
 
     /// Gives back the disk space of payloads that are gone.

@@ -276,7 +276,7 @@ mod tests {
     fn a_search_finds_its_matches_across_groups() {
         let root = TempDir::new().unwrap();
         let dir = DataDir::open(root.path()).unwrap();
-        let tables = Tables::open(&dir.state_path(1), dir.damage()).unwrap();
+        let tables = Tables::open(&dir.state_path(1), &dir).unwrap();
         for task in [
             ended(1, End::Failed, "acme", "search"),
             ended(2, End::Failed, "globex", "search"),
@@ -304,7 +304,7 @@ mod tests {
     fn a_search_tells_apart_the_servers_that_have_a_tool_of_one_name() {
         let root = TempDir::new().unwrap();
         let dir = DataDir::open(root.path()).unwrap();
-        let tables = Tables::open(&dir.state_path(1), dir.damage()).unwrap();
+        let tables = Tables::open(&dir.state_path(1), &dir).unwrap();
         for task in [
             ended_on("", 1, End::Failed, "acme", "search"),
             ended_on("web", 2, End::Failed, "acme", "search"),

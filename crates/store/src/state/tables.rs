@@ -2,6 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBRawIterator,
@@ -9,7 +10,7 @@ use rocksdb::{
 };
 
 use super::schema::Table;
-use crate::data_dir::Damage;
+use crate::data_dir::{Damage, DataDir};
 use crate::error::{Result, StoreError};
 use crate::rocks::base_options;
 use crate::rocks::thorough_compaction;
@@ -23,9 +24,11 @@ pub enum Direction {
 pub(super) struct Tables {
     db: DB,
     damage: Damage,
+    /// Whether new files have their index and filter in parts, as they do from format 2 on.
+    partitions: AtomicBool,
 }
 
-fn block_options() -> BlockBasedOptions {
+fn block_options(partitions: bool) -> BlockBasedOptions {
     let mut cache = LruCacheOptions::default();
     cache.set_capacity(64 << 20);
     // A block that is larger than a shard is never kept, and older files have their whole index in one block.
@@ -36,16 +39,19 @@ fn block_options() -> BlockBasedOptions {
     blocks.set_cache_index_and_filter_blocks(true);
     blocks.set_pin_l0_filter_and_index_blocks_in_cache(true);
     // A large file's index and filter take megabytes. In parts, a read that misses the cache loads only a few KiB.
-    blocks.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
-    blocks.set_partition_filters(true);
+    if partitions {
+        blocks.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        blocks.set_partition_filters(true);
+    }
     blocks
 }
 
 impl Tables {
-    pub(super) fn open(path: &Path, damage: &Damage) -> Result<Self> {
+    pub(super) fn open(path: &Path, dir: &DataDir) -> Result<Self> {
+        let partitions = dir.format() > 1;
         let mut options = base_options();
         options.create_missing_column_families(true);
-        options.set_block_based_table_factory(&block_options());
+        options.set_block_based_table_factory(&block_options(partitions));
         options.set_write_buffer_size(16 << 20);
         options.set_db_write_buffer_size(48 << 20);
         // There is no write-ahead log, so all tables must reach the disk as of the same batch.
@@ -60,10 +66,22 @@ impl Tables {
             }
             ColumnFamilyDescriptor::new(table.name(), options)
         });
-        let tables = Self { db: DB::open_cf_descriptors(&options, path, descriptors)?, damage: damage.clone() };
+        let db = DB::open_cf_descriptors(&options, path, descriptors)?;
+        let tables = Self { db, damage: dir.damage().clone(), partitions: partitions.into() };
         // Each deletion of a range slows the memtable's reads until it is flushed.
         tables.db.set_options_cf(tables.handle(Table::Payloads), &[("memtable_max_range_deletions", "1024")])?;
         Ok(tables)
+    }
+
+    /// Gives the files that are written from now on the layout of this format.
+    pub(super) fn set_format(&self, format: u32) -> Result<()> {
+        if format > 1 && !self.partitions.swap(true, Ordering::Relaxed) {
+            let layout = [("block_based_table_factory", "{index_type=kTwoLevelIndexSearch;partition_filters=true}")];
+            for table in Table::ALL {
+                self.db.set_options_cf(self.handle(table), &layout)?;
+            }
+        }
+        Ok(())
     }
 
     /// Reads one record of [`Table::Meta`] from a checkpoint, without changing the checkpoint's files.
@@ -198,14 +216,15 @@ impl Tables {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data_dir::DataDir;
 
-    #[test]
-    fn reading_one_record_loads_little_of_a_large_files_index_and_filter() {
+    /// Writes a large file, and returns how many bytes reading one of its records brings into the cache.
+    fn cached_by_one_read(format_at_open: u32, format: u32) -> u64 {
         let dir = tempfile::tempdir().unwrap();
         let data = DataDir::open(dir.path()).unwrap();
-        let open = || Tables::open(&dir.path().join("tables"), data.damage()).unwrap();
+        data.raise_format(format_at_open).unwrap();
+        let open = || Tables::open(&dir.path().join("tables"), &data).unwrap();
         let tables = open();
+        tables.set_format(format).unwrap();
         let mut batch = WriteBatch::default();
         for key in 0..200_000_u32 {
             batch.put_cf(tables.handle(Table::Payloads), key.to_be_bytes(), [7; 100]);
@@ -215,11 +234,21 @@ mod tests {
         drop(tables);
 
         let tables = open();
-        assert_eq!(
-            tables.get(Table::Payloads, &123_456_u32.to_be_bytes(), |value| Ok(value.len())).unwrap(),
-            Some(100)
-        );
-        let cached = tables.property_of(Table::Payloads, "rocksdb.block-cache-usage");
-        assert!((1..64 << 10).contains(&cached), "{cached} bytes are cached");
+        let length = tables.get(Table::Payloads, &123_456_u32.to_be_bytes(), |value| Ok(value.len()));
+        assert_eq!(length.unwrap(), Some(100));
+        tables.property_of(Table::Payloads, "rocksdb.block-cache-usage")
+    }
+
+    #[test]
+    fn reading_one_record_loads_little_of_a_large_files_index_and_filter() {
+        for format_at_open in [1, 2] {
+            let cached = cached_by_one_read(format_at_open, 2);
+            assert!((1..64 << 10).contains(&cached), "{cached} bytes are cached");
+        }
+    }
+
+    #[test]
+    fn in_format_1_a_files_index_and_filter_stay_whole() {
+        assert!(cached_by_one_read(1, 1) > 256 << 10);
     }
 }
