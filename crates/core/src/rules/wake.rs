@@ -43,7 +43,8 @@ mod tests {
     fn a_sleeping_task_has_no_deadline_never_wakes_early_and_resumes_its_attempt() {
         let mut f = Fixture::with_journals(create(TASK));
         f.at(100).apply(with_timer(wait_for(TASK, 1, &[0], false), 500_000));
-        assert_eq!((f.state.earliest_timer(), f.task(TASK).deadline()), (Some(LogTime(500_101)), None));
+        let earliest = f.state.earliest_timers().next().map(|(due, _)| due);
+        assert_eq!((earliest, f.task(TASK).deadline()), (Some(LogTime(500_101)), None));
         assert_eq!(f.worker(WORKER).busy_slots(), 0);
         f.at(500_100).apply_noop(wake(TASK));
         f.at(500_101).apply(wake(TASK));

@@ -60,18 +60,17 @@ impl WaitIndex {
 }
 
 impl State {
-    pub fn earliest_timer(&self) -> Option<LogTime> {
-        self.waits.earliest.first().map(|(due, _)| *due)
+    /// Each tenant's earliest timer, in the order in which they fall due.
+    pub fn earliest_timers(&self) -> impl Iterator<Item = (LogTime, &TenantId)> {
+        self.waits.earliest.iter().map(|(due, tenant)| (*due, tenant))
     }
 
     /// For each tenant that has any, the timers that are due by `time`. The longest overdue come first.
-    pub fn due_timers(&self, time: LogTime) -> impl Iterator<Item = Range<'_, (LogTime, TaskId)>> {
+    pub fn due_timers(&self, time: LogTime) -> impl Iterator<Item = (&TenantId, Range<'_, (LogTime, TaskId)>)> {
         let end = (time.plus_ms(1), TaskId::new(LogTime(0), 0));
-        self.waits
-            .earliest
-            .iter()
+        self.earliest_timers()
             .take_while(move |(due, _)| *due <= time)
-            .map(move |(_, tenant)| self.waits.timers[tenant].range(..end))
+            .map(move |(_, tenant)| (tenant, self.waits.timers[tenant].range(..end)))
     }
 
     /// A task's live children, each with its position in the task's journal.

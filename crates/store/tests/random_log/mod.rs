@@ -213,9 +213,13 @@ impl Recorder {
 
     fn wake(&self) -> storage::Wake {
         storage::Wake {
-            tasks: self
-                .replica
-                .read(|state| state.due_timers(LogTime(self.now)).flatten().map(|(_, id)| Bytes::from(*id)).collect()),
+            tasks: self.replica.read(|state| {
+                state
+                    .due_timers(LogTime(self.now))
+                    .flat_map(|(_, timers)| timers)
+                    .map(|(_, id)| Bytes::from(*id))
+                    .collect()
+            }),
         }
     }
 
