@@ -1,4 +1,4 @@
-//! Disks, links and entries that are slow or hang, without being dead.
+//! Disks, links, entries and handlers that are slow or hang, without being dead.
 
 use std::time::Duration;
 
@@ -7,6 +7,16 @@ use taskraft_tests::{
     AttachOptions, Cluster, Proxy, RawWorker, Roles, assert_contains, assert_each_completed_once, raw_tool,
     under_light_load, until,
 };
+
+#[tokio::test]
+async fn a_handler_that_blocks_its_thread_for_ten_leases_runs_once() {
+    let cluster = Cluster::start(3, &["--worker-move-after=3s", "--worker-lost-after=3s"]).await;
+    let _worker = cluster.worker().await;
+    let client = cluster.client(0);
+    let task = client.start("block", json!({"seconds": 30})).await;
+    client.wait(&task, "completed").await;
+    assert_eq!(cluster.journal(&task), ["start 1"]);
+}
 
 #[tokio::test]
 async fn a_leader_whose_disk_hangs_hands_over_is_not_ready_and_keeps_no_log_from_being_trimmed() {

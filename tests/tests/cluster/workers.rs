@@ -47,16 +47,6 @@ async fn a_frozen_worker_that_returns_keeps_its_unsafe_task_and_stops_the_one_th
 }
 
 #[tokio::test]
-async fn a_handler_that_blocks_its_thread_for_ten_leases_runs_once() {
-    let cluster = Cluster::start(3, &["--worker-move-after=3s", "--worker-lost-after=3s"]).await;
-    let _worker = cluster.worker().await;
-    let client = cluster.client(0);
-    let task = client.start("block", json!({"seconds": 30})).await;
-    client.wait(&task, "completed").await;
-    assert_eq!(cluster.journal(&task), ["start 1"]);
-}
-
-#[tokio::test]
 async fn a_tool_that_kills_its_worker_fails_at_the_cap_and_its_neighbours_finish() {
     let cluster = Cluster::start(1, &SHORT_LEASE).await;
     let mut worker = cluster.worker().await;
