@@ -193,7 +193,11 @@ fn no_seed_breaks_a_promise() {
         World::run(seed.parse().unwrap());
         return;
     }
-    let reached: BTreeSet<_> = (0..SEEDS).flat_map(|seed| World::run(seed).reached).collect();
+    let reached: BTreeSet<_> = std::thread::scope(|scope| {
+        let halves = [0..SEEDS / 2, SEEDS / 2..SEEDS]
+            .map(|seeds| scope.spawn(|| Vec::from_iter(seeds.flat_map(|seed| World::run(seed).reached))));
+        halves.into_iter().flat_map(|half| half.join().unwrap()).collect()
+    });
     let all = [
         "cancelled",
         "completed",
