@@ -212,11 +212,10 @@ impl RateLimiter {
         if budget == Budget::Creates && wait > MAX_CREATE_WAIT {
             return Admission::TooLate(wait, held);
         }
-        if wait > MAX_POLL_WAIT {
-            // The poll is not charged, so that the tenant's debt does not grow past the longest wait.
-            return Admission::At(now + MAX_POLL_WAIT, held);
+        // A later poll is not charged, so that the tenant's debt does not grow past the longest wait.
+        if wait <= MAX_POLL_WAIT {
+            bucket.next_turn = turn + cost;
         }
-        bucket.next_turn = turn + cost;
         Admission::At(self.release_after(turn).min(now + MAX_POLL_WAIT), held)
     }
 
